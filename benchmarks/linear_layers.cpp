@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "kernels/linear.h"
+#include "kernels/products/linear.h"
 
 namespace {
 

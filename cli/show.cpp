@@ -10,8 +10,8 @@
 #include "image/scans.h"
 #include "io/files.h"
 #include "serrate/model.h"
-#include "tensor/column.h"
 #include "tensor/elements.h"
+#include "tensor/metadata/column.h"
 
 namespace serrate::cli {
 namespace {

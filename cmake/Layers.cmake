@@ -10,7 +10,7 @@ function(serrate_layer name)
   file(MAKE_DIRECTORY ${view})
   file(CREATE_LINK ${folder} ${view}/${name} SYMBOLIC)
 
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(serrate_${name} STATIC ${sources})
   target_include_directories(serrate_${name} PUBLIC "$<BUILD_INTERFACE:${view};${PROJECT_SOURCE_DIR}/include>")
   target_link_libraries(serrate_${name} PUBLIC ${layer_USES} PRIVATE ${layer_PRIVATE})
@@ -21,10 +21,11 @@ function(serrate_layer name)
   if(name STREQUAL "kernels")
     target_compile_options(serrate_${name} PRIVATE $<$<CONFIG:Release>:-O3>)
     # Eigen brings its own vector code, and takes much longer to compile at -O3.
-    set_source_files_properties(${folder}/linear_algebra.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
-    if(SERRATE_SANITIZE)
-      # All else is then unoptimised, to build quickly; kernels would be too slow to test that way.
-      target_compile_options(serrate_${name} PRIVATE $<$<CONFIG:Debug>:-Og>)
+    set_source_files_properties(${folder}/products/linear_algebra.cpp PROPERTIES
+      COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+    if(SERRATE_SANITIZE MATCHES fuzzer)
+      # Tracing the comparisons of inner loops would take most of a fuzzer's time, and lead it nowhere.
+      target_compile_options(serrate_${name} PRIVATE -fno-sanitize-coverage=trace-cmp)
     endif()
   endif()
 endfunction()

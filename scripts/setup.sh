@@ -26,8 +26,8 @@ libraries=(
   python3-dev
 )
 if [[ $purpose == test ]]; then
-  programs+=(clang-format:clang-format clang-tidy:clang-tidy)
-  libraries+=(libomp-dev) # clang-tidy cannot read GCC's omp.h.
+  programs+=(clang++:clang clang-format:clang-format clang-tidy:clang-tidy)
+  libraries+=(libclang-rt-dev libomp-dev) # Clang's sanitizers, libFuzzer and OpenMP.
   libraries+=(mricron-data) # Real scans.
 fi
 

@@ -1,6 +1,6 @@
 // Arrow's PyCapsule interface, through which pyarrow, Polars and others exchange tables without knowing each other.
 
-#include "io/arrow.h"
+#include "io/arrow/arrow.h"
 
 #include <nanobind/stl/string.h>
 

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "operands.h"
-#include "ops/operands.h"
+#include "ops/front_end/operands.h"
 
 namespace serrate::python {
 namespace {

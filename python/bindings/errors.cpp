@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "bindings.h"
-#include "ops/operands.h"
+#include "ops/front_end/operands.h"
 
 namespace serrate::python {
 namespace {

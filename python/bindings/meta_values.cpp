@@ -2,8 +2,8 @@
 
 #include "base/fail.h"
 #include "numpy.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::python {
 namespace {

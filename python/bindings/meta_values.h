@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "bindings.h"
-#include "tensor/metadata.h"
+#include "tensor/metadata/metadata.h"
 
 namespace serrate::python {
 

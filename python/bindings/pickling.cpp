@@ -4,8 +4,8 @@
 #include "bindings.h"
 #include "meta_values.h"
 #include "numpy.h"
-#include "tensor/description.h"
 #include "tensor/elements.h"
+#include "tensor/layout/description.h"
 #include "tensor/samples.h"
 
 namespace serrate::python {

@@ -9,8 +9,8 @@
 #include "arguments.h"
 #include "image/matricize.h"
 #include "meta_values.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::python {
 namespace {

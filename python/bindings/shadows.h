@@ -2,7 +2,7 @@
 
 #include "base/dims.h"
 #include "bindings.h"
-#include "tensor/shadow.h"
+#include "tensor/shadows/shadow.h"
 
 namespace serrate::python {
 

@@ -4,8 +4,8 @@
 
 #include "numpy.h"
 #include "operands.h"
-#include "tensor/broadcasting.h"
 #include "tensor/elements.h"
+#include "tensor/layout/broadcasting.h"
 
 namespace serrate::python {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "base/fail.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>  // Its macros do nothing without the sanitizer.
 #else
 #define ASAN_POISON_MEMORY_REGION(start, size)
 #endif

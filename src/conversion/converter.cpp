@@ -11,7 +11,7 @@
 #include "conversion/standard_forms.h"
 #include "conversion/upgrade.h"
 #include "conversion/writer.h"
-#include "onnx/aten.h"
+#include "onnx/aten/aten.h"
 #include "onnx/importer.h"
 #include "onnx/indices.h"
 #include "onnx/scope.h"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/file.h"
+#include "onnx/reading/file.h"
 
 namespace serrate::onnx {
 

@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "onnx/file.h"
+#include "onnx/reading/file.h"
 
 namespace serrate::onnx {
 

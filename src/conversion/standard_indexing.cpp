@@ -7,7 +7,7 @@
 #include "base/types.h"
 #include "conversion/standard_forms.h"
 #include "conversion/writer.h"
-#include "ops/indexing.h"
+#include "ops/shape_rules/indexing.h"
 
 namespace serrate::onnx {
 namespace {

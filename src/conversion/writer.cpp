@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "onnx/wire.h"
+#include "onnx/reading/wire.h"
 
 namespace serrate::onnx {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/function_ref.h"
-#include "onnx/file.h"
+#include "onnx/reading/file.h"
 
 namespace serrate::onnx {
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "tensor/geometry.h"
+#include "tensor/geometry/geometry.h"
 
 namespace serrate::image {
 

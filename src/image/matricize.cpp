@@ -4,9 +4,9 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/patches.h"
-#include "tensor/by_value.h"
+#include "kernels/images/patches.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::image {
 namespace {

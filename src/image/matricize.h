@@ -3,7 +3,7 @@
 // What `Matricize` does to lengths and metadata. Nothing here needs storage.
 
 #include "serrate/image.h"
-#include "tensor/layout.h"
+#include "tensor/layout/layout.h"
 
 namespace serrate::image {
 

@@ -3,7 +3,7 @@
 // One scan (C, I, J, K) on another grid.
 
 #include "image/grids.h"
-#include "kernels/voxels.h"
+#include "kernels/images/voxels.h"
 #include "serrate/tensor.h"
 
 namespace serrate::image {

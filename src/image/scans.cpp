@@ -7,8 +7,8 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "serrate/math.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::image {
 namespace {

@@ -9,7 +9,7 @@
 #include "image/grids.h"
 #include "kernels/strided.h"
 #include "serrate/tensor.h"
-#include "tensor/source_grid.h"
+#include "tensor/geometry/source_grid.h"
 
 namespace serrate::image {
 

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "base/fail.h"
-#include "io/nifti.h"
-#include "io/npy.h"
-#include "io/npz.h"
-#include "io/safetensors.h"
+#include "io/nifti/nifti.h"
+#include "io/numpy/npy.h"
+#include "io/numpy/npz.h"
+#include "io/stored/safetensors.h"
 #include "serrate/io.h"
 
 namespace serrate::io {

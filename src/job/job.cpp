@@ -7,15 +7,15 @@
 #include "base/parallel.h"
 #include "base/warnings.h"
 #include "image/preview.h"
-#include "io/nifti.h"
+#include "io/nifti/nifti.h"
 #include "job/conversion.h"
 #include "job/finishing.h"
 #include "job/reading.h"
 #include "job/saved_batch.h"
-#include "runtime/batch_axis.h"
+#include "runtime/batches/batch_axis.h"
 #include "serrate/threads.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::job {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "image/scans.h"
-#include "io/nifti.h"
+#include "io/nifti/nifti.h"
 
 namespace serrate::job {
 namespace {

@@ -5,8 +5,8 @@
 #include <cerrno>
 
 #include "base/fail.h"
-#include "io/nifti.h"
-#include "io/nifti_names.h"
+#include "io/nifti/nifti.h"
+#include "io/nifti/nifti_names.h"
 #include "io/png.h"
 
 namespace serrate::job {

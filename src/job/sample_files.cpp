@@ -8,8 +8,8 @@
 #include <set>
 
 #include "io/files.h"
-#include "io/nifti.h"
-#include "io/nifti_names.h"
+#include "io/nifti/nifti.h"
+#include "io/nifti/nifti_names.h"
 
 namespace serrate::job {
 namespace {

@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "onnx/guesses.h"
+#include "onnx/control/guesses.h"
 #include "onnx/translation.h"
 
 namespace serrate::onnx {

@@ -5,8 +5,8 @@
 
 #include "graph/graph.h"
 #include "onnx/context.h"
-#include "onnx/file.h"
-#include "onnx/guesses.h"
+#include "onnx/control/guesses.h"
+#include "onnx/reading/file.h"
 
 namespace serrate::onnx {
 

@@ -7,7 +7,7 @@
 
 #include "base/axes.h"
 #include "graph/builder.h"
-#include "onnx/file.h"
+#include "onnx/reading/file.h"
 
 namespace serrate::onnx {
 

@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/linear.h"
+#include "kernels/products/linear.h"
 
 namespace serrate::ops {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "kernels/filters.h"
+#include "kernels/convolution/filters.h"
 #include "ops/attributes.h"
 
 namespace serrate::ops {

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "base/fail.h"
-#include "kernels/lines.h"
+#include "kernels/reductions/lines.h"
 
 namespace serrate::ops {
 

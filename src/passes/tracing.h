@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "ops/axis_links.h"
+#include "ops/shape_rules/axis_links.h"
 
 namespace serrate::passes {
 

@@ -7,8 +7,8 @@
 #include "base/fail.h"
 #include "passes/sizing.h"
 #include "runtime/arguments.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::runtime {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "passes/tracing.h"
-#include "runtime/batch.h"
-#include "tensor/geometry.h"
+#include "runtime/batches/batch.h"
+#include "tensor/geometry/geometry.h"
 
 namespace serrate::runtime {
 

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "onnx/importer.h"
-#include "runtime/ladder.h"
-#include "runtime/workspace.h"
+#include "runtime/plans/ladder.h"
+#include "runtime/plans/workspace.h"
 #include "serrate/model.h"
 
 namespace serrate::runtime {

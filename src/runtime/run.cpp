@@ -4,7 +4,7 @@
 #include "runtime/arguments.h"
 #include "runtime/failures.h"
 #include "runtime/locating.h"
-#include "runtime/runner.h"
+#include "runtime/plans/runner.h"
 #include "runtime/variants.h"
 #include "tensor/samples.h"
 

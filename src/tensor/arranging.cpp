@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "tensor/broadcasting.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/broadcasting.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate {
 namespace {

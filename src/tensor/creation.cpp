@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "base/parallel.h"
 #include "base/types.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 #include "tensor/promotion.h"
 
 namespace serrate {

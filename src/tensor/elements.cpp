@@ -3,8 +3,8 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "kernels/copy.h"
-#include "kernels/scatter.h"
-#include "tensor/by_value.h"
+#include "kernels/indexing/scatter.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::tensor {
 namespace {

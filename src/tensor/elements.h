@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "kernels/blocks.h"
 #include "serrate/tensor.h"
-#include "tensor/layout.h"
+#include "tensor/layout/layout.h"
 
 namespace serrate::tensor {
 

@@ -2,10 +2,10 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/gather.h"
-#include "kernels/mask.h"
-#include "tensor/by_value.h"
+#include "kernels/indexing/gather.h"
+#include "kernels/indexing/mask.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 #include "tensor/plain.h"
 #include "tensor/samples.h"
 

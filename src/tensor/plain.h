@@ -9,7 +9,7 @@
 
 #include "kernels/strided.h"
 #include "serrate/tensor.h"
-#include "tensor/formula.h"
+#include "tensor/layout/formula.h"
 
 namespace serrate::tensor {
 

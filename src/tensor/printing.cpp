@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "tensor/elements.h"
-#include "tensor/geometry.h"
+#include "tensor/geometry/geometry.h"
 
 namespace serrate {
 namespace {

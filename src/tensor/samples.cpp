@@ -4,8 +4,8 @@
 
 #include "base/fail.h"
 #include "kernels/copy.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::tensor {
 namespace {

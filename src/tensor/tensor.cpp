@@ -5,9 +5,9 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "kernels/copy.h"
-#include "tensor/alignment.h"
-#include "tensor/by_value.h"
 #include "tensor/elements.h"
+#include "tensor/layout/alignment.h"
+#include "tensor/layout/by_value.h"
 #include "tensor/picking.h"
 #include "tensor/plain.h"
 

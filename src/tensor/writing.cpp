@@ -4,11 +4,11 @@
 #include <limits>
 
 #include "base/fail.h"
-#include "kernels/scatter.h"
-#include "tensor/broadcasting.h"
-#include "tensor/by_value.h"
+#include "kernels/indexing/scatter.h"
 #include "tensor/elements.h"
-#include "tensor/geometry.h"
+#include "tensor/geometry/geometry.h"
+#include "tensor/layout/broadcasting.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::tensor {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/convolution.h"
+#include "kernels/convolution/convolution.h"
 
 #include <gtest/gtest.h>
 
@@ -6,9 +6,9 @@
 
 #include "base/function_ref.h"
 #include "every_target.h"
-#include "kernels/filters.h"
-#include "kernels/group_norm.h"
-#include "kernels/narrow_convolution.h"
+#include "kernels/convolution/filters.h"
+#include "kernels/convolution/narrow_convolution.h"
+#include "kernels/reductions/group_norm.h"
 
 namespace serrate::kernels {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "every_target.h"
 #include "kernels/copy.h"
-#include "kernels/double_product.h"
-#include "kernels/elementwise.h"
-#include "kernels/lines.h"
-#include "kernels/reduce.h"
+#include "kernels/elementwise/elementwise.h"
+#include "kernels/products/double_product.h"
+#include "kernels/reductions/lines.h"
+#include "kernels/reductions/reduce.h"
 
 namespace serrate::kernels {
 namespace {

@@ -1,10 +1,10 @@
-#include "kernels/indexed.h"
+#include "kernels/indexing/indexed.h"
 
 #include <gtest/gtest.h>
 
 #include <numeric>
 
-#include "kernels/linear_algebra.h"
+#include "kernels/products/linear_algebra.h"
 #include "serrate/error.h"
 
 namespace serrate::kernels {

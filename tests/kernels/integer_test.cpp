@@ -2,8 +2,8 @@
 #include <cstdint>
 
 #include "every_target.h"
-#include "kernels/integer_convolution.h"
-#include "kernels/quantize.h"
+#include "kernels/convolution/integer_convolution.h"
+#include "kernels/elementwise/quantize.h"
 
 namespace serrate::kernels {
 namespace {

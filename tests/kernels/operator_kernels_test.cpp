@@ -1,11 +1,11 @@
-#include "kernels/pad.h"
+#include "kernels/indexing/pad.h"
 
 #include <gtest/gtest.h>
 
 #include <vector>
 
-#include "kernels/fourier.h"
-#include "kernels/select.h"
+#include "kernels/products/fourier.h"
+#include "kernels/reductions/select.h"
 
 namespace serrate::kernels {
 namespace {

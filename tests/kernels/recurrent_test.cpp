@@ -1,7 +1,7 @@
-#include "kernels/recurrent.h"
+#include "kernels/sequences/recurrent.h"
 
 #include "every_target.h"
-#include "kernels/rotary.h"
+#include "kernels/sequences/rotary.h"
 
 namespace serrate::kernels {
 namespace {

@@ -1,10 +1,10 @@
-#include "kernels/taps.h"
+#include "kernels/images/taps.h"
 
 #include <limits>
 
 #include "base/function_ref.h"
 #include "every_target.h"
-#include "kernels/sampling.h"
+#include "kernels/images/sampling.h"
 
 namespace serrate::kernels {
 namespace {

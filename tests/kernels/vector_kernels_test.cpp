@@ -5,11 +5,11 @@
 #include <limits>
 
 #include "every_target.h"
-#include "kernels/attention.h"
-#include "kernels/elementwise.h"
-#include "kernels/linear.h"
-#include "kernels/lines.h"
-#include "kernels/normalize.h"
+#include "kernels/elementwise/elementwise.h"
+#include "kernels/products/linear.h"
+#include "kernels/reductions/lines.h"
+#include "kernels/reductions/normalize.h"
+#include "kernels/sequences/attention.h"
 
 namespace serrate::kernels {
 namespace {

@@ -9,8 +9,8 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/chunks.h"
-#include "runtime/workspace.h"
+#include "runtime/batches/chunks.h"
+#include "runtime/plans/workspace.h"
 #include "serrate/serrate.h"
 
 namespace serrate {

@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "onnx/weights.h"
+#include "onnx/reading/weights.h"
 #include "serrate/serrate.h"
 #include "tensor/samples.h"
 

@@ -1,10 +1,10 @@
 // Layouts on their own, without storage.
 
-#include "tensor/layout.h"
+#include "tensor/layout/layout.h"
 
 #include <gtest/gtest.h>
 
-#include "tensor/by_value.h"
+#include "tensor/layout/by_value.h"
 
 namespace serrate::tensor {
 namespace {

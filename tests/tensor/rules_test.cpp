@@ -2,11 +2,11 @@
 
 #include <gtest/gtest.h>
 
-#include "tensor/alignment.h"
-#include "tensor/broadcasting.h"
-#include "tensor/by_value.h"
-#include "tensor/description.h"
-#include "tensor/geometry.h"
+#include "tensor/geometry/geometry.h"
+#include "tensor/layout/alignment.h"
+#include "tensor/layout/broadcasting.h"
+#include "tensor/layout/by_value.h"
+#include "tensor/layout/description.h"
 
 namespace serrate::tensor {
 namespace {

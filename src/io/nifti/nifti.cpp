@@ -1,0 +1,237 @@
+#include "io/nifti/nifti.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/warnings.h"
+#include "io/atomic_file.h"
+#include "io/byte_order.h"
+#include "io/nifti/gzip.h"
+#include "io/nifti/nifti_header.h"
+#include "io/nifti/nifti_names.h"
+#include "kernels/copy.h"
+#include "kernels/images/intensity.h"
+#include "tensor/elements.h"
+#include "tensor/geometry/source_grid.h"
+#include "tensor/layout/by_value.h"
+#include "tensor/samples.h"
+
+namespace serrate::io {
+namespace {
+
+using Part = NiftiName::Part;
+using tensor::Affine;
+
+/// The entry that carries a source's `NiftiSettings` to whatever is saved from it.
+constexpr std::string_view settings_key = "nifti";
+
+MetaValue settings_value(const NiftiSettings& settings) {
+  return MetaValue::Dict{{"version", settings.version},
+                         {"qform_code", settings.qform_code},
+                         {"sform_code", settings.sform_code},
+                         {"time_step", settings.time_step},
+                         {"time_unit", settings.time_unit}};
+}
+
+NiftiSettings settings_of(const Meta& meta) {
+  NiftiSettings settings;
+  if (!meta.contains(settings_key)) return settings;
+  MetaValue value = meta.at(settings_key);
+  // Channels from several files each have their own, and the first speaks for all.
+  while (value.kind() == MetaValue::Kind::list && !value.items().empty()) value = MetaValue(value.items().front());
+  if (value.kind() != MetaValue::Kind::dict) return settings;
+  for (const auto& [key, item] : value.dict()) {
+    if (key == "version") settings.version = item.integer();
+    if (key == "qform_code") settings.qform_code = item.integer();
+    if (key == "sform_code") settings.sform_code = item.integer();
+    if (key == "time_unit") settings.time_unit = item.integer();
+    if (key != "time_step") continue;
+    settings.time_step = item.kind() == MetaValue::Kind::integer ? static_cast<double>(item.integer()) : item.real();
+  }
+  return settings;
+}
+
+MappedFile unpack(const std::string& path) {
+  const NiftiName name(path);
+  MappedFile file = map_file(path);
+  if (file.size == 0) fail(ErrorKind::value, "it is empty");
+  if (name.gzipped && !is_gzip(file.bytes())) fail(ErrorKind::value, "its name ends in .gz, but it is not gzipped");
+  // Bare voxels may start with any bytes.
+  if (!name.gzipped && name.part != Part::voxels && is_gzip(file.bytes())) {
+    fail(ErrorKind::value, "it is gzipped, but its name does not end in .gz");
+  }
+  return name.gzipped ? gunzip(file.bytes()) : file;
+}
+
+/// The caller did not give this path, so whatever is wrong with it is a fault of the file that they gave.
+MappedFile unpack_partner(const std::string& path) {
+  try {
+    return unpack(path);
+  } catch (const Error& error) {
+    fail(ErrorKind::value, "the other file of the pair, \"{}\": {}", path, error.what());
+  }
+}
+
+/// An unpacked file is memory of our own, in which the voxels can stay.
+Bytes take_voxels(const MappedFile& file, bool is_unpacked, const NiftiHeader& header) {
+  const int64_t count = element_count(header.shape);
+  const int64_t size = checked_multiply(count, itemsize(header.dtype));
+  if (size > file.size - header.offset) {
+    fail(ErrorKind::value, "it is cut off: expected {} bytes of voxels, got {}", size,
+         std::max<int64_t>(file.size - header.offset, 0));
+  }
+  Bytes voxels(file.data, file.data.get() + header.offset);
+  if (!is_unpacked || header.offset % itemsize(header.dtype) != 0) {
+    const Bytes source = std::exchange(voxels, allocate(size));
+    std::memcpy(voxels.get(), source.get(), size);
+  }
+  if (header.swapped) swap_bytes(voxels.get(), count, header.dtype);
+  return voxels;
+}
+
+Tensor arrange_voxels(Bytes voxels, const NiftiHeader& header) {
+  DType dtype = header.dtype;
+  if (header.slope != 1 || header.intercept != 0) {
+    const Dims flat{element_count(header.shape)};
+    const Bytes stored = std::exchange(voxels, allocate(flat[0] * itemsize(DType::float32)));
+    kernels::map_intensity(kernels::contiguous(voxels.get(), DType::float32, flat),
+                           kernels::contiguous(stored.get(), dtype, flat),
+                           {.factor = header.slope, .offset = header.intercept});
+    dtype = DType::float32;
+  }
+  const Dims& shape = header.shape;
+  return tensor::from_dense(std::move(voxels), dtype, Dims{shape[4], shape[3], shape[2], shape[1], shape[0]})
+      .transpose(0, 1)
+      .reshape({shape[3] * shape[4], shape[2], shape[1], shape[0]})
+      .permute({0, 3, 2, 1});
+}
+
+void set_affine(Tensor& x, const Affine& affine) { x.set_affine(borrow(std::span(affine)).reshape({4, 4})); }
+
+void describe(Tensor& x, const NiftiHeader& header, const std::filesystem::path& path) {
+  set_affine(x, header.affine);
+  x.meta().put("path", path);
+  tensor::name_source(x.meta(), {header.shape[0], header.shape[1], header.shape[2]}, header.affine);
+  x.meta().put(settings_key, settings_value(header.settings));
+}
+
+Affine only_affine(const Tensor& affines) {
+  const std::span<const double> numbers = affines.values<double>();
+  Affine first{};
+  for (size_t start = 0; start < numbers.size(); start += first.size()) {
+    Affine affine;
+    std::copy_n(numbers.begin() + start, affine.size(), affine.begin());
+    if (start == 0) first = affine;
+    tensor::check_affine(affine);
+    if (tensor::are_different_grids(first, affine, 3)) {
+      fail(ErrorKind::value, "NIfTI holds one scan, and the tensor has several grids; save its samples");
+    }
+  }
+  return first;
+}
+
+NiftiHeader header_for(const Tensor& x, const Tensor& scan, const std::filesystem::path& path) {
+  NiftiHeader header{.dtype = x.dtype() == DType::boolean ? DType::uint8
+                              : is_half(x.dtype())        ? DType::float32
+                                                          : x.dtype(),
+                     .shape = {scan.size(1), scan.size(2), scan.size(3), scan.size(0), 1},
+                     .settings = settings_of(x.meta())};
+  if (const std::optional<Tensor> affine = x.affine()) {
+    header.affine = only_affine(*affine);
+  } else {
+    warn(fmt::format("\"{}\": the tensor has no affine, so the file does not say where its voxels lie", path.native()));
+    header.affine = fallback_affine(header.shape, {1, 1, 1});
+    header.settings.qform_code = header.settings.sform_code = 0;
+  }
+  return header;
+}
+
+void write_part(AtomicFile& file, std::span<const std::byte> bytes, bool gzipped) {
+  if (!gzipped) return file.write(bytes);
+  file.write(gzip(bytes).bytes());
+}
+
+}  // namespace
+
+bool is_nifti(const std::filesystem::path& path) {
+  const Format* format = find_format(path);
+  return format != nullptr && format->read == read_nifti;
+}
+
+Tensor as_nifti_scan(const Tensor& x) {
+  const Dims shape = rectangular_shape(tensor::layout_of(x).structure, "save a ragged tensor as NIfTI");
+  std::vector<int> spatial = x.spatial_axes();
+  if (!x.affine()) {
+    for (int axis = std::max(x.ndim() - 3, 0); axis < x.ndim(); ++axis) spatial.push_back(axis);
+  }
+  std::vector<int> order;
+  std::vector<int64_t> lengths{1, 1, 1, 1};
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (std::find(spatial.begin(), spatial.end(), axis) != spatial.end()) continue;
+    if (lengths[0] != 1) {
+      fail(ErrorKind::value, "NIfTI holds one scan (C, I, J, K), and the tensor has shape {}; save its samples",
+           shape_text(shape));
+    }
+    order.push_back(axis);
+    lengths[0] = shape[axis];
+  }
+  if (x.numel() == 0) fail(ErrorKind::value, "NIfTI cannot hold the empty shape {}", shape_text(shape));
+  for (size_t place = 0; place < spatial.size(); ++place) lengths[place + 1] = shape[spatial[place]];
+  order.insert(order.end(), spatial.begin(), spatial.end());
+  Tensor scan = x.permute(order).reshape(lengths);
+  if (const std::optional<Tensor> affines = x.affine()) set_affine(scan, only_affine(*affines));
+  return scan;
+}
+
+Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wanted*/) {
+  const NiftiName name(path);
+  const bool paired = name.part != Part::whole;
+  const MappedFile given = unpack(path);
+  // What is wrong with a header says more than that its voxels are missing.
+  std::optional<NiftiHeader> header;
+  if (name.part != Part::voxels) header = parse_nifti_header(given.bytes(), paired);
+  const std::optional<std::string> partner = name.find_partner();
+  if (paired && !partner) fail(ErrorKind::value, "the other file of the pair, \"{}\", is missing", name.partner());
+  if (!header) header = parse_nifti_header(unpack_partner(*partner).bytes(), paired);
+
+  Bytes voxels = name.part == Part::header ? take_voxels(unpack_partner(*partner), NiftiName(*partner).gzipped, *header)
+                                           : take_voxels(given, name.gzipped, *header);
+  Tensor x = arrange_voxels(std::move(voxels), *header);
+  describe(x, *header, path);
+  if (header->forms_disagree) warn(fmt::format("\"{}\": its sform and qform disagree; using the sform", path.native()));
+  return x;
+}
+
+void write_nifti(const std::filesystem::path& path, const Contents& contents) {
+  const auto& x = std::get<Tensor>(contents);
+  const NiftiName name(path);
+  const Tensor scan = as_nifti_scan(x);
+  const NiftiHeader header = header_for(x, scan, path);
+  const std::string prefix = format_nifti_header(header, name.part != Part::whole);
+
+  const Tensor reversed = scan.permute({0, 3, 2, 1});
+  const tensor::Structure& structure = tensor::layout_of(reversed).structure;
+  const int64_t size = checked_add(std::ssize(prefix), checked_multiply(x.numel(), itemsize(header.dtype)));
+  const Bytes memory = allocate(size);
+  std::memcpy(memory.get(), prefix.data(), prefix.size());
+  copy_elements(structure, {memory.get() + prefix.size(), header.dtype, structure.numbering(structure.ids())},
+                tensor::elements_of(reversed));
+  const std::span<const std::byte> bytes(memory.get(), size);
+
+  if (name.part == Part::whole) {
+    AtomicFile file(path);
+    write_part(file, bytes, name.gzipped);
+    return file.commit();
+  }
+  AtomicFile header_file(name.part == Part::header ? path.native() : name.partner());
+  AtomicFile voxel_file(name.part == Part::voxels ? path.native() : name.partner());
+  write_part(header_file, bytes.first(prefix.size()), name.gzipped);
+  write_part(voxel_file, bytes.subspan(prefix.size()), name.gzipped);
+  // The header is what says that a pair exists, so it comes last.
+  voxel_file.commit();
+  header_file.commit();
+}
+
+}  // namespace serrate::io

@@ -1,0 +1,52 @@
+#pragma once
+
+// Exact products of int8 or uint8 matrices, each less its zero points, in wrapping int32.
+
+#include <vector>
+
+#include "kernels/products/integer_tile.h"
+#include "kernels/products/linear.h"
+
+namespace serrate::kernels {
+
+/// Turns a product into float32, before its epilogue.
+struct ProductScales {
+  float all = 1;
+  /// One for each column. Without these the product stays int32.
+  const float* columns = nullptr;
+};
+
+/// The right side of a product, stored in the order in which the product reads it.
+class PackedIntegers {
+ public:
+  /// `weights` is row-major (depth, columns). `zeros` has its type, and broadcasts to (1, columns).
+  PackedIntegers(const Strided& weights, const Strided& zeros, const IntegerKernel& kernel = integer_kernel());
+
+  int64_t depth() const { return depth_; }
+  int64_t columns() const { return columns_; }
+
+  /// `x` is row-major (rows, depth), and `zeros` has its type and broadcasts to (rows, 1). `out` is row-major int32,
+  /// or float32 if there are scales. The epilogue needs scales.
+  void multiply(std::byte* out, const Strided& x, const Strided& zeros, const ProductScales& scales = {},
+                const Epilogue& epilogue = {}) const;
+
+ private:
+  template <class Element>
+  void pack(const Strided& weights, int32_t offset);
+
+  const IntegerKernel* kernel_;
+  int64_t depth_;
+  int64_t columns_;
+  int64_t words_;
+  int64_t panels_;
+  Bytes data_;
+  std::vector<int32_t> sums_;
+  std::vector<int32_t> zeros_;
+  bool has_zeros_;
+};
+
+/// As `matmul`. The zero points broadcast to their matrices, and have length 1 along the depth.
+void integer_matmul(const Strided& out, const Strided& a, const Strided& b, const Strided& a_zeros,
+                    const Strided& b_zeros);
+
+}  // namespace serrate::kernels

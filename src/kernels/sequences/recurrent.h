@@ -1,0 +1,88 @@
+#pragma once
+
+// One direction of a recurrent layer. The products with its inputs are made beforehand, for all steps at once.
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "kernels/products/linear.h"
+#include "kernels/strided.h"
+
+namespace serrate::kernels {
+
+/// The gates lie side by side in ONNX's order: update, reset, new for a GRU; input, output, forget, new for an LSTM.
+enum class Cell { plain, gru, lstm };
+
+constexpr int64_t gate_count(Cell cell) { return cell == Cell::plain ? 1 : cell == Cell::gru ? 3 : 4; }
+
+struct GateFunction {
+  enum class Kind {
+    sigmoid,
+    tanh,
+    relu,
+    softsign,
+    softplus,
+    leaky_relu,
+    thresholded_relu,
+    elu,
+    affine,
+    scaled_tanh,
+    hard_sigmoid,
+  };
+
+  Kind kind = Kind::tanh;
+  double alpha = 0;
+  double beta = 0;
+};
+
+/// The weights that multiply the state.
+class StateWeights {
+ public:
+  /// `weights` is row-major (gates · width, width), and float32 or float64. It is copied.
+  StateWeights(Cell cell, const Strided& weights);
+
+  /// `out = states × weightsᵀ`, for part 0. A GRU keeps its new gate apart, as part 1.
+  void multiply(size_t part, void* out, const void* states, int64_t rows) const;
+
+ private:
+  struct Part {
+    std::optional<PackedMatrix> packed;
+    /// Float64 weights, transposed.
+    Bytes memory;
+    Strided plain;
+  };
+  std::vector<Part> parts_;
+};
+
+struct Recurrence {
+  Cell cell = Cell::plain;
+  /// For the gates, then for the new value, then for an LSTM's output. A plain cell has one.
+  std::vector<GateFunction> functions;
+  /// Bounds what goes into the gates.
+  std::optional<double> clip;
+  bool reverse = false;
+  /// An LSTM forgets as much as it takes in; a GRU resets after its product.
+  bool couples_gates = false;
+  bool resets_last = false;
+};
+
+/// All row-major and of the weights' type. Those with null data count as zeros, or as full lengths.
+struct RecurrentInputs {
+  /// (steps, batch, gates · width), with the biases.
+  Strided gates;
+  /// Int64 (batch). Throws if one is not between 0 and the number of steps.
+  Strided lengths;
+  /// (batch, width).
+  Strided state;
+  Strided memory;
+  /// An LSTM's peepholes (3 · width), or the bias (width) of a GRU's last product.
+  Strided extra;
+};
+
+/// `states` is (steps, batch, width), and the others (batch, width). Steps past a length give zeros, and so do the last
+/// state and memory of an empty sequence.
+void recur(const Strided& states, const Strided& last_state, const Strided& last_memory, const RecurrentInputs& inputs,
+           const StateWeights& weights, const Recurrence& recurrence);
+
+}  // namespace serrate::kernels

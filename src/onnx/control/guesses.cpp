@@ -1,0 +1,64 @@
+#include "onnx/control/guesses.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "serrate/error.h"
+
+namespace serrate::onnx {
+namespace {
+
+/// A wrong guess fails within a few nodes, so this many are used up only by a model that is wrong anyway.
+constexpr int most_retries = 128;
+
+std::string loop_key(const std::string& place) { return place + "/" + std::string(all_turns); }
+
+}  // namespace
+
+std::optional<Decisions> with_loop_unrolled(Decisions decisions, const std::string& key) {
+  const size_t end = key.rfind(loop_key(""), key.find('#'));
+  if (end == std::string::npos) return std::nullopt;
+  const std::string loop = loop_key(key.substr(0, end));
+  const auto is_inside = [&](const auto& decision) { return decision.first.starts_with(loop); };
+  decisions.erase(std::find_if(decisions.begin(), decisions.end(), is_inside), decisions.end());
+  decisions.emplace_back(loop, 1);
+  return decisions;
+}
+
+bool Guesses::unrolls(const std::string& place) {
+  const Decisions::value_type decision{loop_key(place), 1};
+  return std::find(known_.begin(), known_.end(), decision) != known_.end() && guess(decision.first, {1}) != 0;
+}
+
+int64_t Guesses::guess(const std::string& key, const Dims& candidates) {
+  auto found = std::find_if(made_.begin(), made_.end(), [&](const Guess& made) { return made.key == key; });
+  if (found == made_.end()) {
+    const auto known = std::find_if(known_.begin(), known_.end(), [&](const auto& pair) { return pair.first == key; });
+    found = made_.insert(found, {key, known != known_.end() ? Dims{known->second} : candidates});
+  }
+  return found->candidates[found->taken];
+}
+
+void Guesses::try_until_typed(FunctionRef<void()> attempt) {
+  const size_t earlier = made_.size();
+  std::exception_ptr first;
+  do {
+    try {
+      return attempt();
+    } catch (const Error&) {
+      if (!first) first = std::current_exception();
+    }
+    // The latest guess is the likeliest to blame.
+    while (made_.size() > earlier && ++made_.back().taken == made_.back().candidates.size()) made_.pop_back();
+  } while (made_.size() > earlier && ++retries_ <= most_retries);
+  made_.resize(earlier);
+  std::rethrow_exception(first);
+}
+
+Decisions Guesses::made() const {
+  Decisions decisions;
+  for (const Guess& made : made_) decisions.emplace_back(made.key, made.candidates[made.taken]);
+  return decisions;
+}
+
+}  // namespace serrate::onnx

@@ -1,0 +1,209 @@
+#include "onnx/control/loops.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/fail.h"
+#include "graph/control.h"
+#include "onnx/control/sequences.h"
+
+namespace serrate::onnx {
+namespace {
+
+/// So many turns may come before the ranks of the carried values settle.
+constexpr size_t most_peeled_turns = 2;
+/// Where ranks never settle, each turn gets nodes of its own.
+constexpr size_t most_unrolled_turns = 1024;
+
+ValueIds checked_turn(const Turn& turn, BuildTurn build) {
+  ValueIds results = build(turn);
+  if (results.size() <= turn.carried.size()) fail(ErrorKind::value, "its graph has too few outputs");
+  if (std::any_of(results.begin() + 1 + std::ssize(turn.carried), results.end(), is_object)) {
+    fail(ErrorKind::type, "only tensors can be stacked from turn to turn");
+  }
+  return results;
+}
+
+/// Builds the body again and again, until what a turn gives fits what it takes.
+class LoopBuilder {
+ public:
+  LoopBuilder(const Turn& first, BuildTurn build) : first_(first), build_(build), context_(first.level.context) {
+    for (const ValueId id : first.carried) forms_.push_back(form_of(first.level.graph, context_, id));
+    take_initial_types();
+  }
+
+  /// Nothing if a turn changes a rank.
+  std::optional<ValueIds> add(ValueId most) {
+    const auto is_other = [](const Form& form) { return form.kind == Form::Kind::other; };
+    if (std::any_of(forms_.begin(), forms_.end(), is_other)) return std::nullopt;
+    while (true) {
+      Level body(context_, &first_.level);
+      const ValueIds results = build_turn(body);
+      std::vector<Form> forms;
+      for (size_t index = 0; index < forms_.size(); ++index) {
+        const std::optional<Form> form = common_form(forms_[index], form_of(body.graph, context_, results[1 + index]));
+        if (!form) return std::nullopt;
+        forms.push_back(*form);
+      }
+      if (std::exchange(forms_, forms) != forms) {
+        take_initial_types();
+        continue;
+      }
+      ValueIds outputs{as_scalar(body.graph, results[0], DType::boolean, "condition")};
+      for (size_t index = 0; index < forms_.size(); ++index) {
+        append_tensors(body.graph, context_, results[1 + index], forms_[index], outputs);
+      }
+      if (open_changed_lengths(body.graph, outputs)) continue;
+      outputs.insert(outputs.end(), results.begin() + 1 + std::ssize(forms_), results.end());
+      return add_node(most, std::move(body), outputs);
+    }
+  }
+
+ private:
+  void take_initial_types() {
+    initial_.clear();
+    types_.clear();
+    for (size_t index = 0; index < forms_.size(); ++index) {
+      append_tensors(first_.level.graph, context_, first_.carried[index], forms_[index], initial_);
+      while (types_.size() < initial_.size()) {
+        graph::Type& type = types_.emplace_back(first_.level.graph[initial_[types_.size()]]);
+        for (graph::Expr& length : type.shape) length = length.is_constant() ? length : open_;
+        if (forms_[index].kind == Form::Kind::sequence) type.shape[0] = open_;
+      }
+    }
+  }
+
+  ValueIds build_turn(Level& body) {
+    body.graph.set_label(first_.level.graph.label());
+    Turn turn{body, body.input("turn", {DType::int64, {}}), body.input("go_on", {DType::boolean, {}}), {}, first_.step};
+    ValueIds inputs;
+    for (const graph::Type& type : types_) inputs.push_back(body.input("carried", type));
+    std::span<const ValueId> rest = inputs;
+    for (const Form& form : forms_) turn.carried.push_back(take_value(context_, form, rest));
+    if (first_.level.graph[first_.number].scalar() != 0.0) {
+      turn.number = body.graph.add("add", {turn.number, body.bring(first_.level, first_.number)});
+    }
+    return checked_turn(turn, build_);
+  }
+
+  bool open_changed_lengths(const graph::Builder& body, const ValueIds& outputs) {
+    bool changed = false;
+    for (size_t index = 0; index < types_.size(); ++index) {
+      for (size_t axis = 0; axis < types_[index].rank(); ++axis) {
+        graph::Expr& length = types_[index].shape[axis];
+        if (!length.is_constant() || length == body[outputs[1 + index]].shape[axis]) continue;
+        length = open_;
+        changed = true;
+      }
+    }
+    return changed;
+  }
+
+  ValueIds add_node(ValueId most, Level body, const ValueIds& outputs) {
+    ValueIds inputs{most, first_.goes_on};
+    inputs.insert(inputs.end(), initial_.begin(), initial_.end());
+    inputs.insert(inputs.end(), body.captured().begin(), body.captured().end());
+    ValueIds tensors;
+    if (outputs.size() > 1) {
+      tensors = first_.level.graph.add(graph::loop(std::move(body).finish(outputs), initial_.size()), inputs);
+    }
+    std::span<const ValueId> rest = tensors;
+    ValueIds results;
+    for (const Form& form : forms_) results.push_back(take_value(context_, form, rest));
+    results.insert(results.end(), rest.begin(), rest.end());
+    return results;
+  }
+
+  const Turn& first_;
+  BuildTurn build_;
+  Context& context_;
+  const graph::Expr open_ = graph::Expr::unknown("open");
+  std::vector<Form> forms_;
+  /// The tensors that stand for the carried values, and their types in any turn.
+  ValueIds initial_;
+  std::vector<graph::Type> types_;
+};
+
+/// Nothing where no one body does for all turns from `first` on.
+std::optional<ValueIds> add_as_one_node(ValueId most, const Turn& first, BuildTurn build, bool can_unroll) {
+  std::optional<ValueIds> results;
+  try {
+    first.level.context.guesses.try_until_typed([&] { results = LoopBuilder(first, build).add(most); });
+  } catch (const Error&) {
+    if (!can_unroll) throw;
+  }
+  return results;
+}
+
+/// The stacks of a loop that takes no turn. A turn is built aside for their types.
+ValueIds empty_stacks(const Turn& first, BuildTurn build) {
+  Level aside(first.level.context, &first.level);
+  Turn turn{aside, aside.input("turn", {DType::int64, {}}), aside.input("go_on", {DType::boolean, {}}), {}, "none"};
+  for (const ValueId id : first.carried) turn.carried.push_back(aside.bring(first.level, id));
+  const ValueIds results = checked_turn(turn, build);
+  ValueIds stacks;
+  for (size_t index = 1 + first.carried.size(); index < results.size(); ++index) {
+    const graph::Type& type = aside.graph[results[index]];
+    Dims shape{0};
+    for (const graph::Expr& length : type.shape) shape.push_back(length.known().value_or(0));
+    stacks.push_back(first.level.graph.constant(Constant::empty(type.dtype, shape)));
+  }
+  return stacks;
+}
+
+/// `turns` has what each turn gave, with the values to stack from `first` on.
+ValueIds stacks_of(graph::Builder& graph, const std::vector<ValueIds>& turns, size_t first) {
+  ValueIds stacks;
+  for (size_t index = first; index < turns[0].size(); ++index) {
+    ValueIds rows;
+    for (const ValueIds& turn : turns) rows.push_back(graph.add("unsqueeze", {turn[index], graph.integers({0})}));
+    stacks.push_back(graph.add("concat", rows, {{"axis", 0}}));
+  }
+  return stacks;
+}
+
+/// Guesses whether a turn is taken. A wrong guess costs an import, so each one that ends the loop doubles the turns.
+bool takes_turn(Site& site, const Turn& turn, ValueId left, size_t number) {
+  graph::Builder& graph = site.graph;
+  const ValueId is_taken = graph.add("and", {turn.goes_on, graph.add("greater", {left, integer(graph, 0)})});
+  // Only a run may overturn the end, or a failure elsewhere would add turns without limit.
+  const bool ends = number > most_peeled_turns && std::has_single_bit(number);
+  return site.assume(is_taken, ends ? Dims{0} : Dims{1, 0}) != 0;
+}
+
+}  // namespace
+
+ValueIds add_loop(Site& site, ValueId most, const Turn& first, BuildTurn build) {
+  graph::Builder& graph = first.level.graph;
+  // An observer takes what it sees of a node to hold in every turn.
+  const bool can_unroll = &graph == &site.graph && !site.context.observer;
+  const bool can_roll = !can_unroll || !site.context.guesses.unrolls(site.scope.place());
+  const bool has_stacks = site.output_count > first.carried.size();
+  Turn turn = first;
+  std::vector<ValueIds> turns;
+  while (true) {
+    // A sum that starts from a scalar changes its rank only in the first turn, and the rest is a loop again.
+    const size_t peelable = has_stacks || &graph != &site.graph ? 0 : most_peeled_turns;
+    if (can_roll && turns.size() <= peelable) {
+      turn.step = fmt::format("{}{}", all_turns, turns.size());
+      if (const std::optional<ValueIds> results = add_as_one_node(most, turn, build, can_unroll)) return *results;
+    }
+    if (!can_unroll && turns.size() == peelable) fail(ErrorKind::value, "a value changes its type or rank in a turn");
+    if (!takes_turn(site, turn, most, turns.size())) break;
+    if (turns.size() == most_unrolled_turns) {
+      fail(ErrorKind::value, "a loop whose turns differ in their ranks can take at most {}", most_unrolled_turns);
+    }
+    turn.step = std::to_string(turns.size());
+    const ValueIds& results = turns.emplace_back(checked_turn(turn, build));
+    most = graph.add("sub", {most, integer(graph, 1)});
+    turn.number = integer(graph, std::ssize(turns));
+    turn.goes_on = as_scalar(graph, results[0], DType::boolean, "condition");
+    turn.carried.assign(results.begin() + 1, results.begin() + 1 + std::ssize(first.carried));
+  }
+  if (!has_stacks) return turn.carried;
+  const ValueIds stacks = turns.empty() ? empty_stacks(first, build) : stacks_of(graph, turns, 1 + turn.carried.size());
+  turn.carried.insert(turn.carried.end(), stacks.begin(), stacks.end());
+  return turn.carried;
+}
+
+}  // namespace serrate::onnx

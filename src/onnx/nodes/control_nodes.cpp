@@ -1,0 +1,250 @@
+// Operators that hold graphs.
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "base/fail.h"
+#include "graph/control.h"
+#include "onnx/control/loops.h"
+#include "onnx/control/sequences.h"
+
+namespace serrate::onnx {
+namespace {
+
+const FileGraph& graph_of(const Site& site, std::string_view attribute) {
+  const FileGraph* graph = site.node.graph(attribute);
+  if (graph == nullptr) fail(ErrorKind::value, "expected a graph as attribute \"{}\"", attribute);
+  return *graph;
+}
+
+ValueId always(graph::Builder& graph) { return graph.constant(Constant::scalar(DType::boolean, 1)); }
+
+Turn first_turn(Level& level, ValueIds carried) {
+  return {level, integer(level.graph, 0), always(level.graph), std::move(carried), "body"};
+}
+
+/// One side of an If, as a body.
+struct Side {
+  std::optional<Level> level;
+  ValueIds results;
+  std::string error;
+
+  Side(Site& site, std::string_view attribute) {
+    const FileGraph& file = graph_of(site, attribute);
+    try {
+      site.context.guesses.try_until_typed([&] {
+        level.emplace(site.context, &site.scope.level());
+        level->graph.set_label(site.node.label());
+        results = site.scope.import_inner(*level, file, {}, attribute);
+      });
+    } catch (const Error& failure) {
+      level.reset();
+      error = failure.what();
+    }
+    if (file.outputs.size() != site.output_count) {
+      fail(ErrorKind::value, "it has {} outputs, and its {} has {}", site.output_count, attribute, file.outputs.size());
+    }
+  }
+
+  Form form(size_t index) const { return form_of(level->graph, level->context, results[index]); }
+
+  graph::Body finish(const std::vector<Form>& forms, ValueIds& inputs) && {
+    if (!level) return {{}, error};
+    ValueIds outputs;
+    for (size_t index = 0; index < forms.size(); ++index) {
+      append_tensors(level->graph, level->context, results[index], forms[index], outputs);
+    }
+    inputs.insert(inputs.end(), level->captured().begin(), level->captured().end());
+    return {std::move(*level).finish(outputs), ""};
+  }
+};
+
+/// Nothing where the sides differ in rank.
+std::optional<ValueIds> add_branch(Site& site, ValueId condition) {
+  Side then(site, "then_branch");
+  Side otherwise(site, "else_branch");
+  if (!then.level && !otherwise.level) throw Error(ErrorKind::value, then.error);
+  std::vector<Form> forms;
+  for (size_t index = 0; index < site.output_count; ++index) {
+    const std::optional<Form> form =
+        common_form((then.level ? then : otherwise).form(index), (otherwise.level ? otherwise : then).form(index));
+    if (!form) return std::nullopt;
+    forms.push_back(*form);
+  }
+  ValueIds inputs{condition};
+  graph::Body first = std::move(then).finish(forms, inputs);
+  graph::Body second = std::move(otherwise).finish(forms, inputs);
+  if (first.graph.outputs.empty() && second.graph.outputs.empty()) return std::nullopt;
+  const ValueIds tensors = site.graph.add(graph::branch(std::move(first), std::move(second)), inputs);
+  std::span<const ValueId> rest = tensors;
+  ValueIds results;
+  for (const Form& form : forms) results.push_back(take_value(site.context, form, rest));
+  return results;
+}
+
+ValueIds branch(Site& site) {
+  const ValueId condition = as_scalar(site.graph, site[0], DType::boolean, "condition");
+  if (!site.graph[condition].is_constant()) {
+    if (const std::optional<ValueIds> results = add_branch(site, condition)) return *results;
+  }
+  const std::string_view taken = site.assume(condition, {1, 0}) != 0 ? "then_branch" : "else_branch";
+  return site.scope.import_inner(site.scope.level(), graph_of(site, taken), {}, taken);
+}
+
+ValueIds loop(Site& site) {
+  graph::Builder& graph = site.graph;
+  const FileGraph& body = graph_of(site, "body");
+  const ValueId most = site.has(0) ? as_scalar(graph, site[0], DType::int64, "trip count")
+                                   : integer(graph, std::numeric_limits<int64_t>::max());
+  Turn first = first_turn(site.scope.level(), {});
+  if (site.has(1)) first.goes_on = as_scalar(graph, site[1], DType::boolean, "condition");
+  for (size_t index = 2; index < site.inputs.size(); ++index) {
+    first.carried.push_back(is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
+  }
+  return add_loop(site, most, first, [&](const Turn& turn) {
+    ValueIds inputs{turn.number, turn.goes_on};
+    // Some files declare these two with an axis.
+    for (size_t index = 0; index < std::min<size_t>(body.inputs.size(), 2); ++index) {
+      if (!body.inputs[index].shape || body.inputs[index].shape->size() != 1) continue;
+      inputs[index] = turn.level.graph.add("reshape", {inputs[index], turn.level.graph.integers({1})});
+    }
+    inputs.insert(inputs.end(), turn.carried.begin(), turn.carried.end());
+    return site.scope.import_inner(turn.level, body, inputs, turn.step);
+  });
+}
+
+/// How a Scan goes along its inputs, and lays out its stacks.
+struct Scanning {
+  size_t states;
+  Dims input_axes;
+  Dims input_directions;
+  Dims output_axes;
+  Dims output_directions;
+};
+
+/// The longest, so that a shorter one is an error.
+ValueId common_length(graph::Builder& graph, const ValueIds& tensors, const Dims& axes) {
+  ValueId length = graph::omitted;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const ValueId own = length_along(graph, tensors[index], normalize_axis(axes[index], graph[tensors[index]].rank()));
+    length = index == 0 ? own : graph.add("max", {length, own});
+  }
+  return length;
+}
+
+ValueId lay_out_stack(graph::Builder& graph, ValueId stack, int64_t axis, bool is_reversed) {
+  if (is_reversed) {
+    const ValueId back = graph.integers({-1});
+    stack = graph.add("slice",
+                      {stack, back, graph.integers({std::numeric_limits<int64_t>::min()}), graph.integers({0}), back});
+  }
+  Dims order = axes_from(0, graph[stack].rank());
+  std::rotate(order.begin(), order.begin() + 1, order.begin() + normalize_axis(axis, order.size()) + 1);
+  return graph.add("transpose", {stack}, {{"perm", order}});
+}
+
+ValueIds add_scan(Site& site, Level& level, const ValueIds& inputs, const Scanning& how) {
+  const auto first_scanned = inputs.begin() + static_cast<int64_t>(how.states);
+  const ValueIds scanned(first_scanned, inputs.end());
+  const ValueId length = common_length(level.graph, scanned, how.input_axes);
+  ValueIds results = add_loop(site, length, first_turn(level, {inputs.begin(), first_scanned}), [&](const Turn& turn) {
+    graph::Builder& graph = turn.level.graph;
+    ValueIds arguments = turn.carried;
+    for (size_t index = 0; index < scanned.size(); ++index) {
+      const bool is_reversed = how.input_directions[index] != 0;
+      const ValueId place = is_reversed ? graph.add("sub", {integer(graph, -1), turn.number}) : turn.number;
+      const ValueId whole = turn.level.bring(level, scanned[index], "scanned");
+      arguments.push_back(graph.add("gather", {whole, place}, {{"axis", how.input_axes[index]}}));
+    }
+    ValueIds outputs = site.scope.import_inner(turn.level, graph_of(site, "body"), arguments, turn.step);
+    outputs.insert(outputs.begin(), always(graph));
+    return outputs;
+  });
+  for (size_t index = how.states; index < results.size(); ++index) {
+    const size_t stack = index - how.states;
+    results[index] =
+        lay_out_stack(level.graph, results[index], how.output_axes[stack], how.output_directions[stack] != 0);
+  }
+  return results;
+}
+
+ValueIds scan(Site& site) {
+  // Opset 8 has the lengths of the sequences first, and a batch axis on all else.
+  const bool is_batched = site.opset < 9;
+  ValueIds inputs;
+  for (size_t index = is_batched ? 1 : 0; index < site.inputs.size(); ++index) inputs.push_back(site[index]);
+  const int64_t scanned = site.attributes.get<int64_t>("num_scan_inputs");
+  const int64_t states = std::ssize(inputs) - scanned;
+  const int64_t stacks = std::ssize(graph_of(site, "body").outputs) - states;
+  if (scanned < 1 || states < 0 || stacks < 0) {
+    fail(ErrorKind::value, "cannot scan {} of {} inputs with this graph", scanned, inputs.size());
+  }
+  const auto list = [&](std::string_view name, int64_t count) {
+    Dims values = site.attributes.integers(name, Dims(count, 0));
+    if (std::ssize(values) != count) fail(ErrorKind::value, "expected {} {}, got {}", count, name, values.size());
+    return values;
+  };
+  const Scanning how{static_cast<size_t>(states), list("scan_input_axes", scanned),
+                     list(is_batched ? "directions" : "scan_input_directions", scanned),
+                     list("scan_output_axes", stacks), list("scan_output_directions", stacks)};
+  Level& level = site.scope.level();
+  if (!is_batched) return add_scan(site, level, inputs, how);
+
+  if (site.has(0)) fail(ErrorKind::value, "Serrate does not support the input sequence_lens of opset 8");
+  const ValueId samples = common_length(site.graph, inputs, Dims(inputs.size(), 0));
+  return add_loop(site, samples, first_turn(level, {}), [&](const Turn& turn) {
+    ValueIds rows;
+    for (const ValueId id : inputs)
+      rows.push_back(turn.level.graph.add("gather", {turn.level.bring(level, id), turn.number}));
+    ValueIds outputs = add_scan(site, turn.level, rows, how);
+    outputs.insert(outputs.begin(), always(turn.level.graph));
+    return outputs;
+  });
+}
+
+ValueIds map_sequence(Site& site) {
+  Level& level = site.scope.level();
+  const FileGraph& body = graph_of(site, "body");
+  Turn first = first_turn(level, ValueIds(body.outputs.size(), site.context.add(Sequence{ValueIds()})));
+  const auto append = [&](const Turn& turn) {
+    graph::Builder& graph = turn.level.graph;
+    ValueIds arguments;
+    for (size_t index = 0; index < site.inputs.size(); ++index) {
+      const ValueId id = turn.level.bring(level, is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
+      const Sequence* sequence = site.context.find<Sequence>(id);
+      arguments.push_back(sequence != nullptr ? item_at(graph, *sequence, turn.number) : id);
+    }
+    ValueIds outputs{always(graph)};
+    for (const ValueId item : site.scope.import_inner(turn.level, body, arguments, turn.step)) {
+      if (is_object(item)) fail(ErrorKind::type, "expected its graph to give tensors");
+      const Sequence& before = *site.context.find<Sequence>(turn.carried[outputs.size() - 1]);
+      outputs.push_back(site.context.add(with_item(graph, before, item)));
+    }
+    return outputs;
+  };
+  const Sequence& leading = sequence_input(site, 0);
+  if (!leading.items) return add_loop(site, length_of(site.graph, leading), first, append);
+  for (int64_t number = 0; number < std::ssize(*leading.items); ++number) {
+    first.number = integer(site.graph, number);
+    first.step = std::to_string(number);
+    const ValueIds outputs = append(first);
+    first.carried.assign(outputs.begin() + 1, outputs.end());
+  }
+  return first.carried;
+}
+
+}  // namespace
+
+Translations control_nodes() {
+  return {
+      {"If", "", "then_branch else_branch", branch},
+      {"Loop", "", "body", loop, 0},
+      {"Scan", "",
+       "body num_scan_inputs directions scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
+       scan},
+      {"SequenceMap", "", "body", map_sequence},
+  };
+}
+
+}  // namespace serrate::onnx

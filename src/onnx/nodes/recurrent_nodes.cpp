@@ -1,0 +1,153 @@
+// RNN, GRU and LSTM. The products with the inputs are nodes of their own, which run packed over all steps and samples.
+
+#include <array>
+
+#include "base/fail.h"
+#include "base/types.h"
+#include "kernels/sequences/recurrent.h"
+#include "onnx/translation.h"
+#include "ops/prepared.h"
+
+namespace serrate::onnx {
+namespace {
+
+using kernels::Cell;
+
+enum Input : size_t { sequences, input_weights, state_weights, biases, lengths, state, memory, peepholes };
+
+class RecurrentNode {
+ public:
+  RecurrentNode(Site& site, Cell cell)
+      : site_(site),
+        graph_(site.graph),
+        cell_(cell),
+        direction_(site.attributes.choice("direction", {"forward", "reverse", "bidirectional"})),
+        directions_(direction_ == 2 ? 2 : 1),
+        batch_first_(site.attributes.flag("layout")),
+        computed_(site.type(sequences).dtype == DType::float64 ? DType::float64 : DType::float32) {}
+
+  ValueIds build() {
+    check_inputs();
+    std::array<ValueIds, 3> parts;
+    for (int64_t direction = 0; direction < directions_; ++direction) {
+      const ValueIds results = run(direction);
+      for (size_t k = 0; k < parts.size(); ++k) parts[k].push_back(results[k]);
+    }
+    ValueIds results;
+    for (ValueIds& part : parts) {
+      const int64_t axis = (results.empty() ? 1 : 0) + (batch_first_ ? 1 : 0);
+      for (ValueId& id : part) {
+        id = graph_.add("unsqueeze", {results.empty() ? in_layout(id) : id, graph_.integers({axis})});
+      }
+      results.push_back(cast_to(site_, graph_.add("concat", part, {{"axis", axis}}), site_.type(sequences).dtype));
+    }
+    results.resize(cell_ == Cell::lstm ? 3 : 2);
+    return results;
+  }
+
+ private:
+  void check_inputs() const {
+    const size_t most = cell_ == Cell::lstm ? peepholes + 1 : state + 1;
+    if (site_.inputs.size() > most)
+      fail(ErrorKind::value, "expected at most {} inputs, got {}", most, site_.inputs.size());
+    const DType dtype = site_.type(sequences).dtype;
+    for (size_t index = 0; index < most; ++index) {
+      if (index > state_weights && !site_.has(index)) continue;
+      const graph::Type type = site_.type(index);
+      const size_t rank = index == lengths ? 1 : index == biases || index == peepholes ? 2 : 3;
+      const bool fits = index == lengths ? is_integer(type.dtype) : is_float(dtype) && type.dtype == dtype;
+      if (!fits || type.rank() != rank) {
+        fail(ErrorKind::type, "expected {} with {} axes as input {}, got {}",
+             index == lengths ? "integers" : "floats of one type", rank, index, type.text());
+      }
+    }
+    const graph::Expr width = site_.type(state_weights).shape[2];
+    if (site_.attributes.has("hidden_size") &&
+        provably_different(width, site_.attributes.get<int64_t>("hidden_size"))) {
+      fail(ErrorKind::value, "hidden_size is {}, and the recurrent weights are {}",
+           site_.attributes.get<int64_t>("hidden_size"), site_.type(state_weights).text());
+    }
+  }
+
+  /// Swaps steps and batch if the file has the batch first.
+  ValueId in_layout(ValueId x) { return batch_first_ ? graph_.add("transpose", {x}, {{"perm", Dims{1, 0, 2}}}) : x; }
+
+  /// One direction's share of an input, if it is given.
+  ValueId share(Input input, int64_t direction) {
+    if (!site_.has(input)) return graph::omitted;
+    const int64_t axis = batch_first_ && (input == state || input == memory) ? 1 : 0;
+    if (provably_different(site_.type(input).shape[axis], directions_)) {
+      fail(ErrorKind::value, "expected {} directions on axis {} of input {}, got {}", directions_, axis,
+           static_cast<size_t>(input), site_.type(input).text());
+    }
+    const ValueId part = split(site_[input], directions_, axis)[direction];
+    return cast_to(site_, graph_.add("squeeze", {part, graph_.integers({axis})}), computed_);
+  }
+
+  ValueIds split(ValueId x, int64_t count, int64_t axis = 0) {
+    return count == 1 ? ValueIds{x} : graph_.add(ops::make("split", {{"num_outputs", count}, {"axis", axis}}), {x});
+  }
+
+  /// The bias of the gates, and that of a GRU's last product, which a reset may multiply.
+  std::pair<ValueId, ValueId> gate_biases(int64_t direction) {
+    const ValueIds halves = split(share(biases, direction), 2);
+    if (cell_ != Cell::gru) return {graph_.add("add", halves), graph::omitted};
+    const ValueIds first = split(halves[0], 3);
+    const ValueIds second = split(halves[1], 3);
+    const ValueIds sums = {graph_.add("add", {first[0], second[0]}), graph_.add("add", {first[1], second[1]}),
+                           first[2]};
+    return {graph_.add("concat", sums, {{"axis", 0}}), second[2]};
+  }
+
+  ValueIds run(int64_t direction) {
+    const ValueId columns = graph_.add("transpose", {share(input_weights, direction)}, {{"perm", Dims{1, 0}}});
+    ValueId gates = graph_.add("matmul", {cast_to(site_, in_layout(site_[sequences]), computed_), columns});
+    ValueId extra = share(peepholes, direction);
+    if (site_.has(biases)) {
+      const auto [first, last] = gate_biases(direction);
+      gates = graph_.add("add", {gates, first});
+      if (cell_ == Cell::gru) extra = last;
+    }
+    ops::Attributes attributes = site_.attributes;
+    for (const char* name : {"direction", "hidden_size", "layout"}) attributes.erase(name);
+    if (direction == 1) attributes.set("second", 1);
+    if (direction == 1 || direction_ == 1) attributes.set("reverse", 1);
+    const ValueId weights = share(state_weights, direction);
+    const graph::Value& known = graph_[weights];
+    if (known.is_constant() && known.shape[0] == known.shape[1] * kernels::gate_count(cell_)) {
+      attributes.set("packed", ops::prepare<kernels::StateWeights>(known.text(), cell_, known.constant().block()));
+    }
+    const ValueId counts = site_.has(lengths) ? cast_to(site_, site_[lengths], DType::int64) : graph::omitted;
+    return graph_.add(ops::make(site_.target, attributes),
+                      {gates, weights, counts, share(state, direction), share(memory, direction), extra});
+  }
+
+  Site& site_;
+  graph::Builder& graph_;
+  Cell cell_;
+  size_t direction_;
+  int64_t directions_;
+  bool batch_first_;
+  DType computed_;
+};
+
+template <Cell Kind>
+ValueIds recurrent(Site& site) {
+  return RecurrentNode(site, Kind).build();
+}
+
+}  // namespace
+
+Translations recurrent_nodes() {
+  return {
+      {"GRU", "gru",
+       "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
+       recurrent<Cell::gru>},
+      {"LSTM", "lstm", "activation_alpha activation_beta activations clip direction hidden_size layout input_forget",
+       recurrent<Cell::lstm>},
+      {"RNN", "rnn", "activation_alpha activation_beta activations clip direction hidden_size layout",
+       recurrent<Cell::plain>},
+  };
+}
+
+}  // namespace serrate::onnx

@@ -1,0 +1,230 @@
+// The numbers below are the field tags of onnx.proto.
+
+#include "onnx/reading/file.h"
+
+#include <set>
+
+#include "base/fail.h"
+#include "onnx/aten/aten.h"
+#include "onnx/control/functions.h"
+#include "onnx/reading/weights.h"
+#include "onnx/reading/wire.h"
+
+namespace serrate::onnx {
+namespace {
+
+std::vector<Declaration::Length> read_shape(std::string_view message) {
+  std::vector<Declaration::Length> shape;
+  for (Fields axes(message); axes.next();) {
+    if (axes.tag() != 1) continue;
+    Declaration::Length& length = shape.emplace_back(std::string());
+    for (Fields fields(axes.bytes()); fields.next();) {
+      // Some exporters write -1 or "?" for a length that they don't name.
+      if (fields.tag() == 1) {
+        if (const int64_t number = fields.integer(); number >= 0) length = number;
+      } else if (fields.tag() == 2) {
+        if (std::string name = fields.text(); name != "?") length = std::move(name);
+      }
+    }
+  }
+  return shape;
+}
+
+void read_type(std::string_view message, Declaration& declaration) {
+  for (Fields kinds(message); kinds.next();) {
+    // Tag 6 is a comment.
+    if (kinds.tag() != 1 && kinds.tag() != 6) declaration.is_tensor = false;
+    if (kinds.tag() != 1) continue;
+    for (Fields fields(kinds.bytes()); fields.next();) {
+      if (fields.tag() == 1) declaration.type_code = static_cast<int>(fields.integer());
+      if (fields.tag() == 2) declaration.shape = read_shape(fields.bytes());
+    }
+  }
+}
+
+Declaration read_declaration(std::string_view message) {
+  Declaration declaration;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == 1) declaration.name = fields.text();
+    if (fields.tag() == 2) read_type(fields.bytes(), declaration);
+  }
+  return declaration;
+}
+
+bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+void read_opset(std::string_view message, std::optional<int64_t>& standard) {
+  std::string domain;
+  int64_t version = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == 1) domain = fields.text();
+    if (fields.tag() == 2) version = fields.integer();
+  }
+  if (is_standard(domain)) standard = version;
+}
+
+class Reader {
+ public:
+  explicit Reader(const std::optional<std::filesystem::path>& folder) : weights_(folder) {}
+
+  File read_model(std::string_view message) && {
+    bool has_graph = false;
+    bool has_opsets = false;
+    std::vector<FileFunction> functions;
+    std::string producer;
+    std::string version;
+    for (Fields fields(message); fields.next();) {
+      has_graph = has_graph || fields.tag() == 7;
+      has_opsets = has_opsets || fields.tag() == 8;
+      if (fields.tag() == 2) producer = fields.text();
+      if (fields.tag() == 3) version = fields.text();
+      if (fields.tag() == 7) read_graph(fields.bytes(), file_);
+      if (fields.tag() == 8) read_opset(fields.bytes(), file_.opset);
+      if (fields.tag() == 25) functions.push_back(read_function(fields.bytes()));
+    }
+    // A file that is cut off between two fields is still valid protobuf.
+    if (!has_graph || !has_opsets) {
+      fail(ErrorKind::model, "the file is cut off or is no ONNX model: it has no {}", has_graph ? "opset" : "graph");
+    }
+    restore_flattened_indices(file_, producer, version);
+    for (FileFunction& function : functions) restore_flattened_indices(function, producer, version);
+    file_.weight_files = weights_.files();
+    attach_functions(file_, functions);
+    return std::move(file_);
+  }
+
+ private:
+  void read_graph(std::string_view message, FileGraph& graph) {
+    if (++depth_ > deepest_graph) fail(ErrorKind::model, "graphs are nested more than {} deep", deepest_graph);
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: graph.nodes.push_back(read_node(fields.bytes())); break;
+        case 5: graph.weights.push_back(as_weight(weights_.read(fields.bytes()))); break;
+        case 11: graph.inputs.push_back(read_declaration(fields.bytes())); break;
+        case 12: graph.outputs.push_back(read_declaration(fields.bytes())); break;
+        case 15: graph.weights.push_back(as_weight(weights_.read_sparse(fields.bytes()))); break;
+        default: break;
+      }
+    }
+    --depth_;
+    std::set<std::string_view> weights;
+    for (const auto& [name, value] : graph.weights) weights.insert(name);
+    std::erase_if(graph.inputs, [&](const Declaration& input) { return weights.contains(input.name); });
+  }
+
+  FileFunction read_function(std::string_view message) {
+    FileFunction function;
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: function.head.type = fields.text(); break;
+        case 4: function.inputs.push_back({fields.text()}); break;
+        case 5: function.outputs.push_back({fields.text()}); break;
+        case 6: function.head.attribute_names.push_back(fields.text()); break;
+        case 7: function.nodes.push_back(read_node(fields.bytes())); break;
+        case 9: read_opset(fields.bytes(), function.opset); break;
+        case 10: function.head.domain = fields.text(); break;
+        case 11: read_attribute(fields.bytes(), function.head); break;
+        case 13: function.head.overload = fields.text(); break;
+        default: break;
+      }
+    }
+    if (is_standard(function.head.domain)) function.head.domain.clear();
+    return function;
+  }
+
+  std::pair<std::string, ops::Constant> as_weight(const FileTensor& tensor) {
+    if (!tensor.value) file_.unsupported.push_back("weights of element type " + name_of_code(tensor.type_code));
+    return {tensor.name, tensor.value.value_or(ops::Constant())};
+  }
+
+  FileNode read_node(std::string_view message) {
+    FileNode node;
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: node.inputs.push_back(fields.text()); break;
+        case 2: node.outputs.push_back(fields.text()); break;
+        case 3: node.name = fields.text(); break;
+        case 4: node.type = fields.text(); break;
+        case 5: read_attribute(fields.bytes(), node); break;
+        case 7: node.domain = fields.text(); break;
+        case 8: node.overload = fields.text(); break;
+        default: break;
+      }
+    }
+    if (is_standard(node.domain)) node.domain.clear();
+    return node;
+  }
+
+  void read_attribute(std::string_view message, FileNode& node) {
+    std::string name;
+    std::optional<ops::Attribute> value;
+    std::vector<double> floats;
+    std::vector<int64_t> integers;
+    std::vector<std::string> strings;
+    std::optional<FileGraph> graph;
+    std::string reference;
+    int64_t kind = 0;
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: name = fields.text(); break;
+        case 2: value = double{fields.single()}; break;
+        case 3: value = fields.integer(); break;
+        case 4: value = fields.text(); break;
+        case 5: value = as_weight(weights_.read(fields.bytes())).second; break;
+        case 6: read_graph(fields.bytes(), graph.emplace()); break;
+        case 7: fields.append_singles(floats); break;
+        case 8: fields.append_integers(integers); break;
+        case 9: strings.push_back(fields.text()); break;
+        case 20: kind = fields.integer(); break;
+        case 21: reference = fields.text(); break;
+        case 22: value = as_weight(weights_.read_sparse(fields.bytes())).second; break;
+        default: break;
+      }
+    }
+    if (name == "sparse_value") name = "value";
+    if (!reference.empty()) {
+      node.references.emplace_back(std::move(name), std::move(reference));
+      return;
+    }
+    if (graph) node.graphs.push_back({name, std::move(*graph)});
+    // A writer may leave out a zero or an empty list; the kind still tells.
+    if (!value && kind == 1) value = 0.0;
+    if (!value && kind == 2) value = int64_t{0};
+    if (!value && kind == 3) value = std::string();
+    if (!strings.empty() || kind == 8) value = std::move(strings);
+    if (!floats.empty() || kind == 6) value = std::move(floats);
+    if (!integers.empty() || kind == 7) value = Dims(integers);
+    if (value) node.attributes.set(name, std::move(*value));
+    node.attribute_names.push_back(std::move(name));
+  }
+
+  WeightReader weights_;
+  File file_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+std::string FileNode::label() const {
+  if (!name.empty() || outputs.empty()) return fmt::format("node \"{}\" ({})", name, type);
+  return fmt::format("the node of \"{}\" ({})", outputs[0], type);
+}
+
+const FileGraph* FileNode::graph(std::string_view attribute) const {
+  for (const auto& [key, inner] : graphs) {
+    if (key == attribute) return &inner;
+  }
+  return nullptr;
+}
+
+File read_file(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& folder) {
+  try {
+    return Reader(folder).read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  } catch (const protozero::end_of_buffer_exception&) {
+    fail(ErrorKind::model, "the file is cut off or is no ONNX model: a field runs past its {} bytes", bytes.size());
+  } catch (const protozero::exception&) {
+    fail(ErrorKind::model, "the file is damaged or is no ONNX model: its {} bytes do not parse", bytes.size());
+  }
+}
+
+}  // namespace serrate::onnx

@@ -1,0 +1,208 @@
+#include "onnx/reading/weights.h"
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cstring>
+
+#include "base/fail.h"
+#include "base/types.h"
+#include "graph/builder.h"
+#include "kernels/copy.h"
+#include "kernels/indexing/indexed.h"
+#include "onnx/reading/file.h"
+#include "onnx/reading/wire.h"
+
+namespace serrate::onnx {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "ONNX stores raw elements in little-endian order");
+
+struct TensorMessage {
+  std::string name;
+  int64_t type_code = 0;
+  std::vector<int64_t> shape;
+  std::optional<std::string_view> raw;
+  std::vector<int64_t> integers;
+  std::vector<double> floats;
+  std::map<std::string, std::string> external;
+  bool is_external = false;
+};
+
+std::pair<std::string, std::string> read_entry(std::string_view message) {
+  std::pair<std::string, std::string> entry;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == 1) entry.first = fields.text();
+    if (fields.tag() == 2) entry.second = fields.text();
+  }
+  return entry;
+}
+
+TensorMessage parse(std::string_view message) {
+  TensorMessage tensor;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.tag()) {
+      case 1: fields.append_integers(tensor.shape); break;
+      case 2: tensor.type_code = fields.integer(); break;
+      case 4: fields.append_singles(tensor.floats); break;
+      case 5:  // int32_data, int64_data and uint64_data
+      case 7:
+      case 11: fields.append_integers(tensor.integers); break;
+      case 8: tensor.name = fields.text(); break;
+      case 9: tensor.raw = fields.bytes(); break;
+      case 10: fields.append_doubles(tensor.floats); break;
+      case 13: tensor.external.insert(read_entry(fields.bytes())); break;
+      case 14: tensor.is_external = fields.integer() == 1; break;
+      default: break;
+    }
+  }
+  return tensor;
+}
+
+ops::Constant from_raw(ops::Constant constant, std::string_view raw) {
+  if (std::ssize(raw) != constant.bytes()) {
+    fail(ErrorKind::value, "expected {} bytes for shape {}, got {}", constant.bytes(), shape_text(constant.shape),
+         raw.size());
+  }
+  constant.data = allocate(constant.bytes());
+  if (!raw.empty()) std::memcpy(constant.data.get(), raw.data(), raw.size());
+  if (constant.dtype == DType::boolean) {
+    for (std::byte& flag : std::span(constant.data.get(), raw.size())) flag = std::byte{flag != std::byte{0}};
+  }
+  return constant;
+}
+
+ops::Constant from_numbers(ops::Constant constant, const TensorMessage& tensor) {
+  const bool floats = is_float(constant.dtype) && !is_half(constant.dtype);
+  const size_t count = floats ? tensor.floats.size() : tensor.integers.size();
+  if (static_cast<int64_t>(count) != element_count(constant.shape)) {
+    fail(ErrorKind::value, "expected {} elements for shape {}, got {}", element_count(constant.shape),
+         shape_text(constant.shape), count);
+  }
+  constant.data = allocate(constant.bytes());
+  kernels::Strided out = constant.block();
+  // Half floats are written as their bits.
+  if (is_half(out.dtype)) out.dtype = DType::uint16;
+  kernels::copy(out, floats ? kernels::contiguous(tensor.floats.data(), DType::float64, out.shape)
+                            : kernels::contiguous(tensor.integers.data(), DType::int64, out.shape));
+  return constant;
+}
+
+Dims checked_shape(const std::vector<int64_t>& shape) {
+  const bool negative = std::any_of(shape.begin(), shape.end(), [](int64_t length) { return length < 0; });
+  if (negative || shape.size() > max_rank) fail(ErrorKind::value, "{} is no shape", shape_text(shape));
+  return Dims(shape);
+}
+
+/// Each value has a row of indices, or one index into all elements in a row.
+ops::Constant filled_in(const ops::Constant& values, const ops::Constant& indices, const Dims& shape) {
+  const Dims indexed = indices.shape.size() == 1 ? Dims{element_count(shape)} : shape;
+  const int64_t count = element_count(values.shape);
+  if (values.shape.size() != 1 || indices.dtype != DType::int64 ||
+      (indices.shape != Dims{count} && indices.shape != Dims{count, std::ssize(shape)})) {
+    fail(ErrorKind::value, "expected a vector of values and int64 indices for each, got shapes {} and {}",
+         shape_text(values.shape), shape_text(indices.shape));
+  }
+  const ops::Constant dense = ops::Constant::empty(values.dtype, shape);
+  const ops::Constant zeros = ops::Constant::empty(values.dtype, indexed);
+  kernels::copy(zeros.block(), ops::Constant::scalar(values.dtype, 0).block());
+  std::vector<kernels::AxisIndex> columns;
+  for (int64_t axis = 0; axis < std::ssize(indexed); ++axis) {
+    std::byte* first = indices.data.get() + (count > 0 ? axis * itemsize(DType::int64) : 0);
+    columns.push_back({axis, {first, DType::int64, {count}, {std::ssize(indexed)}}});
+  }
+  kernels::Selection(indexed, columns, Dims{count})
+      .put(kernels::contiguous(dense.data.get(), dense.dtype, indexed), zeros.block(), values.block(), 0,
+           kernels::Update::replace);
+  return dense;
+}
+
+int64_t external_number(const std::map<std::string, std::string>& entries, const std::string& key, int64_t fallback) {
+  const auto found = entries.find(key);
+  if (found == entries.end()) return fallback;
+  const std::string& text = found->second;
+  int64_t number = -1;
+  if (std::from_chars(text.data(), text.data() + text.size(), number).ptr != text.data() + text.size() || number < 0) {
+    fail(ErrorKind::value, "expected a number as the external {}, got \"{}\"", key, text);
+  }
+  return number;
+}
+
+}  // namespace
+
+std::optional<DType> dtype_of_code(int64_t code) {
+  static const std::map<int64_t, DType> types = {
+      {1, DType::float32}, {2, DType::uint8},   {3, DType::int8},     {4, DType::uint16},   {5, DType::int16},
+      {6, DType::int32},   {7, DType::int64},   {9, DType::boolean},  {10, DType::float16}, {11, DType::float64},
+      {12, DType::uint32}, {13, DType::uint64}, {16, DType::bfloat16}};
+  const auto found = types.find(code);
+  return found == types.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string name_of_code(int64_t code) {
+  static const std::map<int64_t, std::string_view> names = {
+      {8, "string"},      {14, "complex64"},      {15, "complex128"}, {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
+      {19, "float8e5m2"}, {20, "float8e5m2fnuz"}, {21, "uint4"},      {22, "int4"},         {23, "float4e2m1"}};
+  if (const std::optional<DType> dtype = dtype_of_code(code)) return std::string(name(*dtype));
+  const auto found = names.find(code);
+  return found == names.end() ? fmt::format("number {}", code) : std::string(found->second);
+}
+
+std::string_view WeightReader::external_bytes(const std::map<std::string, std::string>& entries, int64_t size) {
+  if (!entries.contains("location")) fail(ErrorKind::value, "it is external, and names no file");
+  const std::string& location = entries.at("location");
+  if (!folder_) fail(ErrorKind::value, "it lies in \"{}\", so the model must be loaded from its path", location);
+  // Only the written path is judged: model hubs keep their files behind links.
+  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      location.find('\0') != std::string::npos) {
+    fail(ErrorKind::value, "its file \"{}\" is outside the model's folder", location);
+  }
+  if (!files_.contains(relative)) files_.emplace(relative, map_file(*folder_ / relative));
+  const MappedFile& file = files_.at(relative);
+  const int64_t offset = external_number(entries, "offset", 0);
+  const int64_t length = external_number(entries, "length", size);
+  if (offset > file.size || length > file.size - offset) {
+    fail(ErrorKind::value, "\"{}\" is cut off: it has {} bytes, and {} are expected from byte {}", location, file.size,
+         length, offset);
+  }
+  return {reinterpret_cast<const char*>(file.data.get()) + offset, static_cast<size_t>(length)};
+}
+
+std::vector<std::filesystem::path> WeightReader::files() const {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& [path, file] : files_) paths.push_back(path);
+  return paths;
+}
+
+FileTensor WeightReader::read(std::string_view message) {
+  const TensorMessage tensor = parse(message);
+  const std::optional<DType> dtype = dtype_of_code(tensor.type_code);
+  if (!dtype) return {tensor.name, tensor.type_code, std::nullopt};
+  try {
+    const ops::Constant empty{*dtype, checked_shape(tensor.shape), nullptr};
+    const auto raw = tensor.is_external ? external_bytes(tensor.external, empty.bytes()) : tensor.raw;
+    return {tensor.name, tensor.type_code, raw ? from_raw(empty, *raw) : from_numbers(empty, tensor)};
+  } catch (...) {
+    graph::rethrow_at(fmt::format("weight \"{}\"", tensor.name));
+  }
+}
+
+FileTensor WeightReader::read_sparse(std::string_view message) {
+  FileTensor values;
+  ops::Constant indices = ops::Constant::empty(DType::int64, {0});
+  std::vector<int64_t> shape;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == 1) values = read(fields.bytes());
+    if (fields.tag() == 2) indices = read(fields.bytes()).value.value_or(ops::Constant());
+    if (fields.tag() == 3) fields.append_integers(shape);
+  }
+  try {
+    if (values.value) values.value = filled_in(*values.value, indices, checked_shape(shape));
+  } catch (...) {
+    graph::rethrow_at(fmt::format("sparse weight \"{}\"", values.name));
+  }
+  return values;
+}
+
+}  // namespace serrate::onnx

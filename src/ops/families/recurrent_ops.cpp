@@ -1,0 +1,132 @@
+// One direction of a recurrent layer.
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "base/fail.h"
+#include "kernels/sequences/recurrent.h"
+#include "ops/operator.h"
+#include "ops/prepared.h"
+
+namespace serrate::ops {
+namespace {
+
+using kernels::Cell;
+using kernels::GateFunction;
+using Kind = GateFunction::Kind;
+
+struct NamedFunction {
+  std::string_view name;
+  /// With the defaults of the numbers that it takes, which are alpha and then beta.
+  GateFunction function;
+  int numbers = 0;
+};
+
+const NamedFunction& find_function(const std::string& name) {
+  static constexpr std::array<NamedFunction, 11> functions = {{
+      {"sigmoid", {Kind::sigmoid}},
+      {"tanh", {Kind::tanh}},
+      {"relu", {Kind::relu}},
+      {"softsign", {Kind::softsign}},
+      {"softplus", {Kind::softplus}},
+      {"leakyrelu", {Kind::leaky_relu, 0.01}, 1},
+      {"thresholdedrelu", {Kind::thresholded_relu, 1}, 1},
+      {"elu", {Kind::elu, 1}, 1},
+      {"affine", {Kind::affine, 1, 0}, 2},
+      {"scaledtanh", {Kind::scaled_tanh, 1, 1}, 2},
+      {"hardsigmoid", {Kind::hard_sigmoid, 0.2, 0.5}, 2},
+  }};
+  const auto matches = [](unsigned char given, char wanted) { return std::tolower(given) == wanted; };
+  for (const NamedFunction& known : functions) {
+    if (std::equal(name.begin(), name.end(), known.name.begin(), known.name.end(), matches)) return known;
+  }
+  fail(ErrorKind::value, "activation \"{}\" is not supported", name);
+}
+
+/// The lists name the functions of both directions, and each function takes the next numbers that it has a use for.
+std::vector<GateFunction> gate_functions(Cell cell, const Attributes& attributes) {
+  std::vector<GateFunction> functions = {{Kind::sigmoid}, {Kind::tanh}, {Kind::tanh}};
+  if (cell == Cell::plain) functions = {{Kind::tanh}};
+  if (cell == Cell::gru) functions.pop_back();
+  if (!attributes.has("activations")) return functions;
+  const auto& names = attributes.get<std::vector<std::string>>("activations");
+  const size_t first = attributes.flag("second") ? functions.size() : 0;
+  const size_t end = first + functions.size();
+  if (names.size() < end) fail(ErrorKind::value, "expected {} activations, got {}", end, names.size());
+  std::array<size_t, 2> taken{};
+  const auto take = [&](size_t which, double& number) {
+    const auto* list = attributes.find<std::vector<double>>(which == 0 ? "activation_alpha" : "activation_beta");
+    if (list != nullptr && taken[which] < list->size()) number = (*list)[taken[which]++];
+  };
+  for (size_t index = 0; index < end; ++index) {
+    NamedFunction named = find_function(names[index]);
+    if (named.numbers > 0) take(0, named.function.alpha);
+    if (named.numbers > 1) take(1, named.function.beta);
+    if (index >= first) functions[index - first] = named.function;
+  }
+  return functions;
+}
+
+/// Inputs: the gates' sums over the layer's input, the weights of the state, and optionally the rest of
+/// `kernels::RecurrentInputs`. Results: all states, the last one, and the last memory.
+class Recurrent : public Operator {
+ public:
+  Recurrent(Cell cell, const Attributes& attributes)
+      : recurrence_{.cell = cell,
+                    .functions = gate_functions(cell, attributes),
+                    .reverse = attributes.flag("reverse"),
+                    .couples_gates = attributes.flag("input_forget"),
+                    .resets_last = attributes.flag("linear_before_reset")},
+        weights_(find_prepared<kernels::StateWeights>(attributes, "packed")) {
+    if (!attributes.has("clip")) return;
+    recurrence_.clip = attributes.get<double>("clip");
+    if (!(*recurrence_.clip > 0)) fail(ErrorKind::value, "expected a positive clip, got {}", *recurrence_.clip);
+  }
+
+  Types infer(const Inference& in) const override {
+    in.expect_rank(0, 3, 3);
+    in.expect_rank(1, 2, 2);
+    const Lengths& gates = in[0].shape;
+    const Expr& width = in[1].shape[1];
+    const Expr sums = width * kernels::gate_count(recurrence_.cell);
+    in.same(in[1].shape[0], sums, "the rows of the recurrent weights and the size of all gates");
+    in.same(gates[2], sums, "the rows of the input weights and the size of all gates");
+    const auto expect = [&](size_t index, const Lengths& shape, std::string_view what) {
+      if (!in.has(index)) return;
+      in.expect_rank(index, shape.size(), shape.size());
+      for (size_t axis = 0; axis < shape.size(); ++axis) in.same(in[index].shape[axis], shape[axis], what);
+    };
+    expect(2, {gates[1]}, "the number of sequence lengths and the batch size");
+    expect(3, {gates[1], width}, "the lengths of the initial state and of the state");
+    expect(4, {gates[1], width}, "the lengths of the initial cell and of the state");
+    expect(5, {width * (recurrence_.cell == Cell::lstm ? 3 : 1)}, "the number of peepholes or biases and of gates");
+    const Type last{in[0].dtype, {gates[1], width}};
+    return {{in[0].dtype, {gates[0], gates[1], width}}, last, last};
+  }
+
+  void evaluate(const Call& call) const override {
+    const auto optional = [&](size_t index) { return call.has(index) ? call[index] : Strided(); };
+    std::optional<kernels::StateWeights> own;
+    kernels::recur(call.outputs[0], call.outputs[1], call.outputs[2],
+                   {call[0], optional(2), optional(3), optional(4), optional(5)},
+                   weights_ != nullptr ? *weights_ : own.emplace(recurrence_.cell, call[1]), recurrence_);
+  }
+
+ private:
+  kernels::Recurrence recurrence_;
+  /// Null unless they are constant.
+  const kernels::StateWeights* weights_;
+};
+
+}  // namespace
+
+Family recurrent_operators() {
+  return {
+      {"rnn", 2, 4, create<Recurrent, Cell::plain>},
+      {"gru", 2, 6, create<Recurrent, Cell::gru>},
+      {"lstm", 2, 6, create<Recurrent, Cell::lstm>},
+  };
+}
+
+}  // namespace serrate::ops

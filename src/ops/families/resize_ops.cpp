@@ -1,0 +1,67 @@
+// Resizing along any axes.
+
+#include <array>
+
+#include "kernels/copy.h"
+#include "ops/operator.h"
+#include "ops/shape_rules/resizing.h"
+
+namespace serrate::ops {
+namespace {
+
+class Resize : public Operator {
+ public:
+  explicit Resize(const Attributes& attributes)
+      : resizing_(attributes), extrapolation_(attributes.number("extrapolation_value", 0)) {}
+
+  Types infer(const Inference& in) const override {
+    if (resizing_.mode() != Resizing::Mode::nearest) in.expect_numbers(0);
+    return {{in[0].dtype, resizing_.shape(in)}};
+  }
+
+  void evaluate(const Call& call) const override {
+    if (element_count(call.out().shape) == 0) return;
+    const std::vector<ResizedAxis> axes = changed_axes(call);
+    std::vector<kernels::Taps> taps;
+    taps.reserve(axes.size());
+    for (const ResizedAxis& axis : axes) taps.push_back(resizing_.taps(axis));
+    const bool picks = resizing_.mode() == Resizing::Mode::nearest;
+    kernels::combine_taps(picks ? kernels::Combine::pick : kernels::Combine::sum, call.out(), call[0], taps);
+    if (resizing_.transform() != Resizing::Transform::crop) return;
+    for (const ResizedAxis& axis : axes) extrapolate(call.out(), axis);
+  }
+
+ private:
+  std::vector<ResizedAxis> changed_axes(const Call& call) const {
+    std::array<Operand, 4> operands;
+    std::array<const Operand*, 4> given{};
+    for (size_t index = 0; index < operands.size(); ++index) {
+      if (!call.has(index)) continue;
+      operands[index] = {{call[index].dtype, to_lengths(call[index].shape)}, call[index].data};
+      given[index] = &operands[index];
+    }
+    return resizing_.changed_axes(Inference(given, call.symbols));
+  }
+
+  void extrapolate(const Strided& out, const ResizedAxis& axis) const {
+    // The bounds of a region are float32, so one that ends on the edge may miss it by their rounding.
+    const auto last = static_cast<float>(axis.from - 1);
+    for (int64_t place = 0; place < axis.to; ++place) {
+      const auto at = static_cast<float>(resizing_.source(axis, place));
+      if (at >= -1e-7F * last && at <= last) continue;
+      Strided plane = out;
+      plane.data += place * out.strides[axis.axis] * itemsize(out.dtype);
+      plane.shape[axis.axis] = 1;
+      kernels::copy(plane, kernels::contiguous(&extrapolation_, DType::float64, {}));
+    }
+  }
+
+  Resizing resizing_;
+  double extrapolation_;
+};
+
+}  // namespace
+
+Family resize_operators() { return {{"resize", 1, 4, create<Resize>}}; }
+
+}  // namespace serrate::ops

@@ -1,0 +1,169 @@
+// Attention as exporters write it, eager or from scaled_dot_product_attention.
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <limits>
+
+#include "base/axes.h"
+#include "passes/fusion.h"
+#include "passes/rules/attention_masks.h"
+
+namespace serrate::passes {
+namespace {
+
+/// How many masks and biases in a row are looked for.
+constexpr int most_edits = 3;
+
+std::string numbered(std::string_view name, int edit) { return fmt::format("{}{}", name, edit); }
+
+Pattern maybe_scaled(const Pattern& x, const std::string& name) {
+  return either({op("mul", {x, scalar(name + " factor")}), op("div", {x, scalar(name + " divisor")}), x});
+}
+
+Pattern maybe_edited(const Pattern& scores, int edit) {
+  const Pattern mask = any(numbered("mask", edit));
+  const Pattern cap = scalar(numbered("cap", edit));
+  return either({op("add", {scores, mask}), op("where", {mask, scalar(numbered("fill if true", edit)), scores}),
+                 op("where", {mask, scores, scalar(numbered("fill if false", edit))}),
+                 op("mul", {op("tanh", {op("div", {scores, cap})}), cap}), scores});
+}
+
+Pattern attention() {
+  const Pattern product = op("matmul", {maybe_scaled(any("queries"), "queries"), maybe_scaled(any("keys"), "keys")});
+  Pattern scores = maybe_scaled(product.as("product"), "product");
+  for (int edit = 0; edit < most_edits; ++edit) scores = maybe_edited(scores, edit);
+  const Pattern weights = op("softmax", {scores.as("scores")}).as("weights");
+  const Pattern is_nan = op("is_nan", {any("weights")}).as("any_nan");
+  const Pattern most = op("reduce_max", {any("scores"), constant("axes")}).as("most");
+  const Pattern is_hidden = op("equal", {most, number(-std::numeric_limits<double>::infinity())});
+  const Pattern guarded = op("where", {either({is_nan, is_hidden}), number(0), weights});
+  return op("matmul", {either({guarded, weights}), any("values")});
+}
+
+double total_scale(const Match& match) {
+  double scale = 1;
+  for (const std::string name : {"queries", "keys", "product"}) {
+    if (match.has(name + " factor")) scale *= *match[name + " factor"].scalar();
+    if (match.has(name + " divisor")) scale /= *match[name + " divisor"].scalar();
+  }
+  return scale;
+}
+
+/// Whether the types prove that nothing broadcasts but the masks, and those only to the scores, whose shape they keep.
+bool types_fit(const Match& match) {
+  const graph::Lengths& scores = match["product"].shape;
+  const size_t rank = scores.size();
+  const graph::Value& weights = match["weights"];
+  if (rank < 2 || rank > 4 || weights.dtype != DType::float32 || weights.shape != scores) return false;
+  if (match.attributes("weights").get<int64_t>("axis") != static_cast<int64_t>(rank) - 1) return false;
+  for (const char* name : {"queries", "keys", "values"}) {
+    const graph::Lengths& shape = match[name].shape;
+    if (shape.size() != rank || !std::equal(scores.begin(), scores.end() - 2, shape.begin())) return false;
+  }
+  return !match.has("most") ||
+         (match["most"].rank() == rank &&
+          ops::checked_axes(*match["axes"].known_integers(), rank) == Dims{std::ssize(scores) - 1});
+}
+
+Dims leading_axes(size_t rank) { return axes_from(0, 4 - std::min<size_t>(rank, 4)); }
+
+/// The value with four axes, in that order. The rules on views then undo the exporter's own transposes.
+ValueId arranged(graph::Builder& target, ValueId id, const Dims& order) {
+  if (id == graph::omitted) return id;
+  const ValueId full = target.add("unsqueeze", {id, target.integers(leading_axes(target[id].rank()))});
+  return target.add("transpose", {full}, {{"perm", order}});
+}
+
+/// Nothing if the scores have no such edit.
+std::optional<MaskEdit> captured_edit(const Match& match, int edit) {
+  const auto captured = [&](std::string_view name) { return numbered(name, edit); };
+  if (match.has(captured("cap"))) return MaskEdit{"cap", *match[captured("cap")].scalar()};
+  if (!match.has(captured("mask"))) return std::nullopt;
+  const ValueId mask = match.copy(captured("mask"));
+  const graph::Expr& keys = match["product"].shape.back();
+  for (const bool when : {true, false}) {
+    const std::string fill = captured(when ? "fill if true" : "fill if false");
+    if (match.has(fill)) return filling(match.target(), mask, when, *match[fill].scalar(), keys);
+  }
+  return adding(match.target(), mask, keys);
+}
+
+std::optional<ValueId> fuse_attention(const Match& match) {
+  const double scale = total_scale(match);
+  if (!types_fit(match) || !std::isnormal(static_cast<float>(scale))) return std::nullopt;
+  graph::Rewriter& target = match.target();
+  graph::ValueIds inputs = {arranged(target, match.copy("queries"), {0, 2, 1, 3}),
+                            arranged(target, match.copy("keys"), {0, 3, 1, 2}),
+                            arranged(target, match.copy("values"), {0, 2, 1, 3})};
+  ops::Attributes attributes = {{"scale", double{static_cast<float>(scale)}}};
+  if (match.has("any_nan") || match.has("most")) attributes.set("guard", match.has("most") ? "all_hidden" : "any_nan");
+
+  std::vector<std::string> kinds;
+  std::vector<double> amounts;
+  for (int edit = 0; edit < most_edits; ++edit) {
+    const std::optional<MaskEdit> found = captured_edit(match, edit);
+    if (!found) continue;
+    for (const ValueId id : {found->mask, found->ends}) inputs.push_back(arranged(target, id, {0, 1, 3, 2}));
+    kinds.push_back(found->kind);
+    amounts.push_back(found->amount);
+    attributes.set("edits", kinds);
+    attributes.set("amounts", amounts);
+  }
+
+  const ValueId mixed =
+      target.add("transpose", {target.add("attention", inputs, attributes)}, {{"perm", Dims{0, 2, 1, 3}}});
+  const Dims added = leading_axes(match["product"].rank());
+  return added.empty() ? mixed : target.add("squeeze", {mixed, target.integers(added)});
+}
+
+/// The input of a node that swaps heads and tokens, or nothing.
+std::optional<ValueId> before_swap(const graph::Builder& graph, ValueId id) {
+  const graph::Node* node = graph.producer(id);
+  if (node == nullptr || node->op->name() != "transpose") return std::nullopt;
+  return node->op->attributes().get<Dims>("perm") == Dims{0, 2, 1, 3} ? std::optional(node->inputs[0]) : std::nullopt;
+}
+
+/// Keys or values of (batch, heads, length, width) as they were before each head was repeated, if it was.
+ValueId before_repeats(graph::Builder& graph, ValueId id) {
+  const graph::Node* view = graph.producer(id);
+  const graph::Node* node = view != nullptr && view->op->name() == "view" ? graph.producer(view->inputs[0]) : nullptr;
+  if (node == nullptr || node->op->name() != "expand" || graph[node->inputs[0]].rank() != 5) return id;
+  const graph::Lengths once = graph[node->inputs[0]].shape;
+  const graph::Lengths& repeated = graph[node->outputs[0]].shape;
+  const bool is_repeat = repeated.size() == 5 && once[2] == 1 && once[1] == repeated[1] &&
+                         graph[id].shape == graph::Lengths{once[0], once[1] * repeated[2], once[3], once[4]};
+  return is_repeat ? graph.add("squeeze", {node->inputs[0], graph.integers({2})}) : id;
+}
+
+/// Lets attention read its operands where they are, which spares copies of a whole cache of keys and values.
+std::optional<ValueId> read_in_place(const Match& match) {
+  graph::Rewriter& target = match.target();
+  const graph::Node& node = *match.source().producer(match.root());
+  graph::ValueIds inputs;
+  for (const ValueId id : node.inputs) inputs.push_back(target.copy_of(id));
+  const graph::ValueIds given = inputs;
+  Dims heads_first;
+  for (const int64_t index : {0, 1, 2}) {
+    std::optional<ValueId> source = before_swap(target, inputs[index]);
+    if (!source) continue;
+    if (index > 0) source = before_repeats(target, *source);
+    const std::optional<ValueId> earlier = before_swap(target, *source);
+    inputs[index] = earlier.value_or(*source);
+    if (!earlier) heads_first.push_back(index);
+  }
+  if (inputs == given) return std::nullopt;
+  ops::Attributes attributes = node.op->attributes();
+  if (!heads_first.empty()) attributes.set("heads_first", heads_first);
+  return target.add("attention", inputs, attributes);
+}
+
+}  // namespace
+
+Rule attention_rule() { return {"attention", attention(), fuse_attention}; }
+
+Rule attention_layout_rule() {
+  return {"attention_layout", op("attention", std::vector(3 + 2 * most_edits, any())), read_in_place};
+}
+
+}  // namespace serrate::passes

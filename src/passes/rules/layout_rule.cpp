@@ -1,0 +1,163 @@
+// Packed convolutions want their channels last. Each gets a transpose on either side, and the one after it is pushed
+// through whatever can work in that layout too, until the next convolution takes it away.
+
+#include <algorithm>
+#include <numeric>
+
+#include "passes/fusion.h"
+#include "passes/rules/layers.h"
+
+namespace serrate::passes {
+namespace {
+
+/// Where each axis of the usual layout lies when the channels are last. As a permutation, it moves them back.
+Dims moved_axes(size_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin() + 1, axes.end(), 0);
+  axes[1] = static_cast<int64_t>(rank) - 1;
+  return axes;
+}
+
+/// Makes one node again with its channels last.
+class Relayout {
+ public:
+  explicit Relayout(const Match& match)
+      : source_(match.source()),
+        target_(match.target()),
+        node_(*source_.producer(match.root())),
+        name_(node_.op->name()),
+        attributes_(node_.op->attributes()),
+        operands_(source_.operands(node_.inputs)),
+        in_(operands_, findings_) {}
+
+  std::optional<ValueId> run() {
+    if (node_.outputs.size() != 1) return std::nullopt;
+    for (const ValueId id : node_.inputs) inputs_.push_back(through_split(target_.copy_of(id)));
+    if (const std::optional<ops::Attributes> layer = as_layer(source_, node_)) {
+      rank_ = in_[0].rank();
+      return put_back(target_.add("packed_conv", {moved(inputs_[0])}, *layer));
+    }
+    const auto held = std::find_if(inputs_.begin(), inputs_.end(), [&](ValueId id) { return is_put_back(id); });
+    if (held == inputs_.end()) return std::nullopt;
+    rank_ = target_[*held].rank();
+    if (name_ == "concat" || is_elementwise()) return move_all();
+    if (held != inputs_.begin()) return std::nullopt;
+    inputs_[0] = moved(inputs_[0]);
+    if (name_ == "transpose") return target_.add(name_, inputs_, {{"perm", renumbered(attributes_.get<Dims>("perm"))}});
+    if (name_.starts_with("reduce_")) return reduce();
+    return adapt() ? std::optional(put_back(target_.add(name_, inputs_, attributes_))) : std::nullopt;
+  }
+
+ private:
+  /// The transposes of this rule are marked, since others may be part of what other rules look for.
+  ValueId put_back(ValueId id) {
+    return target_.add("transpose", {id}, {{"perm", moved_axes(rank_)}, {"channels", "first"}});
+  }
+
+  bool is_put_back(ValueId id) const {
+    const graph::Node* producer = id != graph::omitted ? target_.producer(id) : nullptr;
+    return producer != nullptr && producer->op->name() == "transpose" && producer->op->attributes().has("channels");
+  }
+
+  /// A rule replaces one result only, so a split is made again for each piece that is read. The copies are one node.
+  ValueId through_split(ValueId id) {
+    const graph::Node* producer = id != graph::omitted ? target_.producer(id) : nullptr;
+    if (producer == nullptr || producer->op->name() != "split" || !is_put_back(producer->inputs[0])) return id;
+    graph::Node split = *producer;
+    rank_ = target_[id].rank();
+    ops::Attributes attributes = split.op->attributes();
+    attributes.set("axis", renumbered({attributes.integer("axis", 0)})[0]);
+    split.inputs[0] = moved(split.inputs[0]);
+    const auto piece = std::find(split.outputs.begin(), split.outputs.end(), id) - split.outputs.begin();
+    return put_back(target_.add(ops::make("split", attributes), split.inputs)[piece]);
+  }
+
+  /// A value with its channels last, after it is given the axes that broadcasting would.
+  ValueId moved(ValueId id) {
+    if (id == graph::omitted || target_[id].rank() == 0) return id;
+    if (Dims added(rank_ - target_[id].rank()); !added.empty()) {
+      std::iota(added.begin(), added.end(), 0);
+      id = target_.add("unsqueeze", {id, target_.integers(added)});
+    }
+    const graph::Node* producer = target_.producer(id);
+    if (producer != nullptr && producer->op->name() == "transpose" &&
+        producer->op->attributes().get<Dims>("perm") == moved_axes(rank_)) {
+      return producer->inputs[0];
+    }
+    Dims order(rank_);
+    std::iota(order.begin() + 1, order.end(), 2);
+    order.back() = 1;
+    return target_.add("transpose", {id}, {{"perm", order}});
+  }
+
+  Dims renumbered(Dims axes) const {
+    for (int64_t& axis : axes) axis = moved_axes(rank_)[normalize_axis(axis, rank_)];
+    return axes;
+  }
+
+  /// Whether the packing rule says that each element comes from the same one of every input.
+  bool is_elementwise() const {
+    const graph::Type& out = source_[node_.outputs[0]];
+    const std::vector<ops::Rows> ways = node_.op->rows(in_, out);
+    return out.rank() == rank_ && !ways.empty() && ways[0].broadcasts && ways[0].outputs == 0 &&
+           ways[0].inputs == Dims(inputs_.size(), 0);
+  }
+
+  ValueId move_all() {
+    for (ValueId& id : inputs_) id = moved(id);
+    if (name_ != "concat") return put_back(target_.add(node_.op, inputs_)[0]);
+    return put_back(target_.add(name_, inputs_, {{"axis", renumbered({attributes_.get<int64_t>("axis")})[0]}}));
+  }
+
+  std::optional<ValueId> reduce() {
+    const std::optional<Dims> axes = in_.axes(1, rank_);
+    if (!axes || axes->empty() || ops::contains(*axes, 0)) return std::nullopt;
+    const bool keeps_axes = attributes_.flag("keepdims", true);
+    // Otherwise the channels would stay behind some other axes.
+    if (!keeps_axes && !ops::contains(*axes, 1) && axes->size() + 2 < rank_) return std::nullopt;
+    const ValueId result = target_.add(name_, {inputs_[0], target_.integers(renumbered(*axes))}, attributes_);
+    return keeps_axes ? put_back(result) : result;
+  }
+
+  /// Changes the attributes or inputs that name axes, if the operator is one that can be told so.
+  bool adapt() {
+    if (name_ == "fused_norm" || name_ == "average_pool" || name_ == "max_pool" || name_ == "sum_pool") {
+      attributes_.set("channels_last", 1);
+      return true;
+    }
+    Dims all(rank_);
+    std::iota(all.begin(), all.end(), 0);
+    if (name_ == "resize") {
+      const Dims listed = attributes_.integers("axes", {});
+      attributes_.set("axes", renumbered(listed.empty() ? all : listed));
+      return true;
+    }
+    if (name_ != "pad" && name_ != "slice") return false;
+    constexpr size_t axes_input = 3;
+    if (name_ == "slice") all.resize(in_.list_size(1));
+    const std::optional<Dims> axes = in_.has(axes_input) ? in_.axes(axes_input, rank_) : all;
+    if (!axes) return false;
+    inputs_.resize(std::max(inputs_.size(), axes_input + 1), graph::omitted);
+    inputs_[axes_input] = target_.integers(renumbered(*axes));
+    return true;
+  }
+
+  const Graph& source_;
+  graph::Rewriter& target_;
+  const graph::Node& node_;
+  std::string_view name_;
+  ops::Attributes attributes_;
+  std::vector<const ops::Operand*> operands_;
+  ops::Findings findings_;
+  ops::Inference in_;
+  graph::ValueIds inputs_;
+  size_t rank_ = 0;
+};
+
+}  // namespace
+
+Rule layout_rule() {
+  return {"channels_last", any(), [](const Match& match) { return Relayout(match).run(); }, "filters"};
+}
+
+}  // namespace serrate::passes

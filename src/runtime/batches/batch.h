@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtime/plans/frame.h"
+#include "runtime/program.h"
+#include "tensor/samples.h"
+
+namespace serrate::runtime {
+
+/// The inputs of one call to `map`, checked, as the model is to see them sample by sample.
+class Batch {
+ public:
+  Batch(const Program& program, const NamedTensors& batches, const MapOptions& options);
+
+  int64_t count() const { return count_; }
+  const Feeds& feeds() const { return feeds_; }
+  /// Whether the model has a batch axis in any input.
+  bool has_unit_axis() const;
+  /// Where it has one in that output, if anywhere.
+  std::optional<int> output_axis(const std::string& name, const MapOptions& options) const;
+  /// Those that have samples, in the model's order.
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  /// One for each input, the shared ones too.
+  const std::vector<Tensor>& given() const { return given_; }
+  /// The same for one sample, as views with the axes that the model declares.
+  std::vector<Tensor> views(int64_t sample) const;
+
+  /// The shape of each input for that sample. Throws where one is not as the model declares it.
+  void shapes(int64_t sample, std::vector<Dims>& shapes) const;
+  /// The same for a batch of none, with -1 for a ragged axis.
+  std::vector<Dims> shapes_of_none() const;
+
+  /// The inputs of one sample, as `run` would take them.
+  std::vector<ops::Constant> alone(int64_t sample) const;
+  /// Starts a frame with the shared inputs. `sample` is any that takes the frame's plan.
+  void load_shared(Frame& frame, const Plan& plan, int64_t sample) const;
+  /// Starts a frame with these samples.
+  void load(Frame& frame, const Plan& plan, std::span<const int64_t> samples) const;
+
+ private:
+  const std::vector<ValueInfo>& inputs_;
+  int64_t count_ = 0;
+  Feeds feeds_;
+  std::vector<Tensor> tensors_;
+  std::vector<Tensor> given_;
+  /// For each input, the one or the other.
+  std::vector<std::optional<tensor::SampleReader>> readers_;
+  std::vector<Slot> shared_;
+};
+
+}  // namespace serrate::runtime

@@ -1,0 +1,265 @@
+#include "runtime/plans/frame.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/fail.h"
+#include "base/parallel.h"
+#include "graph/builder.h"
+#include "kernels/copy.h"
+#include "runtime/plans/runner.h"
+
+namespace serrate::runtime {
+namespace {
+
+using graph::Node;
+using graph::ValueId;
+using Mode = passes::Placement::Mode;
+
+/// Results of this many bytes are worth sharing out to threads, sample by sample.
+constexpr int64_t threaded_bytes = 1 << 15;
+
+/// The shape of all samples' rows as one block of the same rank: (1, ..., 1, rows, the inner axes).
+Dims joined_shape(const Slot& slot, size_t samples, size_t inner) {
+  Dims shape(slot.shape(0));
+  const size_t outer = slot.rank - inner;
+  std::fill_n(shape.begin(), outer, 1);
+  shape[outer - 1] = 0;
+  for (size_t sample = 0; sample < samples; ++sample)
+    shape[outer - 1] += element_count(slot.shape(sample).first(outer));
+  return shape;
+}
+
+}  // namespace
+
+Frame::Frame(const Plan& plan, WorkspacePool& pool, const Frame* shared)
+    : plan_(plan), shared_(shared), pool_(pool), workspace_(pool.lease()), slots_(plan.graph().values.size()) {}
+
+void Frame::begin(std::span<const int64_t> samples) {
+  samples_ = samples;
+  symbols_.resize(count() * plan_.symbol_count());
+  for (Slot& slot : slots_) slot.data.reset();
+  claimable_.clear();
+}
+
+std::span<int64_t> Frame::symbols(size_t sample) {
+  return std::span(symbols_).subspan(sample * plan_.symbol_count(), plan_.symbol_count());
+}
+
+const Slot& Frame::slot(ValueId id) const {
+  if (plan_.graph()[id].is_constant()) return plan_.constant(id);
+  return shared_ != nullptr && !plan_.varies(id) ? shared_->slots_[id] : slots_[id];
+}
+
+kernels::Strided Frame::block(ValueId id, size_t sample) const {
+  if (id == graph::omitted) return {};
+  const Slot& found = slot(id);
+  const size_t index = plan_.varies(id) ? sample : 0;
+  return kernels::contiguous(found.start(index), found.dtype, found.shape(index));
+}
+
+Bytes Frame::claim(ValueId id) { return std::erase(claimable_, slot(id).data) > 0 ? slot(id).data : nullptr; }
+
+std::string Frame::place(const Node& node, size_t sample) const {
+  return samples_.empty() ? node.label : fmt::format("{}, sample {}", node.label, samples_[sample]);
+}
+
+void Frame::run(std::span<const Step> steps, const std::stop_token& stop) {
+  using Clock = std::chrono::steady_clock;
+  for (const Step& step : steps) {
+    if (stop.stop_requested()) fail(ErrorKind::stopped, "the model was asked to stop");
+    const Node& node = plan_.graph().nodes[step.node];
+    const Clock::time_point start = seconds_.empty() ? Clock::time_point() : Clock::now();
+    if (plan_.bodies(step.node).empty()) {
+      run_node(node, plan_.placement(step.node));
+    } else {
+      run_control(step.node, stop);
+    }
+    if (!seconds_.empty()) seconds_[step.node] += std::chrono::duration<double>(Clock::now() - start).count();
+    if (plan_.checks_types()) check_types(node);
+    for (const ValueId id : step.last_uses) slots_[id].data.reset();
+  }
+}
+
+void Frame::run_node(const Node& node, const passes::Placement& placement) {
+  operands_.resize(std::max(operands_.size(), node.inputs.size()));
+  operand_pointers_.assign(node.inputs.size(), nullptr);
+  if (placement.mode == Mode::packed && count() > 1) {
+    try {
+      return run_packed(node, placement);
+    } catch (const Error&) {
+      // Sample by sample the error comes again, from the sample that is to blame.
+    }
+  }
+  run_per_sample(node);
+}
+
+void Frame::set_operand(size_t index, DType dtype, std::span<const int64_t> shape, const std::byte* data) {
+  ops::Operand& operand = operands_[index];
+  operand.dtype = dtype;
+  operand.shape.assign(shape.begin(), shape.end());
+  operand.data = data;
+  operand_pointers_[index] = &operand;
+}
+
+void Frame::allocate_results(const Node& node) {
+  for (const ValueId id : node.outputs) {
+    const int64_t size = slots_[id].offsets.back();
+    const bool leaves = shared_ == nullptr && plan_.reaches_result(id);
+    slots_[id].data = leaves ? allocate(size) : take(size);
+    if (leaves) claimable_.push_back(slots_[id].data);
+  }
+}
+
+void Frame::run_packed(const Node& node, const passes::Placement& placement) {
+  const ops::Rows& rows = placement.rows;
+  blocks_.clear();
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    const ValueId id = node.inputs[index];
+    kernels::Strided& input = blocks_.emplace_back(block(id, 0));
+    if (id == graph::omitted) continue;
+    if (plan_.varies(id))
+      input = kernels::contiguous(input.data, input.dtype, joined_shape(slots_[id], count(), rows.inputs[index]));
+    set_operand(index, input.dtype, input.shape, input.data);
+  }
+  const ops::Types types = node.op->infer(ops::Inference(operand_pointers_, symbols(0)));
+
+  const Slot& carrier = slots_[node.inputs[placement.carrier]];
+  const size_t carried = carrier.rank - rows.inputs[placement.carrier];
+  for (size_t index = 0; index < types.size(); ++index) {
+    Slot& result = slots_[node.outputs[index]];
+    result.reset(types[index].dtype, types[index].rank());
+    Dims shape = *ops::to_numbers(types[index].shape);
+    const size_t outer = shape.size() - rows.outputs;
+    // Whichever has more axes before its rows has only ones there.
+    const size_t common = std::min(outer, carried);
+    for (size_t sample = 0; sample < count(); ++sample) {
+      std::copy_n(carrier.shape(sample).begin() + static_cast<int64_t>(carried - common), common,
+                  shape.begin() + (outer - common));
+      result.append(shape);
+    }
+  }
+  allocate_results(node);
+  for (size_t index = 0; index < types.size(); ++index) {
+    blocks_.push_back(kernels::contiguous(slots_[node.outputs[index]].data.get(), types[index].dtype,
+                                          *ops::to_numbers(types[index].shape)));
+  }
+  const std::span<const kernels::Strided> all = blocks_;
+  node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(0)});
+}
+
+bool Frame::infer_per_sample(const Node& node) {
+  const graph::Graph& graph = plan_.graph();
+  for (const ValueId id : node.outputs) slots_[id].reset(graph[id].dtype, graph[id].rank());
+  bool is_view = !node.inputs.empty() && plan_.varies(node.inputs[0]) == plan_.varies(node.outputs[0]);
+  for (size_t sample = 0; sample < count(); ++sample) {
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      const ValueId id = node.inputs[index];
+      if (id == graph::omitted || (sample > 0 && !plan_.varies(id))) continue;
+      const Slot& input = slot(id);
+      set_operand(index, input.dtype, input.shape(sample), input.start(sample));
+    }
+    try {
+      const ops::Inference in(operand_pointers_, symbols(sample));
+      const ops::Types types = node.op->infer(in);
+      is_view = is_view && node.op->is_view(in, types[0]);
+      for (size_t index = 0; index < types.size(); ++index) {
+        slots_[node.outputs[index]].append(*ops::to_numbers(types[index].shape));
+      }
+    } catch (...) {
+      graph::rethrow_at(place(node, sample));
+    }
+  }
+  return is_view;
+}
+
+void Frame::evaluate_sample(const Node& node, size_t sample, std::vector<kernels::Strided>& blocks) {
+  blocks.clear();
+  for (const ValueId id : node.inputs) blocks.push_back(block(id, sample));
+  for (const ValueId id : node.outputs) blocks.push_back(block(id, sample));
+  const std::span<const kernels::Strided> all = blocks;
+  try {
+    node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(sample)});
+  } catch (...) {
+    graph::rethrow_at(place(node, sample));
+  }
+}
+
+void Frame::run_control(size_t index, const std::stop_token& stop) {
+  const Node& node = plan_.graph().nodes[index];
+  BodyRunners runners(plan_, index, pool_, stop);
+  produce_per_sample(node, [&](const ops::Call& call) {
+    runners.symbols = call.symbols;
+    return static_cast<const graph::Control&>(*node.op).run(call.inputs, runners);
+  });
+}
+
+void Frame::produce_per_sample(const Node& node, FunctionRef<std::vector<ops::Constant>(const ops::Call&)> produce) {
+  std::vector<std::vector<ops::Constant>> results(count());
+  for (const ValueId id : node.outputs) slots_[id].reset(plan_.graph()[id].dtype, plan_.graph()[id].rank());
+  for (size_t sample = 0; sample < count(); ++sample) {
+    blocks_.clear();
+    for (const ValueId id : node.inputs) blocks_.push_back(block(id, sample));
+    try {
+      results[sample] = produce({blocks_, {}, symbols(sample)});
+    } catch (...) {
+      graph::rethrow_at(place(node, sample));
+    }
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      slots_[node.outputs[index]].append(results[sample][index].shape);
+    }
+  }
+  if (count() > 1) allocate_results(node);
+  for (size_t index = 0; index < node.outputs.size(); ++index) {
+    Slot& slot = slots_[node.outputs[index]];
+    if (count() == 1) {
+      slot.data = std::move(results[0][index].data);
+      if (shared_ == nullptr && plan_.reaches_result(node.outputs[index])) claimable_.push_back(slot.data);
+      continue;
+    }
+    for (size_t sample = 0; sample < count(); ++sample) {
+      kernels::copy(block(node.outputs[index], sample), results[sample][index].block());
+    }
+  }
+}
+
+void Frame::run_per_sample(const Node& node) {
+  if (const auto* producer = dynamic_cast<const ops::Producer*>(node.op.get())) {
+    return produce_per_sample(node, [&](const ops::Call& call) { return producer->produce(call); });
+  }
+  if (infer_per_sample(node)) {
+    slots_[node.outputs[0]].data = slot(node.inputs[0]).data;
+    return;
+  }
+  try {
+    allocate_results(node);
+  } catch (...) {
+    graph::rethrow_at(count() == 1 ? place(node, 0) : node.label);
+  }
+  const int threads = available_threads();
+  if (threads > 1 && count() >= size_t{4} * threads && slots_[node.outputs[0]].offsets.back() >= threaded_bytes) {
+    std::vector<std::vector<kernels::Strided>> blocks(threads);
+    parallel_each(static_cast<int64_t>(count()),
+                  [&](int64_t sample, int worker) { evaluate_sample(node, sample, blocks[worker]); });
+  } else {
+    for (size_t sample = 0; sample < count(); ++sample) evaluate_sample(node, sample, blocks_);
+  }
+}
+
+void Frame::check_types(const Node& node) {
+  for (const ValueId id : node.outputs) {
+    const graph::Type& type = plan_.graph()[id];
+    for (size_t sample = 0; sample < count(); ++sample) {
+      const std::span<const int64_t> shape = slots_[id].shape(sample);
+      const auto agrees = [&](const graph::Expr& length, int64_t real) {
+        return !length.is_closed() || length.evaluate(symbols(sample)) == real;
+      };
+      if (!std::equal(type.shape.begin(), type.shape.end(), shape.begin(), shape.end(), agrees)) {
+        throw std::logic_error(
+            fmt::format("{}: typed {}, and got {}", place(node, sample), type.text(), shape_text(shape)));
+      }
+    }
+  }
+}
+
+}  // namespace serrate::runtime

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <span>
+#include <stop_token>
+#include <vector>
+
+#include "runtime/plans/plan.h"
+#include "runtime/plans/workspace.h"
+
+namespace serrate::runtime {
+
+/// The values of a plan while its steps run over a group of samples. One thread drives it.
+class Frame {
+ public:
+  /// A frame for the steps that run once has no `shared`. A frame for samples reads such a one.
+  Frame(const Plan& plan, WorkspacePool& pool, const Frame* shared = nullptr);
+
+  /// Drops the values of the last group, and starts one with these samples, by their numbers in the batch. A frame
+  /// that runs once counts as one sample, and is given none.
+  void begin(std::span<const int64_t> samples = {});
+  /// For the caller to fill, as are the inputs.
+  std::span<int64_t> symbols(size_t sample);
+  Slot& input(size_t index) { return slots_[plan_.graph().inputs[index].value]; }
+  Bytes take(int64_t size) { return workspace_->take(size); }
+
+  /// Errors come back as `ErrorKind::model`, with the node and the sample.
+  void run(std::span<const Step> steps, const std::stop_token& stop);
+
+  /// Valid until the next `begin`.
+  kernels::Strided block(graph::ValueId id, size_t sample) const;
+  /// An output's memory for the caller to keep, if it was allocated for that and has not been claimed yet; else null.
+  Bytes claim(graph::ValueId id);
+
+  /// From now on adds up the seconds that each node takes.
+  void start_timing() { seconds_.assign(plan_.graph().nodes.size(), 0); }
+  const std::vector<double>& seconds() const { return seconds_; }
+
+ private:
+  const Slot& slot(graph::ValueId id) const;
+  size_t count() const { return std::max<size_t>(samples_.size(), 1); }
+  std::string place(const graph::Node& node, size_t sample) const;
+
+  void run_node(const graph::Node& node, const passes::Placement& placement);
+  void run_packed(const graph::Node& node, const passes::Placement& placement);
+  void run_per_sample(const graph::Node& node);
+  void run_control(size_t index, const std::stop_token& stop);
+  /// For a node that allocates its own results.
+  void produce_per_sample(const graph::Node& node, FunctionRef<std::vector<ops::Constant>(const ops::Call&)> produce);
+  /// Fills in the shapes of the node's results. Returns whether they are a view of its first input.
+  bool infer_per_sample(const graph::Node& node);
+  void evaluate_sample(const graph::Node& node, size_t sample, std::vector<kernels::Strided>& blocks);
+  /// Sets an operand for the next shape rule.
+  void set_operand(size_t index, DType dtype, std::span<const int64_t> shape, const std::byte* data);
+  void allocate_results(const graph::Node& node);
+  void check_types(const graph::Node& node);
+
+  const Plan& plan_;
+  const Frame* shared_;
+  WorkspacePool& pool_;
+  WorkspacePool::Lease workspace_;
+  std::span<const int64_t> samples_;
+  std::vector<int64_t> symbols_;
+  std::vector<Slot> slots_;
+  std::vector<Bytes> claimable_;
+  std::vector<double> seconds_;
+
+  // Kept from node to node, to spare allocations.
+  std::vector<ops::Operand> operands_;
+  std::vector<const ops::Operand*> operand_pointers_;
+  std::vector<kernels::Strided> blocks_;
+};
+
+}  // namespace serrate::runtime

@@ -1,0 +1,59 @@
+#include "runtime/plans/runner.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.h"
+#include "kernels/copy.h"
+
+namespace serrate::runtime {
+
+std::vector<ops::Constant> Runner::run(std::span<const kernels::Strided> inputs) {
+  if (stop_.stop_requested()) fail(ErrorKind::stopped, "the model was asked to stop");
+  shapes_.clear();
+  for (const kernels::Strided& input : inputs) shapes_.push_back(input.shape);
+  const Plan& plan = ladder_.choose(shapes_, symbols_);
+  if (std::exchange(plan_, &plan) != &plan) {
+    steps_ = plan.schedule(outputs_).once;
+    frame_.emplace(plan, pool_);
+  }
+  frame_->begin();
+  std::copy(symbols_.begin(), symbols_.end(), frame_->symbols(0).begin());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    Slot& slot = frame_->input(index);
+    slot.reset(inputs[index].dtype, inputs[index].shape.size());
+    slot.append(inputs[index].shape);
+    slot.data = Bytes(Bytes(), inputs[index].data);
+  }
+  frame_->run(steps_, stop_);
+
+  std::vector<ops::Constant> results;
+  for (const size_t index : outputs_) {
+    const graph::ValueId id = plan.graph().outputs[index].value;
+    const kernels::Strided block = frame_->block(id, 0);
+    ops::Constant& result = results.emplace_back(ops::Constant{block.dtype, block.shape, frame_->claim(id)});
+    if (result.data) continue;
+    result.data = allocate(result.bytes());
+    kernels::copy(result.block(), block);
+  }
+  return results;
+}
+
+BodyRunners::BodyRunners(const Plan& plan, size_t node, WorkspacePool& pool, const std::stop_token& stop)
+    : graph_(plan.graph()), node_(graph_.nodes[node]) {
+  for (const std::unique_ptr<Ladder>& ladder : plan.bodies(node)) {
+    std::vector<size_t> outputs(ladder->graph().outputs.size());
+    std::iota(outputs.begin(), outputs.end(), 0);
+    runners_.emplace_back(*ladder, pool, std::move(outputs), stop);
+  }
+}
+
+Dims BodyRunners::typed_shape(size_t output) const {
+  Dims shape;
+  for (const graph::Expr& length : graph_[node_.outputs[output]].shape) {
+    shape.push_back(length.is_closed() ? std::max<int64_t>(length.evaluate(symbols), 0) : 0);
+  }
+  return shape;
+}
+
+}  // namespace serrate::runtime

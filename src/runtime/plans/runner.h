@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "graph/control.h"
+#include "runtime/plans/frame.h"
+#include "runtime/plans/ladder.h"
+
+namespace serrate::runtime {
+
+/// Runs a graph on whole inputs, any number of times, on one thread.
+class Runner {
+ public:
+  /// None of the ladder's feeds may vary.
+  Runner(const Ladder& ladder, WorkspacePool& pool, std::vector<size_t> outputs, std::stop_token stop)
+      : ladder_(ladder), pool_(pool), outputs_(std::move(outputs)), stop_(std::move(stop)) {}
+
+  /// A result never shares memory with an input, a weight or another result.
+  std::vector<ops::Constant> run(std::span<const kernels::Strided> inputs);
+
+ private:
+  const Ladder& ladder_;
+  WorkspacePool& pool_;
+  std::vector<size_t> outputs_;
+  std::stop_token stop_;
+
+  // Those of the last run.
+  const Plan* plan_ = nullptr;
+  std::vector<Step> steps_;
+  std::optional<Frame> frame_;
+  std::vector<Dims> shapes_;
+  std::vector<int64_t> symbols_;
+};
+
+/// Runs the bodies of one node of a plan.
+class BodyRunners : public graph::BodyRunner {
+ public:
+  BodyRunners(const Plan& plan, size_t node, WorkspacePool& pool, const std::stop_token& stop);
+
+  std::vector<ops::Constant> run(size_t body, std::span<const kernels::Strided> inputs) override {
+    return runners_[body].run(inputs);
+  }
+  Dims typed_shape(size_t output) const override;
+
+  /// Those of the sample whose turn it is.
+  std::span<const int64_t> symbols;
+
+ private:
+  const graph::Graph& graph_;
+  const graph::Node& node_;
+  std::deque<Runner> runners_;
+};
+
+}  // namespace serrate::runtime

@@ -1,0 +1,58 @@
+#include "runtime/plans/workspace.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace serrate::runtime {
+namespace {
+
+constexpr int64_t alignment = 64;
+/// The most that a workspace keeps between runs. Pages that are never touched cost nothing.
+constexpr int64_t largest_block = int64_t{128} << 20;
+
+#ifdef __SANITIZE_ADDRESS__
+/// Inside one block the sanitizer would see no overrun.
+constexpr bool pools = false;
+#else
+constexpr bool pools = true;
+#endif
+
+}  // namespace
+
+Bytes Workspace::take(int64_t size) {
+  if (!pools || size > largest_block) return allocate(size);
+  if (used_.empty() && wanted_ > capacity_) {
+    const auto capacity = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted_)));
+    block_ = allocate(capacity);
+    capacity_ = capacity;
+  }
+  const int64_t padded = (size / alignment + 1) * alignment;
+  int64_t begin = 0;
+  auto next = used_.begin();
+  for (; next != used_.end() && next->begin - begin < padded; ++next) begin = next->end;
+  const int64_t end = begin + padded;
+  wanted_ = std::max(wanted_, std::min(end, largest_block));
+
+  Bytes apart = end > capacity_ ? allocate(size) : nullptr;
+  std::byte* data = apart ? apart.get() : block_.get() + begin;
+  used_.insert(next, {begin, end});
+  return {data, [this, begin, apart = std::move(apart)](std::byte*) {
+            std::erase_if(used_, [&](const Place& place) { return place.begin == begin; });
+          }};
+}
+
+WorkspacePool::Lease WorkspacePool::lease() {
+  const std::lock_guard lock(mutex_);
+  if (idle_.empty()) idle_.push_back(std::make_unique<Workspace>());
+  Lease lease(idle_.back().release(), {this});
+  idle_.pop_back();
+  return lease;
+}
+
+void WorkspacePool::Return::operator()(Workspace* workspace) const {
+  std::unique_ptr<Workspace> returned(workspace);
+  const std::lock_guard lock(pool->mutex_);
+  pool->idle_.push_back(std::move(returned));
+}
+
+}  // namespace serrate::runtime

@@ -1,0 +1,68 @@
+// Which axes of which inputs a window moves along.
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "runtime/windows/tiling.h"
+
+namespace serrate::runtime {
+namespace {
+
+/// The input whose axes decide: the first with geometry, or else the first of the highest rank and the most elements.
+size_t find_lead(std::span<const Tensor> inputs, const std::vector<bool>& cuttable) {
+  const auto weight = [&](size_t index) {
+    return std::tuple(bool{cuttable[index]}, !inputs[index].spatial_axes().empty(), inputs[index].ndim());
+  };
+  size_t lead = 0;
+  for (size_t index = 1; index < inputs.size(); ++index) {
+    const bool is_tie = weight(index) == weight(lead);
+    if (is_tie ? inputs[index].numel() > inputs[lead].numel() : weight(index) > weight(lead)) lead = index;
+  }
+  return lead;
+}
+
+std::vector<int> window_axes(const Window& window, const ValueInfo& info, const Tensor& lead, int batch_rank) {
+  std::vector<int> axes = lead.spatial_axes();
+  if (!axes.empty() && (window.size.size() == 1 || window.size.size() == axes.size())) return axes;
+  const int count = window.size.size() > 1 ? static_cast<int>(window.size.size()) : std::clamp(batch_rank - 2, 1, 3);
+  if (count >= batch_rank) {
+    fail(ErrorKind::model, "input \"{}\": a window of size {} needs samples of at least {} axes, got {}", info.name,
+         shape_text(window.size), count, batch_rank - 1);
+  }
+  axes.clear();
+  for (int axis = lead.ndim() - count; axis < lead.ndim(); ++axis) axes.push_back(axis);
+  return axes;
+}
+
+}  // namespace
+
+std::vector<Direction> find_directions(const Window& window, const std::vector<ValueInfo>& infos,
+                                       std::span<const Tensor> inputs, const std::vector<bool>& cuttable,
+                                       int added_axes) {
+  const size_t lead = find_lead(inputs, cuttable);
+  std::vector<Direction> directions;
+  Dims lengths;
+  for (const int axis : window_axes(window, infos[lead], inputs[lead], inputs[lead].ndim() + added_axes)) {
+    const int64_t size = window.size[window.size.size() == 1 ? 0 : directions.size()];
+    lengths.push_back(inputs[lead].size(axis));
+    directions.push_back({{}, inputs[lead].ndim() - axis, lengths.back(), size});
+  }
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const int rank = inputs[index].ndim();
+    if (!cuttable[index] || rank < directions[0].from_end) continue;
+    Dims own;
+    for (const Direction& direction : directions)
+      own.push_back(inputs[index].size(static_cast<int>(-direction.from_end)));
+    // Such an input is the same all over the volume, as a code that conditions the model is.
+    const bool lacks_volume = rank < inputs[lead].ndim() - 1 || element_count(own) == 1;
+    if (own != lengths && !lacks_volume) {
+      fail(ErrorKind::model, "a window needs inputs of one size, but \"{}\" has {} and \"{}\" has {}", infos[lead].name,
+           shape_text(lengths), infos[index].name, shape_text(own));
+    }
+    if (own != lengths || (rank == directions[0].from_end && rank < inputs[lead].ndim() - 1)) continue;
+    for (Direction& direction : directions) direction.starts.push_back({index, rank - direction.from_end});
+  }
+  return directions;
+}
+
+}  // namespace serrate::runtime

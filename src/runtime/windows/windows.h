@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/batches/batch.h"
+
+namespace serrate::runtime {
+
+/// `map` for a batch of one sample or more, each of which the model sees tile by tile.
+NamedTensors map_windows(const Program& program, const Batch& batch, const MapOptions& options);
+
+}  // namespace serrate::runtime

@@ -1,0 +1,226 @@
+// Version 1, in which axes go by their numbers:
+//
+//   description  (1, [axis, ...], [entry, ...], None or (spatial axes, entry))
+//   axis         a length, or (parents, lengths in row-major order)
+//   entry        (key, axes, sample axes, None or the row of each position, values)
+//   values       a list, an array of NumPy's values, {"numbers": an array of Python's own} or
+//                {"texts": their bytes end to end, "ends": where each ends}
+
+#include "tensor/layout/description.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "base/fail.h"
+#include "tensor/geometry/geometry.h"
+
+namespace serrate::tensor {
+namespace {
+
+using Kind = MetaValue::Kind;
+using Tuple = MetaValue::Tuple;
+
+constexpr int64_t version = 1;
+
+MetaValue describe_numbers(std::span<const int64_t> numbers) {
+  const std::span<const std::byte> bytes = std::as_bytes(numbers);
+  return MetaValue::Array{.type = "int64", .shape = {std::ssize(numbers)}, .bytes = {bytes.begin(), bytes.end()}};
+}
+
+std::vector<int64_t> first_rows(int64_t count) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+/// Arrays where their rows read back as what they were, else a list.
+MetaValue describe_values(const Column& column) {
+  if (const std::optional<Column::Packed> rows = column.size() > 1 ? column.packed() : std::nullopt) {
+    if (rows->kind != Kind::text) return MetaValue::Dict{{"numbers", *column.numbers(first_rows(column.size()))}};
+    MetaValue::Array bytes{
+        .type = "uint8", .shape = {std::ssize(rows->bytes)}, .bytes = {rows->bytes.begin(), rows->bytes.end()}};
+    return MetaValue::Dict{{"texts", std::move(bytes)}, {"ends", describe_numbers(rows->ends)}};
+  }
+  const MetaValue first = column[0].value_or(MetaValue());
+  if (first.kind() == Kind::array && first.array().scalar == first.array().shape.empty()) {
+    if (std::optional<MetaValue::Array> array = column.numbers(first_rows(column.size()))) return std::move(*array);
+  }
+  MetaValue::List values;
+  for (int64_t row = 0; row < column.size(); ++row) values.push_back(column[row].value_or(MetaValue()));
+  return values;
+}
+
+MetaValue describe_entry(const Structure& structure, const Entry& entry) {
+  const Placement& placement = entry.placement;
+  std::vector<int64_t> rows = structure_of(structure, placement).tabulate(placement.axes, placement.row);
+  Column seen;
+  seen.take(*entry.column, rows);
+  return Tuple{{entry.key, structure.numbers(placement.axes), structure.numbers(placement.sample_axes & placement.axes),
+                std::ssize(rows) == seen.size() ? MetaValue() : describe_numbers(rows), describe_values(seen)}};
+}
+
+void expect(bool holds, std::string_view what, const MetaValue& given) {
+  if (!holds) fail(ErrorKind::value, "expected {}, got {}", what, given.str());
+}
+
+const MetaValue::List& fields(const MetaValue& value, size_t count) {
+  expect(value.items().size() == count, fmt::format("{} fields", count), value);
+  return value.items();
+}
+
+std::vector<int64_t> restore_numbers(const MetaValue& value, int64_t count, int64_t lowest) {
+  const MetaValue::Array& array = value.array();
+  expect(array.type == "int64" && array.shape == std::vector{count}, fmt::format("{} integers", count), value);
+  std::vector<int64_t> numbers(count);
+  if (count > 0) std::memcpy(numbers.data(), array.bytes.data(), array.bytes.size());
+  for (const int64_t number : numbers) {
+    if (number < lowest) fail(ErrorKind::value, "expected numbers of at least {}, got {}", lowest, number);
+  }
+  return numbers;
+}
+
+AxisSet restore_axes(const MetaValue& numbers, const Structure& structure) {
+  AxisSet axes = 0;
+  for (const MetaValue& number : numbers.items()) {
+    expect(number.integer() >= 0 && number.integer() < structure.rank(), "axes that exist", numbers);
+    axes |= only(structure[static_cast<int>(number.integer())].id);
+  }
+  return axes;
+}
+
+Formula restore_length(const MetaValue& axis, const Structure& earlier) {
+  if (axis.kind() == Kind::integer) {
+    expect(axis.integer() >= 0, "a length of at least 0", axis);
+    return axis.integer();
+  }
+  const MetaValue::List& parts = fields(axis, 2);
+  const AxisSet parents = restore_axes(parts[0], earlier);
+  expect(earlier.closure(parents) == parents, "parents that come with their own", parts[0]);
+  return earlier.lookup(parents, restore_numbers(parts[1], earlier.count(parents), 0));
+}
+
+Column restore_packed(const MetaValue& values) {
+  const MetaValue::Dict& parts = values.dict();
+  const bool are_numbers = parts.size() == 1 && parts[0].first == "numbers";
+  expect(are_numbers || (parts.size() == 2 && parts[0].first == "texts" && parts[1].first == "ends"),
+         "numbers or texts", values);
+  const MetaValue::Array& array = parts[0].second.array();
+  if (are_numbers) {
+    const Kind kind = array.type == "bool" ? Kind::boolean : array.type == "int64" ? Kind::integer : Kind::real;
+    expect(array.shape.size() == 1 && (kind != Kind::real || array.type == "float64"), "a row of Python's numbers",
+           values);
+    return Column(Column::Packed{kind, array.bytes, {}});
+  }
+  const std::vector<int64_t> ends = restore_numbers(parts[1].second, element_count(parts[1].second.array().shape), 0);
+  const bool fit =
+      std::is_sorted(ends.begin(), ends.end()) && (ends.empty() ? 0 : ends.back()) == std::ssize(array.bytes);
+  expect(fit, fmt::format("ends of texts that rise to {}", array.bytes.size()), parts[1].second);
+  return Column(Column::Packed{Kind::text, array.bytes, ends});
+}
+
+Column restore_values(const MetaValue& values) {
+  if (values.kind() == Kind::dict) return restore_packed(values);
+  if (values.kind() == Kind::array) {
+    expect(!values.array().shape.empty() && dtype_named(values.array().type), "an array with rows of numbers", values);
+    return {values.array(), 1};
+  }
+  Column column;
+  for (const MetaValue& value : values.items()) column.push_back(value);
+  return column;
+}
+
+Entry restore_entry(const MetaValue& entry, const Structure& structure) {
+  const MetaValue::List& parts = fields(entry, 5);
+  const MetaValue& values = parts[4];
+  Column column = restore_values(values);
+  Placement placement{restore_axes(parts[1], structure)};
+  placement.sample_axes = restore_axes(parts[2], structure) & placement.axes;
+  const Structure own = structure_of(structure, placement);
+  const int64_t count = own.count(own.ids());
+  if (parts[3].kind() == Kind::none) {
+    expect(column.size() == count, fmt::format("{} values", count), values);
+    placement.row = own.numbering(own.ids());
+  } else {
+    std::vector<int64_t> rows = restore_numbers(parts[3], count, no_row);
+    const auto exists = [&](int64_t row) { return row < column.size(); };
+    expect(std::all_of(rows.begin(), rows.end(), exists), "rows that exist", parts[3]);
+    placement.row = own.lookup(own.ids(), std::move(rows));
+  }
+  return {parts[0].text(), std::make_shared<const Column>(std::move(column)), std::move(placement)};
+}
+
+Geometry restore_geometry(const MetaValue& geometry, const Structure& structure) {
+  const MetaValue::List& parts = fields(geometry, 2);
+  return checked_geometry(structure, {restore_entry(parts[1], structure), restore_axes(parts[0], structure)});
+}
+
+Layout restore_fields(const MetaValue& description, std::optional<int64_t> count) {
+  const MetaValue found = description.items().empty() ? MetaValue() : description.items()[0];
+  expect(found == version, fmt::format("format version {}", version), found);
+  const MetaValue::List& parts = fields(description, 4);
+  Structure structure;
+  Dims regular;
+  for (const MetaValue& axis : parts[1].items()) {
+    structure.push_back({structure.rank(), restore_length(axis, structure)});
+    if (axis.kind() == Kind::integer) regular.push_back(axis.integer());
+  }
+  // Throws if the size overflows, even beside an empty axis.
+  element_count(regular);
+  const int64_t needed = structure.count(structure.ids());
+  expect(count.value_or(needed) == needed, fmt::format("{} elements", needed), count.value_or(0));
+
+  std::vector<Entry> entries;
+  for (const MetaValue& entry : parts[2].items()) entries.push_back(restore_entry(entry, structure));
+  Metadata metadata(std::move(entries));
+  if (parts[3].kind() != Kind::none) metadata.set_geometry(restore_geometry(parts[3], structure));
+  return packed(std::move(structure), std::move(metadata));
+}
+
+}  // namespace
+
+Geometry checked_geometry(const Structure& structure, const Grid& grid) {
+  const bool are_free = (grid.spatial_axes & grid.affines.placement.axes) == 0;
+  expect(are_free && std::popcount(grid.spatial_axes) <= 3, "at most 3 spatial axes that count no samples",
+         structure.numbers(grid.spatial_axes));
+  const Column& affines = *grid.affines.column;
+  for (int64_t row = 0; row < affines.size(); ++row) {
+    const std::optional<MetaValue> affine = affines[row];
+    if (!affine) continue;
+    expect(affine->array().type == "float64" && affine->array().shape == std::vector<int64_t>{4, 4}, "an affine",
+           *affine);
+    check_affine(affine_at(affines, row));
+  }
+  return geometry_of(structure, grid);
+}
+
+MetaValue describe(const Layout& layout) {
+  const Structure& structure = layout.structure;
+  MetaValue::List axes;
+  for (const Axis& axis : structure) {
+    const AxisSet parents = structure.parents(only(axis.id));
+    if (parents == 0) {
+      axes.emplace_back(axis.length.constant());
+    } else {
+      axes.emplace_back(
+          Tuple{{structure.numbers(parents), describe_numbers(structure.tabulate(parents, axis.length))}});
+    }
+  }
+  MetaValue::List entries;
+  for (const Entry& entry : layout.metadata.entries(structure)) entries.push_back(describe_entry(structure, entry));
+  MetaValue geometry;
+  if (const std::optional<Grid> grid = grid_of(structure, layout.metadata)) {
+    geometry = Tuple{{structure.numbers(grid->spatial_axes), describe_entry(structure, grid->affines)}};
+  }
+  return Tuple{{version, std::move(axes), std::move(entries), std::move(geometry)}};
+}
+
+Layout restore(const MetaValue& description, std::optional<int64_t> count) {
+  try {
+    return restore_fields(description, count);
+  } catch (const Error& error) {
+    fail(ErrorKind::value, "cannot restore a tensor: {}", error.what());
+  }
+}
+
+}  // namespace serrate::tensor

@@ -1,0 +1,201 @@
+#include "tensor/metadata/column.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "base/dims.h"
+
+namespace serrate::tensor {
+namespace {
+
+using Kind = MetaValue::Kind;
+
+template <class T>
+void append(std::string& bytes, T number) {
+  bytes.append(reinterpret_cast<const char*>(&number), sizeof(T));
+}
+
+template <class T>
+T read(const char* bytes) {
+  T number;
+  std::memcpy(&number, bytes, sizeof(T));
+  return number;
+}
+
+/// An array without elements that has the type and shape of a packed number.
+MetaValue::Array array_like(const MetaValue& model) {
+  switch (model.kind()) {
+    case Kind::boolean: return {.type = "bool"};
+    case Kind::integer: return {.type = "int64"};
+    case Kind::real: return {.type = "float64"};
+    case Kind::array: return {.type = model.array().type, .shape = model.array().shape, .scalar = model.array().scalar};
+    default: return {};
+  }
+}
+
+}  // namespace
+
+std::optional<DType> dtype_named(std::string_view type) {
+  for (int code = 0; code <= static_cast<int>(DType::float64); ++code) {
+    if (name(static_cast<DType>(code)) == type) return static_cast<DType>(code);
+  }
+  return std::nullopt;
+}
+
+Column::Column(MetaValue value) : size_(1) { boxed_.push_back(std::move(value)); }
+
+Column::Column(const Packed& rows)
+    : packed_(reinterpret_cast<const char*>(rows.bytes.data()), rows.bytes.size()),
+      ends_(rows.ends.begin(), rows.ends.end()) {
+  switch (rows.kind) {
+    case Kind::boolean: model_ = false; break;
+    case Kind::integer: model_ = 0; break;
+    case Kind::real: model_ = 0.0; break;
+    default: model_ = "";
+  }
+  width_ = rows.kind == Kind::text ? 0 : rows.kind == Kind::boolean ? 1 : sizeof(int64_t);
+  size_ = width_ == 0 ? std::ssize(ends_) : std::ssize(packed_) / width_;
+}
+
+Column::Column(const MetaValue::Array& array, size_t row_axes) {
+  const std::span<const int64_t> shape = array.shape;
+  const int64_t rows = element_count(shape.first(row_axes));
+  const std::span<const int64_t> row_shape = shape.subspan(row_axes);
+  MetaValue::Array row{.type = array.type, .shape = {row_shape.begin(), row_shape.end()}, .scalar = row_shape.empty()};
+  if (array.type == "object") {
+    const int64_t count = element_count(row_shape);
+    for (int64_t index = 0; index < rows; ++index) {
+      row.objects.assign(array.objects.begin() + index * count, array.objects.begin() + (index + 1) * count);
+      push_back(row.scalar ? row.objects[0] : MetaValue(row));
+    }
+  } else if (rows > 0) {
+    size_ = rows;
+    width_ = std::ssize(array.bytes) / rows;
+    row.bytes.resize(width_);
+    model_ = std::move(row);
+    packed_.assign(reinterpret_cast<const char*>(array.bytes.data()), array.bytes.size());
+  }
+}
+
+bool Column::packs(const MetaValue& value) const {
+  if (!boxed_.empty() || (model_ && model_->kind() != value.kind())) return false;
+  if (value.kind() != Kind::array) return value.kind() >= Kind::boolean && value.kind() <= Kind::text;
+  const MetaValue::Array& array = value.array();
+  if (!model_) return array.type != "object";
+  const MetaValue::Array& model = model_->array();
+  return array.type == model.type && array.shape == model.shape && array.scalar == model.scalar &&
+         array.bytes.size() == model.bytes.size();
+}
+
+void Column::pack(const MetaValue& value) {
+  switch (value.kind()) {
+    case Kind::boolean: return append(packed_, value.boolean());
+    case Kind::integer: return append(packed_, value.integer());
+    case Kind::real: return append(packed_, value.real());
+    case Kind::text: packed_ += value.text(); return ends_.push_back(std::ssize(packed_));
+    default: packed_.append(reinterpret_cast<const char*>(value.array().bytes.data()), value.array().bytes.size());
+  }
+}
+
+MetaValue Column::unpack(int64_t row) const {
+  const char* bytes = packed_.data() + row * width_;
+  switch (model_->kind()) {
+    case Kind::boolean: return *bytes != 0;
+    case Kind::integer: return read<int64_t>(bytes);
+    case Kind::real: return read<double>(bytes);
+    case Kind::text: {
+      const int64_t start = row == 0 ? 0 : ends_[row - 1];
+      return packed_.substr(start, ends_[row] - start);
+    }
+    default: {
+      MetaValue::Array array = array_like(*model_);
+      array.bytes.assign(reinterpret_cast<const std::byte*>(bytes), reinterpret_cast<const std::byte*>(bytes) + width_);
+      return array;
+    }
+  }
+}
+
+void Column::box_all() {
+  if (!boxed_.empty()) return;
+  for (int64_t row = 0; row < size_; ++row) boxed_.push_back(has(row) ? unpack(row) : MetaValue());
+  model_.reset();
+  packed_ = {};
+  ends_ = {};
+}
+
+void Column::push_back(const std::optional<MetaValue>& value) {
+  if (value && packs(*value)) {
+    if (!model_) {
+      // The rows so far are all absent, and get their room now that its size is known.
+      model_ = value;
+      if (value->kind() == Kind::text) {
+        ends_.resize(size_);
+      } else {
+        pack(*value);
+        width_ = std::ssize(packed_);
+        packed_.assign(size_ * width_, 0);
+      }
+    }
+    pack(*value);
+  } else if (value || !boxed_.empty()) {
+    box_all();
+    boxed_.push_back(value.value_or(MetaValue()));
+  } else if (model_) {
+    pack(model_->kind() == Kind::text ? MetaValue("") : *model_);
+  }
+  ++size_;
+  if (!value || !absent_.empty()) {
+    absent_.resize(size_);
+    absent_.back() = !value;
+  }
+}
+
+void Column::copy_row(const Column& source, int64_t row) {
+  const bool same_packing = model_ && source.model_ && width_ > 0 && absent_.empty() && packs(*source.model_);
+  if (!same_packing) return push_back(source[row]);
+  packed_.append(source.packed_, row * width_, width_);
+  ++size_;
+}
+
+void Column::take(const Column& source, std::span<int64_t> rows) {
+  const bool never_return = std::is_sorted(rows.begin(), rows.end());
+  std::unordered_map<int64_t, int64_t> taken;
+  int64_t previous = no_row;
+  for (int64_t& row : rows) {
+    if (!source.has(row)) {
+      row = no_row;
+      continue;
+    }
+    const int64_t new_row =
+        never_return ? size_ - (row == previous ? 1 : 0) : taken.try_emplace(row, size_).first->second;
+    if (new_row == size_) copy_row(source, row);
+    previous = row;
+    row = new_row;
+  }
+}
+
+std::optional<MetaValue> Column::operator[](int64_t row) const {
+  if (!has(row)) return std::nullopt;
+  return boxed_.empty() ? unpack(row) : boxed_[row];
+}
+
+std::optional<MetaValue::Array> Column::numbers(std::span<const int64_t> rows) const {
+  if (!model_) return std::nullopt;
+  MetaValue::Array array = array_like(*model_);
+  if (!dtype_named(array.type)) return std::nullopt;
+  if (!std::all_of(rows.begin(), rows.end(), [&](int64_t row) { return has(row); })) return std::nullopt;
+  array.scalar = false;
+  array.shape.insert(array.shape.begin(), std::ssize(rows));
+  array.bytes.resize(rows.size() * width_);
+  auto* out = reinterpret_cast<char*>(array.bytes.data());
+  for (const int64_t row : rows) out = std::copy_n(packed_.data() + row * width_, width_, out);
+  return array;
+}
+
+std::optional<Column::Packed> Column::packed() const {
+  if (!model_ || model_->kind() == Kind::array || !absent_.empty()) return std::nullopt;
+  return Packed{model_->kind(), std::as_bytes(std::span(packed_)), ends_};
+}
+
+}  // namespace serrate::tensor
