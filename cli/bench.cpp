@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "base/warnings.h"
 #include "commands.h"
 #include "console.h"
@@ -100,7 +101,7 @@ class Bench {
     }
     fmt::print("\n{:<{}}  {:>6}  {:>10}  {:>6}\n", "operator", width, "nodes", "thread ms", "share");
     for (const runtime::OperatorTime& time : operators_) {
-      fmt::print("{:<{}}  {:>6}  {:>10.3f}  {:>5.1f}%\n", plain(time.name), width, time.nodes, time.seconds * 1e3,
+      fmt::print("{:<{}}  {:>6}  {:>10.3f}  {:>5.1f}%\n", plain_text(time.name), width, time.nodes, time.seconds * 1e3,
                  100 * time.seconds / total);
     }
   }

@@ -12,11 +12,6 @@
 
 namespace serrate::cli {
 
-/// Escapes what a terminal would obey rather than show: control characters, marks that reorder text, broken UTF-8.
-std::string plain(std::string_view text);
-/// The same, but newlines stay, each followed by `indent`. The result ends without one.
-std::string plain_lines(std::string_view text, std::string_view indent = "");
-
 /// "1 sample", "2 samples".
 std::string counted(int64_t count, std::string_view noun);
 

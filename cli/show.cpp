@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/dims.h"
+#include "base/plain_text.h"
 #include "base/types.h"
 #include "base/warnings.h"
 #include "commands.h"
@@ -101,7 +102,7 @@ std::string tensor_text(const Tensor& x) {
     }
   }
   for (const std::string& key : x.meta().keys())
-    text += fmt::format("\n  {}: {}", plain(key), plain(x.meta().at(key).str()));
+    text += fmt::format("\n  {}: {}", plain_text(key), plain_text(x.meta().at(key).str()));
   return text;
 }
 
@@ -142,7 +143,7 @@ void show_file(const ShowArguments& arguments) {
   if (const auto* tensor = std::get_if<Tensor>(&contents)) return fmt::print("{}\n", tensor_text(*tensor));
   const auto& tensors = std::get<io::Dictionary>(contents);
   if (tensors.empty()) fmt::print("no tensors\n");
-  for (const auto& [key, tensor] : tensors) fmt::print("{}: {}\n", plain(key), tensor_text(tensor));
+  for (const auto& [key, tensor] : tensors) fmt::print("{}: {}\n", plain_text(key), tensor_text(tensor));
 }
 
 Json values_json(const std::vector<ValueInfo>& values) {
@@ -168,7 +169,7 @@ void show_model(const ShowArguments& arguments) {
   const Model model = Model::load(arguments.path, {.strict = arguments.strict});
   if (arguments.json) return print_json(model_json(model, arguments.explain));
   fmt::print("{}\n", plain_lines(model.str()));
-  for (const std::string& repair : model.repairs()) fmt::print("repaired: {}\n", plain(repair));
+  for (const std::string& repair : model.repairs()) fmt::print("repaired: {}\n", plain_text(repair));
   if (arguments.explain) fmt::print("\n{}\n", plain_lines(model.explain()));
 }
 

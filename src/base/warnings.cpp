@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/plain_text.h"
+
 namespace serrate {
 namespace {
 
@@ -12,7 +14,7 @@ thread_local Warnings* collector = nullptr;
 
 void warn(std::string message) {
   if (collector != nullptr) return collector->messages_.push_back(std::move(message));
-  std::fprintf(stderr, "serrate: warning: %s\n", message.c_str());
+  std::fprintf(stderr, "serrate: warning: %s\n", plain_text(message).c_str());
 }
 
 Warnings::Warnings() : previous_(std::exchange(collector, this)) {}
