@@ -14,7 +14,7 @@ CONFIGURE := cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --pr
 CTEST = SERRATE_ONNX_PACKAGE="$$($(PYTHON) -c 'import onnx; print(*onnx.__path__)')" ctest --preset
 CPP_FILES = $(shell find $(wildcard benchmarks cli examples include python src tests) -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo dist test test-cpp test-install test-packages test-python test-pretrained test-sanitizers lint format bench clean configure setup-demo setup-test
+.PHONY: build demo dist fuzz fuzzers test test-cpp test-fuzz test-install test-packages test-python test-pretrained test-sanitizers lint format bench clean configure setup-demo setup-test
 .NOTPARALLEL:
 
 build: configure
@@ -24,7 +24,7 @@ demo: configure
 	cmake --build --preset release --target python_package serrate_command
 	$(PYTHON_WITH_SERRATE) examples/nearest_sentences.py $(ARGS)
 
-test: setup-test lint test-cpp test-sanitizers test-python test-packages
+test: setup-test lint test-cpp test-sanitizers test-fuzz test-python test-packages
 
 # The wheel is built as deep as build/release and with its compiler and flags, so the compiler's cache has all its objects.
 dist: setup-test
@@ -47,6 +47,17 @@ test-sanitizers: setup-demo
 	$(CONFIGURE) sanitizers
 	cmake --build --preset sanitizers --target test_programs
 	$(CTEST) sanitizers
+
+# The seeds are written with the release build's package.
+fuzzers: setup-test build
+	$(CONFIGURE) sanitizers
+	cmake --build --preset sanitizers --target fuzzers
+
+test-fuzz: fuzzers
+	$(PYTHON_WITH_SERRATE) tests/fuzz/run.py --replay
+
+fuzz: fuzzers
+	$(PYTHON_WITH_SERRATE) tests/fuzz/run.py $(ARGS)
 
 test-python: setup-test build
 	$(PYTHON_WITH_SERRATE) -m pytest $(ARGS)

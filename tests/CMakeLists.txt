@@ -14,3 +14,5 @@ if(TARGET kernels_test)
   target_link_libraries(kernels_test PRIVATE hwy::hwy)
 endif()
 target_compile_definitions(runtime_test PRIVATE SERRATE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
+add_subdirectory(fuzz)

@@ -1,0 +1,31 @@
+# Each NAME_fuzzer.cpp is a libFuzzer program where the build has its coverage. Elsewhere it is only compiled, which
+# keeps it in step with the code and shows it to clang-tidy.
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
+foreach(source ${sources})
+  cmake_path(GET source STEM fuzzer)
+  if(SERRATE_SANITIZE MATCHES fuzzer)
+    add_executable(${fuzzer} ${source})
+    target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${fuzzer} OBJECT ${source})
+    target_compile_options(${fuzzer} PRIVATE -O0)
+  endif()
+  add_dependencies(fuzzers ${fuzzer})
+
+  # A fuzzer links what it reads with, so that it can be built without the layers above.
+  if(fuzzer MATCHES "^(arrow|nifti|numpy|pickle|safetensors)_")
+    target_link_libraries(${fuzzer} PRIVATE serrate_io Deflate::deflate)
+  else()
+    target_link_libraries(${fuzzer} PRIVATE serrate_job serrate_conversion)
+  endif()
+endforeach()
+
+if(TARGET config_fuzzer)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/config*.cpp)
+  if(SERRATE_SANITIZE MATCHES fuzzer)
+    target_sources(config_fuzzer PRIVATE ${sources})
+  endif()
+  target_include_directories(config_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+  target_link_libraries(config_fuzzer PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+endif()
