@@ -34,7 +34,9 @@ struct ValueInfo {
 
 struct ModelOptions {
   /// By default, what `get_threads()` says at each call.
-  std::optional<int> threads;
+  std::optional<int> threads = {};
+  /// With "bfloat16", linear layers round both factors to that type and add in float32. On a processor without such
+  /// products the model stays float32, and loading it warns.
   std::string precision = "float32";
   /// Refuse a file that needs any of `Model::repairs()`.
   bool strict = false;
@@ -42,9 +44,9 @@ struct ModelOptions {
 
 struct RunOptions {
   /// The outputs to compute; by default all.
-  std::optional<std::vector<std::string>> outputs;
+  std::optional<std::vector<std::string>> outputs = {};
   /// A stop request ends the call soon, with `ErrorKind::stopped`.
-  std::stop_token stop;
+  std::stop_token stop = {};
 };
 
 /// How `Model::map` cuts each sample into tiles, and joins their results.
@@ -52,7 +54,7 @@ struct RunOptions {
 ///     model.map({{"image", scans}}, {.window = sr::Window{.size = {96}, .blend = "gaussian"}});
 struct Window {
   /// One length for all spatial axes, or one for each.
-  std::vector<int64_t> size;
+  std::vector<int64_t> size = {};
   /// The part of its size that a window shares with the next.
   double overlap = 0.25;
   /// The weights with which results are averaged: "constant" or "gaussian".
@@ -68,22 +70,23 @@ struct Window {
 
 struct MapOptions {
   /// The outputs to compute; by default all.
-  std::optional<std::vector<std::string>> outputs;
+  std::optional<std::vector<std::string>> outputs = {};
   /// Inputs that go whole to every sample.
-  NamedTensors shared;
+  NamedTensors shared = {};
   /// Where the model has its batch axis in an input or output, or `std::nullopt` if it has none there. The batches
   /// that go in and come out always count their samples on axis 0.
-  std::map<std::string, std::optional<int>> in_axes;
-  std::map<std::string, std::optional<int>> out_axes;
+  std::map<std::string, std::optional<int>> in_axes = {};
+  std::map<std::string, std::optional<int>> out_axes = {};
   /// A stop request ends the call soon, with `ErrorKind::stopped`.
-  std::stop_token stop;
+  std::stop_token stop = {};
   /// Runs each sample tile by tile.
-  std::optional<Window> window;
+  std::optional<Window> window = {};
 };
 
 /// A compiled ONNX model. It is a handle: copies share the weights. Any number of threads may call it at once.
 class Model {
  public:
+  /// Copies the weights, so the files may change afterwards. External ones lie in the model's folder.
   static Model load(const std::filesystem::path& path, const ModelOptions& options = {});
   /// Copies what it needs. A model with external weights must be loaded from its path.
   static Model from_bytes(std::span<const std::byte> bytes, const ModelOptions& options = {});

@@ -10,6 +10,7 @@
 #include "interrupt.h"
 #include "meta_values.h"
 #include "numpy.h"
+#include "warnings.h"
 #include "window.h"
 
 namespace serrate::python {
@@ -77,20 +78,25 @@ nb::dict to_results(const Model& model, const NamedTensors& results,
   return ordered;
 }
 
-void construct(Model* place, nb::handle source, std::optional<int> threads, const std::string& precision, bool strict) {
-  const ModelOptions options{.threads = threads, .precision = precision, .strict = strict};
+Model load(nb::handle source, const ModelOptions& options) {
   if (PyObject_CheckBuffer(source.ptr()) != 0) {
     const auto bytes = nb::steal<nb::bytes>(PyBytes_FromObject(source.ptr()));
     if (!bytes.is_valid()) throw nb::python_error();
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    new (place) Model(without_gil([&] { return Model::from_bytes(content, options); }));
-    return;
+    return without_gil([&] { return Model::from_bytes(content, options); });
   }
   std::filesystem::path path;
   if (!nb::try_cast(source, path)) {
     fail(ErrorKind::type, "expected the path or the bytes of an ONNX file, got {}", nb::inst_name(source).c_str());
   }
-  new (place) Model(without_gil([&] { return Model::load(path, options); }));
+  return without_gil([&] { return Model::load(path, options); });
+}
+
+void construct(Model* place, nb::handle source, std::optional<int> threads, const std::string& precision, bool strict) {
+  Warnings warnings;
+  Model model = load(source, {.threads = threads, .precision = precision, .strict = strict});
+  pass_on(warnings);
+  new (place) Model(std::move(model));
 }
 
 template <class Options>
@@ -144,10 +150,11 @@ nb::list to_records(const std::vector<ValueInfo>& infos) {
 void bind_value_info(nb::module_& module) {
   nb::class_<ValueInfo>(module, "ValueInfo", "One input or output of a model.")
       .def_prop_ro(
-          "name", [](const ValueInfo& info) { return to_text(info.name); }, nb::sig("def name(self) -> str"))
+          "name", [](const ValueInfo& info) { return to_text(info.name); }, nb::sig("def name(self) -> str"),
+          "The name that the file gives it.")
       .def_prop_ro(
           "dtype", [](const ValueInfo& info) { return nb::borrow(to_numpy_dtype(info.dtype)); },
-          nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"))
+          nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"), "The elements' NumPy type.")
       .def_prop_ro("shape", shape_of, nb::sig("def shape(self) -> tuple[int | str, ...]"),
                    "Numbers, and expressions over the inputs' lengths such as \"batch\" or \"2*n + 1\".")
       .def("__repr__", [](const ValueInfo& info) {
@@ -166,9 +173,14 @@ void bind_model(nb::module_& module) {
                     R"(An ONNX model, compiled once for all shapes. Any number of threads may call it at once.
 
 `threads` overrides `set_threads` for this model. `strict=True` refuses a file that needs any of `repairs`.
+With `precision="bfloat16"`, linear layers round both factors to that type and add in float32. On a processor without
+such products the model stays float32, with a warning.
 
-    model = sr.Model("encoder.onnx")
-    states = model.map({"input_ids": ids})["last_hidden_state"])")
+>>> from onnx.parser import parse_model
+>>> file = parse_model('<opset_import: ["" : 18]> shares (float[batch, n] x) => (float[batch, n] y) { y = Softmax(x) }')
+>>> model = sr.Model(file.SerializeToString())
+>>> model.inputs
+[ValueInfo(name='x', dtype=float32, shape=('batch', 'n'))])")
       .def("__init__", construct, "path_or_bytes"_a, nb::kw_only(), "threads"_a = nb::none(), "precision"_a = "float32",
            "strict"_a = false,
            nb::sig("def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes, *, threads: int | None = None, "
@@ -192,14 +204,14 @@ void bind_model(nb::module_& module) {
            })
       .def(
           "explain", [](const Model& model) { return to_text(model.explain()); }, nb::sig("def explain(self) -> str"),
-          "Say what was fused, what `map` runs packed, and what it runs per sample and why.\n\n    "
-          "print(model.explain())")
+          "Say what was fused, what `map` runs packed, and what it runs per sample and why.")
       .def("run", run, "inputs"_a, nb::kw_only(), "outputs"_a = nb::none(),
            nb::sig("def run(self, inputs: collections.abc.Mapping[str, object], *, "
                    "outputs: collections.abc.Iterable[str] | None = None) -> dict[str, Tensor]"),
            R"(Run the model once, as the ONNX standard defines it. `outputs` names the ones to compute.
 
-    states = model.run({"input_ids": np.array([[101, 7592, 102]])})["last_hidden_state"])")
+>>> model.run({"x": np.ones((1, 2), "f")})["y"].tolist()
+[[0.5, 0.5]])")
       .def("map", map, "batches"_a, nb::kw_only(), "outputs"_a = nb::none(), "shared"_a = nb::none(),
            "in_axes"_a = nb::none(), "out_axes"_a = nb::none(), "window"_a = nb::none(),
            nb::sig("def map(self, batches: collections.abc.Mapping[str, object], *, "
@@ -214,8 +226,8 @@ Axis 0 of each batch and each result counts the samples. `shared` inputs go whol
 `out_axes` say where the model has its batch axis, or None where it has none; by default it is axis 0, or absent
 if the batch has one axis more than the model declares. A `window` runs each sample tile by tile.
 
-    ids = sr.asarray([[101, 7592, 102], [101, 102]])
-    states = model.map({"input_ids": ids})["last_hidden_state"]  # of shape (2, None, 384))");
+>>> model.map({"x": sr.asarray([[1, 1], [7]], "float32")})["y"].tolist()
+[[0.5, 0.5], [1.0]])");
 }
 
 }  // namespace serrate::python

@@ -22,8 +22,8 @@ inline bool is_off(const RuleNames& off, std::string_view name) {
 }
 
 /// Turns each float32 product with constant weights into a `linear` node that holds them packed. It comes before the
-/// graph is typed for particular inputs, so that all its versions share one copy.
-void pack_weights(Graph& graph, const RuleNames& off);
+/// graph is typed for particular inputs, so that all its versions share one copy. The nodes multiply in `precision`.
+void pack_weights(Graph& graph, const RuleNames& off, DType precision);
 
 /// Does the same for convolutions, which stay as they are but for the attribute `filters`.
 void pack_filters(Graph& graph, const RuleNames& off);

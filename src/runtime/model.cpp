@@ -1,24 +1,43 @@
 #include "serrate/model.h"
 
+#include <cstdlib>
+
 #include "base/fail.h"
+#include "base/fork_delay.h"
 #include "base/parallel.h"
+#include "base/warnings.h"
 #include "graph/builder.h"
+#include "kernels/products/bfloat16_linear.h"
 #include "runtime/program.h"
 
 namespace serrate {
 namespace {
 
-void check_options(const ModelOptions& options) {
+bool can_use_bfloat16() {
+  const char* emulates = std::getenv("SERRATE_EMULATE_BFLOAT16");
+  const kernels::BFloat16Products products = kernels::bfloat16_products();
+  if (products == kernels::BFloat16Products::emulated) return emulates != nullptr && std::string_view(emulates) == "1";
+  return products == kernels::BFloat16Products::native;
+}
+
+/// The options as this processor can keep them.
+ModelOptions settled(ModelOptions options) {
   if (options.threads) check_thread_count(*options.threads);
-  if (options.precision != "float32") {
-    fail(ErrorKind::model, "expected precision \"float32\", got \"{}\"", options.precision);
+  if (options.precision != "float32" && options.precision != "bfloat16") {
+    fail(ErrorKind::model, R"(expected precision "float32" or "bfloat16", got "{}")", options.precision);
   }
+  if (options.precision == "bfloat16" && !can_use_bfloat16()) {
+    warn("bfloat16 needs a processor with AVX-512 BF16 or AMX, so this model runs in float32");
+    options.precision = "float32";
+  }
+  return options;
 }
 
 std::shared_ptr<const runtime::Program> compile(std::span<const std::byte> bytes,
                                                 const std::optional<std::filesystem::path>& path,
-                                                const ModelOptions& options) {
-  check_options(options);
+                                                const ModelOptions& asked) {
+  const ForkDelay delay;
+  const ModelOptions options = settled(asked);
   const ThreadScope threads(options.threads);
   try {
     const auto folder = path ? std::optional(path->parent_path()) : std::nullopt;

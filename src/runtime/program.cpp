@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include "base/fail.h"
+#include "base/fork_delay.h"
 #include "base/parallel.h"
 #include "graph/control.h"
 #include "runtime/variants.h"
@@ -33,15 +34,15 @@ graph::Graph as_declared(const graph::Graph& imported) {
 }
 
 /// Does what all plans share, to the graph and to the bodies in it.
-void prepare(graph::Graph& graph, const Switches& switches) {
+void prepare(graph::Graph& graph, const Switches& switches, DType precision) {
   for (graph::Node& node : graph.nodes) {
     const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
     if (control == nullptr) continue;
     std::vector<graph::Body> bodies = control->bodies();
-    for (graph::Body& body : bodies) prepare(body.graph, switches);
+    for (graph::Body& body : bodies) prepare(body.graph, switches, precision);
     node.op = control->with(std::move(bodies));
   }
-  passes::pack_weights(graph, switches.off);
+  passes::pack_weights(graph, switches.off, precision);
 }
 
 }  // namespace
@@ -53,11 +54,13 @@ Program::Program(onnx::File file, const ModelOptions& options) : Program(file, {
 Program::~Program() = default;
 
 Program::Program(const onnx::File& file, const onnx::Decisions& known, const ModelOptions& options)
-    : switches_(Switches::from_environment()), threads_(options.threads) {
+    : switches_(Switches::from_environment()),
+      threads_(options.threads),
+      precision_(options.precision == "bfloat16" ? DType::bfloat16 : DType::float32) {
   onnx::Imported imported = onnx::import_file(file, known);
   imported_ = std::move(imported.graph);
   assumed_ = std::move(imported.assumed);
-  prepare(imported_, switches_);
+  prepare(imported_, switches_, precision_);
   const graph::Graph shown = as_declared(imported_);
   inputs_ = describe(shown, shown.inputs);
   outputs_ = describe(shown, shown.outputs);
@@ -78,7 +81,15 @@ Program::Program(const onnx::File& file, const onnx::Decisions& known, const Mod
   usual_map_plan();
 }
 
+std::string Program::explain() const {
+  if (precision_ == DType::float32) return usual_map_plan().explain();
+  return "Linear layers with constant weights multiply in bfloat16 and add in float32, and are marked below. No other "
+         "node changes its precision.\n" +
+         usual_map_plan().explain();
+}
+
 const Ladder& Program::ladder(const Feeds& feeds) const {
+  const ForkDelay delay;
   const std::lock_guard lock(mutex_);
   return ladders_.try_emplace(feeds, imported_, switches_, feeds).first->second;
 }

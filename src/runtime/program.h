@@ -31,7 +31,7 @@ class Program {
   const std::vector<ValueInfo>& outputs() const { return outputs_; }
   const std::vector<std::string>& repairs() const { return repairs_; }
   const std::string& text() const { return text_; }
-  std::string explain() const { return usual_map_plan().explain(); }
+  std::string explain() const;
 
   const Ladder& ladder(const Feeds& feeds) const;
   /// The one for batches of the declared ranks.
@@ -41,6 +41,7 @@ class Program {
  private:
   Switches switches_;
   std::optional<int> threads_;
+  DType precision_;
   graph::Graph imported_;
   onnx::Decisions assumed_;
   std::unique_ptr<Variants> variants_;

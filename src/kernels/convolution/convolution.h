@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/intervals.h"
 #include "kernels/strided.h"
 
 namespace serrate::kernels {
@@ -33,24 +34,8 @@ struct Convolution {
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
 };
 
-struct Interval {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
-
 /// The `i` below `count` for which `0 <= first + i * step < length`.
 Interval steps_within(int64_t first, int64_t step, int64_t count, int64_t length);
-
-/// How many of the rows that are left the next tile takes, where tiles have an even height. Two middling ones keep the
-/// multipliers busier than a full one and a short one.
-constexpr int64_t next_tile(int64_t left, int64_t height) {
-  return left <= height ? left : left < 2 * height ? (left + 3) / 4 * 2 : height;
-}
-
-/// Part `index` of 0..count in so many even parts.
-constexpr Interval share(int64_t count, int64_t index, int64_t parts) {
-  return {count * index / parts, count * (index + 1) / parts};
-}
 
 /// All are row-major floats of one type, laid out as in ONNX. A bias without data is zero.
 void convolve(const Convolution& shape, const Strided& out, const Strided& x, const Strided& weights,

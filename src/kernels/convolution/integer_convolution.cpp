@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "base/parallel.h"
 #include "kernels/copy.h"
-#include "kernels/products/panel.h"
+#include "kernels/intervals.h"
 
 namespace serrate::kernels {
 namespace {

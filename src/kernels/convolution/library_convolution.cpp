@@ -1,12 +1,12 @@
 #include "kernels/convolution/library_convolution.h"
 
 #include <algorithm>
-#include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
 
 #include "base/fail.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "kernels/onednn.h"
 
 namespace serrate::kernels {
 namespace {
@@ -16,17 +16,6 @@ using Tag = memory::format_tag;
 
 /// Plain loops do this many multiplications in the time that it takes to find a primitive.
 constexpr double least_work = 1 << 16;
-/// oneDNN's cache of primitives is safe between threads, but by default keeps hundreds of megabytes of code.
-constexpr int most_primitives = 128;
-
-const dnnl::engine& engine() {
-  static const dnnl::engine* const made = [] {
-    dnnl::set_primitive_cache_capacity(std::min(dnnl::get_primitive_cache_capacity(), most_primitives));
-    // Never destroyed, since threads may still be running when the process exits.
-    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  }();
-  return *made;
-}
 
 /// A convolution in oneDNN's terms, with the layouts that the caller has.
 struct Problem {
@@ -75,15 +64,14 @@ std::optional<Problem> describe(const Convolution& shape, bool has_bias) {
   return problem;
 }
 
-/// The one place where oneDNN 2 and 3 differ. The result is empty if no kernel takes the problem.
+/// The result is empty if no kernel takes the problem.
 template <class Primitive>
 typename Primitive::primitive_desc choose_kernel(const Problem& problem, dnnl::algorithm algorithm) {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const dnnl::primitive_attr attributes = with_own_scratchpad();
   const auto kind = dnnl::prop_kind::forward_inference;
 #if DNNL_VERSION_MAJOR >= 3
   const auto any = [](const memory::desc& given) { return floats(given.get_dims(), Tag::any); };
-  return {engine(),
+  return {library_engine(),
           kind,
           algorithm,
           any(problem.x),
@@ -101,7 +89,7 @@ typename Primitive::primitive_desc choose_kernel(const Problem& problem, dnnl::a
   const typename Primitive::desc operation(kind, algorithm, any(problem.x), any(problem.weights), problem.bias,
                                            any(problem.out), problem.strides, problem.gaps, problem.before,
                                            problem.after);
-  return {operation, attributes, engine(), true};
+  return {operation, attributes, library_engine(), true};
 #endif
 }
 
@@ -110,10 +98,7 @@ class Execution {
  public:
   memory empty(const memory::desc& layout) {
     buffers_.push_back(allocate(static_cast<int64_t>(layout.get_size())));
-    return {layout, engine(), buffers_.back().get()};
-  }
-  static memory borrowed(const memory::desc& layout, const float* data) {
-    return {layout, engine(), const_cast<float*>(data)};
+    return borrowed(layout, buffers_.back().get());
   }
   void reorder(memory from, memory to) { dnnl::reorder(from, to).execute(stream_, from, to); }
   memory in_layout(const memory::desc& layout, const memory& given) {
@@ -125,7 +110,7 @@ class Execution {
   dnnl::stream& stream() { return stream_; }
 
  private:
-  dnnl::stream stream_{engine()};
+  dnnl::stream stream_{library_engine()};
   std::vector<Bytes> buffers_;
 };
 
@@ -135,14 +120,14 @@ bool execute(const Problem& problem, dnnl::algorithm algorithm, float* out, cons
   const auto kernel = choose_kernel<Primitive>(problem, algorithm);
   if (!kernel) return false;
   Execution execution;
-  const memory result = Execution::borrowed(problem.out, out);
+  const memory result = borrowed(problem.out, out);
   const bool is_direct = kernel.dst_desc() == problem.out;
   const memory sums = is_direct ? result : execution.empty(kernel.dst_desc());
   Primitive(kernel).execute(
       execution.stream(),
-      {{DNNL_ARG_SRC, execution.in_layout(kernel.src_desc(), Execution::borrowed(problem.x, x))},
-       {DNNL_ARG_WEIGHTS, execution.in_layout(kernel.weights_desc(), Execution::borrowed(problem.weights, weights))},
-       {DNNL_ARG_BIAS, Execution::borrowed(problem.bias, bias)},
+      {{DNNL_ARG_SRC, execution.in_layout(kernel.src_desc(), borrowed(problem.x, x))},
+       {DNNL_ARG_WEIGHTS, execution.in_layout(kernel.weights_desc(), borrowed(problem.weights, weights))},
+       {DNNL_ARG_BIAS, borrowed(problem.bias, bias)},
        {DNNL_ARG_DST, sums},
        {DNNL_ARG_SCRATCHPAD, execution.empty(kernel.scratchpad_desc())}});
   if (!is_direct) execution.reorder(sums, result);

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "kernels/convolution/finish.h"
-#include "kernels/products/panel.h"
+#include "kernels/intervals.h"
 #include "kernels/simd-inl.h"
 
 #undef SERRATE_UNROLL_ROWS

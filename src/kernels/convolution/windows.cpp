@@ -183,7 +183,7 @@ void Windows::fill(WindowTable& table, int64_t phase, Interval places, int64_t h
   WindowTable::Segment* next = table.segments.data();
   for (int64_t left = places.end - places.begin; left > 0;) {
     WindowTable::Tile& tile = table.tiles[table.size++];
-    tile.rows = next_tile(left, height);
+    tile.rows = next_tile(left, height, 2);
     left -= tile.rows;
     cursor.advance(tile);
     tile.first_segment = next - table.segments.data();

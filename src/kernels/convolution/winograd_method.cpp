@@ -286,7 +286,7 @@ class Box {
       product.fetch = product.weights + (has_next ? weights_.depth * width : 0);
       product.fetch_step = has_next ? step : 0;
       for (int64_t row = 0, count = 0; row < rows; row += count) {
-        count = next_tile(rows - row, height);
+        count = next_tile(rows - row, height, 2);
         for (const int64_t end = std::min(fetched + burst, upcoming_count_); fetched < end; ++fetched) {
           __builtin_prefetch(upcoming_[fetched], 0, 2);
         }

@@ -123,7 +123,7 @@ void PackedIntegers::multiply(std::byte* out, const Strided& x, const Strided& z
                       .block_rows = block_bytes / (row_bytes + 1),
                       .panels = panels_,
                       .threads = rows * depth_ * columns_ / thread_work};
-  for_each_block(tiling, [&](Span block, Span panels) {
+  for_each_block(tiling, [&](Interval block, Interval panels) {
     for (int64_t index = panels.begin; index < panels.end; ++index) {
       const int64_t column = index * kernel_->width;
       const int64_t place = block.begin * columns_ + column;

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "base/memory.h"
 #include "kernels/products/integer_tile.h"
 #include "kernels/products/linear.h"
 

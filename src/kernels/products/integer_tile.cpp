@@ -8,7 +8,7 @@
 #include <cpuid.h>
 #endif
 
-#include "kernels/products/panel.h"
+#include "kernels/intervals.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/products/integer_tile.cpp"
@@ -143,7 +143,7 @@ void multiply_panel(const IntegerPanelProduct& product) {
   static constexpr auto tiles = tile_table<Way>(std::make_index_sequence<tile_rows>());
   HWY_ALIGN std::array<int32_t, tile_rows * panel_width> sums;
   for (int64_t row = 0; row < product.rows;) {
-    const int64_t rows = next_tile_rows(product.rows - row, tile_rows);
+    const int64_t rows = next_tile(product.rows - row, tile_rows);
     tiles[rows - 1](product.a + row * product.words * sizeof(int32_t), product.b, product.words, sums.data());
     finish_rows(product, row, rows, sums.data());
     row += rows;

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/memory.h"
 #include "kernels/copy.h"
+#include "kernels/products/bfloat16_linear.h"
 #include "kernels/products/panel.h"
 
 namespace serrate::kernels {
@@ -16,9 +18,26 @@ constexpr int64_t block_floats = 96 << 10;
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 18;
 
-}  // namespace
+/// Our own tile, with nothing compiled or padded for a number of rows.
+class FloatMethod final : public LinearMethod {
+ public:
+  explicit FloatMethod(const Strided& weights);
+  void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const override;
 
-PackedMatrix::PackedMatrix(const Strided& weights)
+ private:
+  float* panel(int64_t first_depth, int64_t index) const;
+  void multiply_block(float* out, const float* x, Interval rows, Interval panels, const Epilogue& epilogue) const;
+
+  const PanelKernel* kernel_;
+  int64_t depth_;
+  int64_t columns_;
+  int64_t panels_;
+  /// The depth is cut into slabs of this much, and each slab into panels.
+  int64_t slab_;
+  Bytes data_;
+};
+
+FloatMethod::FloatMethod(const Strided& weights)
     : kernel_(&panel_kernel()),
       depth_(weights.shape[0]),
       columns_(weights.shape[1]),
@@ -38,19 +57,20 @@ PackedMatrix::PackedMatrix(const Strided& weights)
   }
 }
 
-float* PackedMatrix::panel(int64_t first_depth, int64_t index) const {
+float* FloatMethod::panel(int64_t first_depth, int64_t index) const {
   const int64_t rows_before = first_depth * panels_ + index * std::min(slab_, depth_ - first_depth);
   return reinterpret_cast<float*>(data_.get()) + rows_before * kernel_->width;
 }
 
-void PackedMatrix::multiply_block(float* out, const float* x, Span rows, Span panels, const Epilogue& epilogue) const {
+void FloatMethod::multiply_block(float* out, const float* x, Interval rows, Interval panels,
+                                 const Epilogue& epilogue) const {
   const UnaryRun activation = epilogue.activation ? float_run(*epilogue.activation) : nullptr;
   const int64_t width = kernel_->width;
   for (int64_t first = 0; first < depth_; first += slab_) {
     const bool is_last = first + slab_ >= depth_;
     for (int64_t index = panels.begin; index < panels.end; ++index) {
       const int64_t place = rows.begin * columns_ + index * width;
-      PanelProduct product{.rows = rows.end - rows.begin,
+      PanelProduct product{.rows = rows.size(),
                            .columns = std::min(width, columns_ - index * width),
                            .depth = std::min(slab_, depth_ - first),
                            .a = x + rows.begin * depth_ + first,
@@ -73,14 +93,20 @@ void PackedMatrix::multiply_block(float* out, const float* x, Span rows, Span pa
   }
 }
 
-void PackedMatrix::multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const {
-  if (rows == 0) return;
+void FloatMethod::multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const {
   const Tiling tiling{.rows = rows,
                       .tile_rows = kernel_->rows,
                       .block_rows = block_floats / slab_,
                       .panels = panels_,
                       .threads = rows * depth_ * columns_ / thread_work};
-  for_each_block(tiling, [&](Span block, Span panels) { multiply_block(out, x, block, panels, epilogue); });
+  for_each_block(tiling, [&](Interval block, Interval panels) { multiply_block(out, x, block, panels, epilogue); });
 }
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(const Strided& weights, DType precision)
+    : depth_(weights.shape[0]),
+      columns_(weights.shape[1]),
+      method_(precision == DType::bfloat16 ? bfloat16_method(weights) : std::make_unique<FloatMethod>(weights)) {}
 
 }  // namespace serrate::kernels

@@ -1,16 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
-#include "base/memory.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/strided.h"
 
 namespace serrate::kernels {
-
-struct Span;
-struct PanelKernel;
 
 /// What follows the product `x × weights`, in this order. A residual has the result's shape.
 struct Epilogue {
@@ -20,30 +17,37 @@ struct Epilogue {
   std::optional<Unary> activation;
 };
 
-/// Float32 weights, stored in the order in which the product reads them. Any number of rows runs at full speed, with
-/// nothing compiled or padded for it.
+/// One way to multiply by some weights, which it holds in its own order.
+class LinearMethod {
+ public:
+  LinearMethod() = default;
+  LinearMethod(const LinearMethod&) = delete;
+  LinearMethod& operator=(const LinearMethod&) = delete;
+  virtual ~LinearMethod() = default;
+
+  virtual void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const = 0;
+};
+
+/// Float32 weights, stored in the order in which the product reads them. Any number of rows runs at full speed, and
+/// each row's result is the same whatever rows come with it.
 class PackedMatrix {
  public:
-  /// `weights` has shape (depth, columns), and neither is 0.
-  explicit PackedMatrix(const Strided& weights);
+  /// `weights` has shape (depth, columns), and neither is 0. Both factors are rounded to `precision`: float32, or
+  /// bfloat16 unless `bfloat16_products()` are missing.
+  explicit PackedMatrix(const Strided& weights, DType precision = DType::float32);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 
   /// `x` is (rows, depth) and `out` is (rows, columns), both row-major.
-  void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const;
+  void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const {
+    if (rows > 0) method_->multiply(out, x, rows, epilogue);
+  }
 
  private:
-  float* panel(int64_t first_depth, int64_t index) const;
-  void multiply_block(float* out, const float* x, Span rows, Span panels, const Epilogue& epilogue) const;
-
-  const PanelKernel* kernel_;
   int64_t depth_;
   int64_t columns_;
-  int64_t panels_;
-  /// The depth is cut into slabs of this much, and each slab into panels.
-  int64_t slab_;
-  Bytes data_;
+  std::unique_ptr<const LinearMethod> method_;
 };
 
 }  // namespace serrate::kernels

@@ -109,7 +109,7 @@ void multiply_panel(const PanelProduct& product) {
   }
 
   for (int64_t row = 0; row < product.rows;) {
-    const int64_t rows = next_tile_rows(product.rows - row, tile_rows);
+    const int64_t rows = next_tile(product.rows - row, tile_rows);
     if (streams) prefetch_results(product, row, rows);
     by_rows[rows - 1](product, row, fetch);
     fetch.next += fetch.step * product.depth;
@@ -137,7 +137,7 @@ HWY_EXPORT(find_panel_kernel);
 
 const PanelKernel& panel_kernel() { return *HWY_DYNAMIC_DISPATCH(find_panel_kernel)(); }
 
-void for_each_block(const Tiling& tiling, FunctionRef<void(Span, Span)> body) {
+void for_each_block(const Tiling& tiling, FunctionRef<void(Interval, Interval)> body) {
   const int64_t tiles = divide_up(tiling.rows, tiling.tile_rows);
   const int64_t threads = std::clamp<int64_t>(tiling.threads, 1, available_threads());
   // With few rows the weights are most of the traffic, so threads share out the panels and each is read once.
@@ -149,7 +149,7 @@ void for_each_block(const Tiling& tiling, FunctionRef<void(Span, Span)> body) {
     const int64_t block = part / strips;
     const int64_t strip = part % strips;
     const auto start = [&](int64_t index) { return std::min(tiling.rows, tiles * index / blocks * tiling.tile_rows); };
-    body({start(block), start(block + 1)}, {tiling.panels * strip / strips, tiling.panels * (strip + 1) / strips});
+    body({start(block), start(block + 1)}, share(tiling.panels, strip, strips));
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/function_ref.h"
 #include "kernels/elementwise/float_runs.h"
+#include "kernels/intervals.h"
 
 namespace serrate::kernels {
 
@@ -51,16 +52,6 @@ struct PanelKernel {
 /// The kernel for this processor.
 const PanelKernel& panel_kernel();
 
-constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
-constexpr int64_t round_up(int64_t count, int64_t size) { return divide_up(count, size) * size; }
-
-/// How many of the rows that are `left` the next tile takes. Two tiles of four rows keep the multipliers busier than
-/// one of six and one of two.
-constexpr int64_t next_tile_rows(int64_t left, int64_t most) {
-  if (left <= most) return left;
-  return left < most + 4 ? left / 2 : most;
-}
-
 /// The sizes of a product with packed weights.
 struct Tiling {
   int64_t rows;
@@ -72,12 +63,7 @@ struct Tiling {
   int64_t threads;
 };
 
-struct Span {
-  int64_t begin;
-  int64_t end;
-};
-
 /// Shares a product out to threads, and calls `body(rows, panels)` for each part.
-void for_each_block(const Tiling& tiling, FunctionRef<void(Span, Span)> body);
+void for_each_block(const Tiling& tiling, FunctionRef<void(Interval, Interval)> body);
 
 }  // namespace serrate::kernels

@@ -290,7 +290,7 @@ class Worker {
 /// Runs some of the items, of which each head has `shares`. These take its blocks of queries in turn, which evens out
 /// the work under a causal mask.
 void attend(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
-            const AttentionOptions& options, int64_t shares, Span items) {
+            const AttentionOptions& options, int64_t shares, Interval items) {
   Worker worker(out, queries, keys, values, options);
   const int64_t heads = out.shape[2];
   const int64_t block = panel_kernel().width;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/memory.h"
 #include "kernels/products/linear.h"
 #include "kernels/strided.h"
 

@@ -82,7 +82,7 @@ Pattern layer(const Pattern& addend) {
 
 }  // namespace
 
-void pack_weights(Graph& graph, const RuleNames& off) {
+void pack_weights(Graph& graph, const RuleNames& off, DType precision) {
   pack_filters(graph, off);
   if (is_off(off, "linear")) return;
   std::map<std::pair<ValueId, ValueId>, ops::Attributes> packed;
@@ -95,7 +95,10 @@ void pack_weights(Graph& graph, const RuleNames& off) {
     ops::Attributes& attributes = packed[{node.inputs[1], node.inputs.back()}];
     if (!is_integer) {
       if (weights.dtype != DType::float32) return std::nullopt;
-      if (!attributes.has("weights")) attributes.set("weights", std::make_shared<const kernels::PackedMatrix>(block));
+      if (!attributes.has("weights")) {
+        attributes.set("weights", std::make_shared<const kernels::PackedMatrix>(block, precision));
+        if (precision != DType::float32) attributes.set("precision", precision);
+      }
       return target.add("linear", {target.copy_of(node.inputs[0])}, attributes);
     }
     const graph::Value& zeros = graph[node.inputs[3]];

@@ -1,0 +1,92 @@
+"""`precision="bfloat16"`, on the processor's own products or on oneDNN's emulation of them."""
+
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import serrate as sr
+from graphs import Graph, assert_same, load, planned
+
+rng = np.random.default_rng(0)
+DEPTH, COLUMNS = 75, 130
+WEIGHTS, BIAS = rng.standard_normal((DEPTH, COLUMNS), "f"), rng.standard_normal(COLUMNS, "f")
+
+
+def in_bfloat16(source: bytes | Path, **options: object) -> sr.Model:
+    with mock.patch.dict(os.environ, SERRATE_EMULATE_BFLOAT16="1"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model: sr.Model = load(source, precision="bfloat16", **options)
+    if caught:
+        assert "avx512bw" not in Path("/proc/cpuinfo").read_text()
+        pytest.skip("bfloat16 products need AVX-512")
+    return model
+
+
+def rounded(x: np.ndarray) -> np.ndarray:
+    return x.astype(ml_dtypes.bfloat16).astype(np.float64)
+
+
+def layer() -> bytes:
+    g = Graph()
+    x, skip = g.input("x", ["batch", "n", DEPTH]), g.input("skip", ["batch", "n", COLUMNS])
+    return bytes(g.file(y=g.Relu(g.Add(g.Add(g.MatMul(x, WEIGHTS), BIAS), skip))))
+
+
+def test_only_the_factors_are_rounded() -> None:
+    model = in_bfloat16(layer())
+    assert list(planned(model)) == ["linear"] and "precision=bf16" in planned(model)["linear"][0]
+    assert "bfloat16" in model.explain() and "16" not in load(layer()).explain()
+    xs, skips = ([rng.standard_normal((n, width), "f") for n in (1, 0, 29, 400)] for width in (DEPTH, COLUMNS))
+    mapped = model.map({"x": sr.stack(xs), "skip": sr.stack(skips)})["y"]
+    for x, skip, y in zip(xs, skips, mapped, strict=True):
+        assert_same(y, np.maximum(rounded(x) @ rounded(WEIGHTS) + BIAS + skip, 0).astype("f"), 3e-5)
+        assert_same(model.run({"x": x[None], "skip": skip[None]})["y"][0], y.numpy(), 0)
+        error = np.abs(y.numpy() - np.maximum(x @ WEIGHTS + BIAS + skip, 0))
+        assert (error <= 2**-7 * np.abs(x) @ np.abs(WEIGHTS)).all()
+        assert len(x) == 0 or error.max() > 1e-2
+
+
+def test_other_operators_keep_their_precision() -> None:
+    g = Graph()
+    x = g.input("x", [1, 3, "n"])
+    square = g.MatMul(g.Transpose(x, perm=[0, 2, 1]), x)
+    wide = g.MatMul(g.Cast(x, to=11), rng.standard_normal((9, 4)))
+    source = g.file(y=g.Softmax(square), z=g.Conv(x, rng.standard_normal((4, 3, 2), "f")), wide=wide)
+    inputs = {"x": rng.standard_normal((1, 3, 9), "f")}
+    results = in_bfloat16(source).run(inputs)
+    for name, expected in load(source).run(inputs).items():
+        assert_same(results[name], expected.numpy(), 0)
+
+
+def test_without_the_instructions_the_model_is_float32_with_one_warning(tmp_path: Path) -> None:
+    (tmp_path / "layer.onnx").write_bytes(layer())
+    program = f"""
+import warnings, numpy as np, serrate as sr
+warnings.simplefilter("always")
+inputs = {{"x": np.full((1, 2, {DEPTH}), 0.1, "f"), "skip": np.ones((1, 2, {COLUMNS}), "f")}}
+asked, plain = sr.Model("layer.onnx", precision="bfloat16"), sr.Model("layer.onnx")
+assert asked.run(inputs)["y"].tolist() == plain.run(inputs)["y"].tolist() and asked.explain() == plain.explain()
+warnings.simplefilter("error")
+try:
+    sr.Model("layer.onnx", precision="bfloat16")
+except UserWarning:
+    print("raised")
+"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": str(Path(sr.__file__).parents[1])}
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout == "raised\n", done.stderr
+    assert done.stderr.count("UserWarning") == 1 and "runs in float32" in done.stderr
+
+
+def test_another_precision_is_refused() -> None:
+    with pytest.raises(sr.ModelError, match='"float32" or "bfloat16", got "float16"'):
+        sr.Model(layer(), precision="float16")
