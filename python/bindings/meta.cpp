@@ -168,7 +168,8 @@ For several axes, or a ragged one and so its parents too, nest the values once f
         if (!other.is_none()) update_meta(meta, nb::hasattr(other, "items") ? nb::borrow(other) : to_dict(other));
         update_meta(meta, entries);
       },
-      "other"_a = nb::none(), "entries"_a,
+      nb::arg() = nb::none(), "entries"_a,
+      nb::sig("def update(self, other: object = None, /, **entries: object) -> None"),
       R"(Set entries of the whole tensor from a mapping or keywords. Another `Meta` brings its columns along.
 
 >>> x = sr.asarray([1])

@@ -111,20 +111,31 @@ nb::object object_array(const nb::list& items) { return numpy().attr("fromiter")
 
 nb::object array_dtype(const std::string& type) {
   if (const std::optional<DType> known = tensor::dtype_named(type)) return nb::borrow(to_numpy_dtype(*known));
-  nb::object description = to_text(type);
-  if (type.starts_with('[')) description = nb::module_::import_("ast").attr("literal_eval")(description);
-  return nb::module_::import_("numpy.lib.format").attr("descr_to_dtype")(description);
+  try {
+    nb::object description = to_text(type);
+    if (type.starts_with('[')) description = nb::module_::import_("ast").attr("literal_eval")(description);
+    return nb::module_::import_("numpy.lib.format").attr("descr_to_dtype")(description);
+  } catch (const nb::python_error& error) {
+    // Only NumPy can tell that a file's list of fields is damaged.
+    if (!error.matches(PyExc_Exception)) throw;
+    fail(ErrorKind::value, "expected a type of NumPy's in the metadata, got {}", MetaValue(type).str());
+  }
+}
+
+/// One axis of the elements in `bytes`.
+nb::object flat_array(const MetaValue::Array& array) {
+  const nb::object dtype = array_dtype(array.type);
+  const int64_t count = element_count(array.shape);
+  const int64_t expected = checked_multiply(count, nb::cast<int64_t>(dtype.attr("itemsize")));
+  if (expected != std::ssize(array.bytes)) {
+    fail(ErrorKind::value, "expected {} bytes for an array in the metadata, got {}", expected, array.bytes.size());
+  }
+  if (array.bytes.empty()) return numpy().attr("zeros")(count, dtype);
+  return numpy().attr("frombuffer")(nb::bytearray(array.bytes.data(), array.bytes.size()), dtype);
 }
 
 nb::object from_array_value(const MetaValue::Array& array) {
-  nb::object flat;
-  if (array.type == "object") {
-    flat = object_array(from_items(array.objects));
-  } else if (array.bytes.empty()) {
-    flat = numpy().attr("zeros")(to_tuple(array.shape), array_dtype(array.type));
-  } else {
-    flat = numpy().attr("frombuffer")(nb::bytearray(array.bytes.data(), array.bytes.size()), array_dtype(array.type));
-  }
+  const nb::object flat = array.type == "object" ? object_array(from_items(array.objects)) : flat_array(array);
   const nb::object shaped = flat.attr("reshape")(to_tuple(array.shape));
   return array.scalar ? nb::object(shaped[nb::tuple()]) : shaped;
 }
@@ -183,7 +194,9 @@ nb::str to_text(std::string_view text) {
   return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape")));
 }
 
-MetaValue to_meta_value(nb::handle object, std::string_view key) { return ValueReader(key).read(object, 0); }
+MetaValue to_meta_value(nb::handle object, std::string_view key, int wrapping) {
+  return ValueReader(key).read(object, -wrapping);
+}
 
 nb::object from_meta_value(const MetaValue& value) {
   switch (value.kind()) {

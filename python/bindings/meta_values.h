@@ -14,8 +14,9 @@ namespace serrate::python {
 std::string from_text(nb::handle text);
 nb::str to_text(std::string_view text);
 
-/// Throws an `ErrorKind::type` that names the key for a type that metadata cannot hold.
-MetaValue to_meta_value(nb::handle object, std::string_view key);
+/// Throws an `ErrorKind::type` that names the key for a type that metadata cannot hold. The `wrapping` levels of lists
+/// around a value do not count towards its depth.
+MetaValue to_meta_value(nb::handle object, std::string_view key, int wrapping = 0);
 nb::object from_meta_value(const MetaValue& value);
 
 /// The entry's value, or for a column a read-only array.
