@@ -9,7 +9,7 @@ install(TARGETS serrate ${layers} EXPORT SerrateTargets)
 install(DIRECTORY include/serrate TYPE INCLUDE)
 install(EXPORT SerrateTargets NAMESPACE Serrate:: DESTINATION ${package_folder})
 
-# Before 1.0, a new minor version may change the interface.
-write_basic_package_version_file(SerrateConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# Every later version compiles what an earlier one did.
+write_basic_package_version_file(SerrateConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/Dependencies.cmake cmake/SerrateConfig.cmake ${PROJECT_BINARY_DIR}/SerrateConfigVersion.cmake
   DESTINATION ${package_folder})
