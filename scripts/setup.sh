@@ -24,6 +24,7 @@ libraries=(
   libzip-dev
   nlohmann-json3-dev
   python3-dev
+  zlib1g-dev
 )
 if [[ $purpose == test ]]; then
   programs+=(clang++:clang clang-format:clang-format clang-tidy:clang-tidy)
