@@ -47,9 +47,11 @@ Total fold_along(const std::byte* in, int64_t count, Total identity) {
 }
 
 template <Reduction Kind, class Total, class T>
-void fold_across(Total* __restrict totals, const std::byte* __restrict in, int64_t count) {
-  const T* values = reinterpret_cast<const T*>(in);
-  for (int64_t i = 0; i < count; ++i) totals[i] = combine<Kind, Total>(totals[i], values[i]);
+void fold_across(Total* __restrict totals, const std::byte* __restrict in, int64_t count, int64_t runs, int64_t jump) {
+  for (int64_t run = 0; run < runs; ++run) {
+    const T* values = reinterpret_cast<const T*>(in + run * jump);
+    for (int64_t i = 0; i < count; ++i) totals[i] = combine<Kind, Total>(totals[i], values[i]);
+  }
 }
 
 template <class Total, class T>
@@ -107,11 +109,14 @@ Total Folder<Total>::along_converted(const std::byte* in, int64_t step, int64_t 
 }
 
 template <class Total>
-void Folder<Total>::across(Total* totals, const std::byte* in, int64_t step, int64_t count) const {
-  if (step == 1 && direct_.across != nullptr) return direct_.across(totals, in, count);
+void Folder<Total>::across(Total* totals, const std::byte* in, int64_t step, int64_t count, int64_t runs,
+                           int64_t jump) const {
+  if (step == 1 && direct_.across != nullptr) return direct_.across(totals, in, count, runs, jump);
   std::array<Total, fold_width> buffer;
-  widen_(reinterpret_cast<std::byte*>(buffer.data()), 1, in, step, count);
-  merge(totals, buffer.data(), count);
+  for (int64_t run = 0; run < runs; ++run) {
+    widen_(reinterpret_cast<std::byte*>(buffer.data()), 1, in + run * jump, step, count);
+    merge(totals, buffer.data(), count);
+  }
 }
 
 template <class Total>

@@ -26,17 +26,17 @@ class Folder {
     if (step == 1 && direct_.along != nullptr) return direct_.along(in, count, identity_);
     return along_converted(in, step, count);
   }
-  /// Folds each element of a run into a total of its own.
-  void across(Total* totals, const std::byte* in, int64_t step, int64_t count) const;
+  /// Folds each element of a run into a total of its own, and so for `runs` runs that start `jump` bytes apart.
+  void across(Total* totals, const std::byte* in, int64_t step, int64_t count, int64_t runs, int64_t jump) const;
   void merge(Total* totals, const Total* others, int64_t count) const {
-    wide_.across(totals, reinterpret_cast<const std::byte*>(others), count);
+    wide_.across(totals, reinterpret_cast<const std::byte*>(others), count, 1, 0);
   }
   /// Writes the results of totals that each stand for `folded` elements.
   void finish(std::byte* out, int64_t step, Total* totals, int64_t count, int64_t folded) const;
 
   struct Loops {
     Total (*along)(const std::byte* in, int64_t count, Total identity) = nullptr;
-    void (*across)(Total* totals, const std::byte* in, int64_t count) = nullptr;
+    void (*across)(Total* totals, const std::byte* in, int64_t count, int64_t runs, int64_t jump) = nullptr;
   };
 
  private:

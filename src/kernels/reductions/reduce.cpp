@@ -16,14 +16,6 @@ namespace {
 /// Below this many elements a thread costs more to wake than it saves.
 constexpr int64_t grain = 1 << 16;
 
-constexpr int64_t cached_bytes = 16 << 20;
-constexpr int64_t rows_ahead = 2;
-
-void prefetch(const std::byte* first, int64_t size) {
-  constexpr int64_t line = 64;
-  for (int64_t offset = 0; offset < size; offset += line) __builtin_prefetch(first + offset);
-}
-
 /// Some of the axes, the one with the smallest input stride first, with neighbours merged where possible.
 struct Nest {
   Dims lengths;
@@ -79,8 +71,6 @@ class BlockReducer {
     const bool runs_across =
         reduced_.lengths[0] < 8 || std::abs(kept_.in_strides[0]) < std::abs(reduced_.in_strides[0]);
     if (runs_across && kept_.lengths[0] >= 4) width_ = std::min(kept_.lengths[0], fold_width);
-    skips_far_ = kept_.in_strides[0] == 1 && std::abs(reduced_.in_strides[0]) > width_ &&
-                 folded_ * kept_.lengths[0] * in_size_ > cached_bytes;
   }
 
   void run() const {
@@ -171,11 +161,7 @@ class BlockReducer {
         const Total total = folder_.along(run, step, count);
         folder_.merge(totals, &total, 1);
       } else {
-        for (int64_t i = 0; i < count; ++i) {
-          if (skips_far_ && i + rows_ahead < count)
-            prefetch(run + (i + rows_ahead) * step * in_size_, tile.width * in_size_);
-          folder_.across(totals, run + i * step * in_size_, kept_.in_strides[0], tile.width);
-        }
+        folder_.across(totals, run, kept_.in_strides[0], tile.width, count, step * in_size_);
       }
       begin += count;
     }
@@ -189,8 +175,6 @@ class BlockReducer {
   int64_t folded_;
   int64_t in_size_;
   int64_t width_ = 1;
-  /// Whether a tile's rows lie apart in main memory, where the processor cannot foresee the next.
-  bool skips_far_ = false;
 };
 
 template <class Total>

@@ -86,14 +86,46 @@ double sum_along(const std::byte* in, int64_t count, double /*identity*/) {
   return hn::GetLane(hn::SumOfLanes(DoubleTag(), hn::Add(total, rest))) + tail;
 }
 
-template <class T>
-void sum_across(double* totals, const std::byte* in, int64_t count) {
-  const T* values = reinterpret_cast<const T*>(in);
+struct Sum {
+  static HWY_INLINE Doubles of(Doubles total, Doubles value) { return hn::Add(total, value); }
+  static HWY_INLINE double of(double total, double value) { return total + value; }
+};
+
+template <bool Largest>
+struct Extreme {
+  static HWY_INLINE Doubles of(Doubles best, Doubles value) {
+    return hn::IfThenElse(hn::Or(Largest ? hn::Gt(value, best) : hn::Lt(value, best), hn::IsNaN(value)), value, best);
+  }
+  static HWY_INLINE double of(double best, double value) {
+    return (Largest ? value > best : value < best) || __builtin_isnan(value) != 0 ? value : best;
+  }
+};
+
+/// Folds `Runs` runs, `jump` elements apart, in their order.
+template <class Fold, int Runs, class T>
+HWY_INLINE void fold_group(double* totals, const T* values, int64_t count, int64_t jump) {
   int64_t done = 0;
   for (; done + double_lanes <= count; done += double_lanes) {
-    hn::StoreU(hn::Add(load_wide(totals + done), load_wide(values + done)), DoubleTag(), totals + done);
+    Doubles total = load_wide(totals + done);
+    SERRATE_UNROLL for (int run = 0; run < Runs; ++run) total = Fold::of(total, load_wide(values + run * jump + done));
+    hn::StoreU(total, DoubleTag(), totals + done);
   }
-  for (; done < count; ++done) totals[done] += values[done];
+  for (; done < count; ++done) {
+    double total = totals[done];
+    SERRATE_UNROLL for (int run = 0; run < Runs; ++run) total = Fold::of(total, values[run * jump + done]);
+    totals[done] = total;
+  }
+}
+
+/// Several runs at a time share each load and store of the totals, and keep more reads of main memory in flight.
+template <class Fold, class T>
+void fold_across(double* totals, const std::byte* in, int64_t count, int64_t runs, int64_t jump) {
+  constexpr int group = 8;
+  const T* values = reinterpret_cast<const T*>(in);
+  jump /= int64_t{sizeof(T)};
+  int64_t run = 0;
+  for (; run + group <= runs; run += group) fold_group<Fold, group>(totals, values + run * jump, count, jump);
+  for (; run < runs; ++run) fold_group<Fold, 1>(totals, values + run * jump, count, jump);
 }
 
 /// Of at least one element. It is NaN if any is.
@@ -185,29 +217,13 @@ Along<int64_t> integer_fold(Reduction reduction) {
   return reduction == Reduction::product ? nullptr : integer_sum<T>;
 }
 
-template <class T, bool Largest>
-void extreme_across(double* totals, const std::byte* in, int64_t count) {
-  const T* values = reinterpret_cast<const T*>(in);
-  int64_t done = 0;
-  for (; done + double_lanes <= count; done += double_lanes) {
-    const Doubles best = load_wide(totals + done);
-    const Doubles value = load_wide(values + done);
-    const auto wins = hn::Or(Largest ? hn::Gt(value, best) : hn::Lt(value, best), hn::IsNaN(value));
-    hn::StoreU(hn::IfThenElse(wins, value, best), DoubleTag(), totals + done);
-  }
-  for (; done < count; ++done) {
-    const double value = values[done];
-    if ((Largest ? value > totals[done] : value < totals[done]) || __builtin_isnan(value) != 0) totals[done] = value;
-  }
-}
-
 template <class T>
 VectorFolds folds_of(Reduction reduction) {
   switch (reduction) {
     case Reduction::product: return {};
-    case Reduction::min: return {extreme_along<double, T, false>, extreme_across<T, false>};
-    case Reduction::max: return {extreme_along<double, T, true>, extreme_across<T, true>};
-    default: return {sum_along<T>, sum_across<T>};
+    case Reduction::min: return {extreme_along<double, T, false>, fold_across<Extreme<false>, T>};
+    case Reduction::max: return {extreme_along<double, T, true>, fold_across<Extreme<true>, T>};
+    default: return {sum_along<T>, fold_across<Sum, T>};
   }
 }
 

@@ -12,7 +12,7 @@ using Along = Total (*)(const std::byte* in, int64_t count, Total identity);
 /// As `Folder<double>::Loops`. Each is null where only the plain loop exists.
 struct VectorFolds {
   Along<double> along = nullptr;
-  void (*across)(double* totals, const std::byte* in, int64_t count) = nullptr;
+  void (*across)(double* totals, const std::byte* in, int64_t count, int64_t runs, int64_t jump) = nullptr;
 };
 
 VectorFolds vector_folds(Reduction reduction, DType in);
