@@ -29,12 +29,9 @@ void copy_one_by_one(const Structure& structure, const Elements& out, const Elem
     Positions::Numbers sources;
     if (!is_packed) out.offset.evaluate(positions, targets);
     in.offset.evaluate(positions, sources);
-    const auto listed = [](const Positions::Numbers& numbers) {
-      return kernels::PerBlock{.values = {std::shared_ptr<void>(), numbers.data()}};
-    };
-    kernels::copy_points(
-        {out.data, out.dtype, positions.count, is_packed ? kernels::PerBlock{done, nullptr, 1} : listed(targets)},
-        {in.data, in.dtype, positions.count, listed(sources)});
+    kernels::copy_points({out.data, out.dtype, positions.count,
+                          is_packed ? kernels::PerBlock{done, nullptr, 1} : kernels::listed(targets.data())},
+                         {in.data, in.dtype, positions.count, kernels::listed(sources.data())});
     done += positions.count;
     return true;
   });

@@ -1,15 +1,67 @@
 #include "tensor/picking.h"
 
+#include <atomic>
+
 #include "base/fail.h"
+#include "base/parallel.h"
 #include "base/types.h"
 #include "kernels/indexing/gather.h"
 #include "kernels/indexing/mask.h"
+#include "kernels/indexing/scatter.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
 #include "tensor/plain.h"
 #include "tensor/samples.h"
 
 namespace serrate::tensor {
+namespace {
+
+/// Points that are worth a thread.
+constexpr int64_t grain = 1 << 13;
+
+/// The indices as int64, if all are dense arrays of signed integers with one shape.
+std::optional<std::vector<DenseValues>> point_coordinates(std::span<const Index> indices) {
+  const auto is_usable = [&](const Index& index) {
+    const auto* array = index.get<Tensor>();
+    return array != nullptr && is_signed_integer(array->dtype()) && array->ndim() > 0 &&
+           layout_of(*array).structure.is_regular() && array->shape() == indices[0].get<Tensor>()->shape();
+  };
+  if (indices.empty() || !std::all_of(indices.begin(), indices.end(), is_usable)) return std::nullopt;
+  std::vector<DenseValues> coordinates;
+  for (const Index& index : indices) {
+    const Tensor& array = *index.get<Tensor>();
+    coordinates.push_back(dense_values(array.dtype() == DType::int64 ? array : array.astype(DType::int64)));
+  }
+  return coordinates;
+}
+
+/// Copies the points from `begin` up to `end` to their places in `out`. Says whether all were in range.
+bool pick_points(std::byte* out, const Tensor& x, std::span<const DenseValues> given, int64_t begin, int64_t end) {
+  const auto& [structure, offset, metadata] = layout_of(x);
+  const auto coordinates = std::make_unique_for_overwrite<Positions::Numbers[]>(given.size());
+  Positions positions;
+  Positions::Numbers numbers;
+  for (; begin < end; begin += positions.count) {
+    const int64_t count = positions.count = std::min(Positions::capacity, end - begin);
+    for (int number = 0; number < structure.rank(); ++number) {
+      structure[number].length.evaluate(positions, numbers);
+      const int64_t* indices = reinterpret_cast<const int64_t*>(given[number].data.get()) + begin;
+      int64_t* own = coordinates[number].data();
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t index = indices[i];
+        own[i] = index < 0 ? index + numbers[i] : index;
+        if (static_cast<uint64_t>(own[i]) >= static_cast<uint64_t>(numbers[i])) return false;
+      }
+      positions.coordinates[structure[number].id] = own;
+    }
+    offset.evaluate(positions, numbers);
+    kernels::copy_points({out, x.dtype(), count, {begin, nullptr, 1}},
+                         {Access::data(x).get(), x.dtype(), count, kernels::listed(numbers.data())});
+  }
+  return true;
+}
+
+}  // namespace
 
 std::optional<Tensor> compressed(const Tensor& x, const Tensor& mask, bool keeps_rows) {
   const auto& [structure, offset, metadata] = layout_of(x);
@@ -44,6 +96,21 @@ std::optional<Tensor> taken(const Tensor& x, const Tensor& rows) {
   Bytes data = allocate(checked_multiply(element_count(shape), itemsize(x.dtype())));
   kernels::gather(kernels::contiguous(data.get(), x.dtype(), shape), source->strided(), indices->strided(), 0);
   return from_dense(std::move(data), x.dtype(), shape);
+}
+
+std::optional<Tensor> picked(const Tensor& x, std::span<const Index> indices) {
+  const Metadata& metadata = layout_of(x).metadata;
+  if (std::ssize(indices) != x.ndim() || metadata.geometry() != nullptr || metadata.placed_axes() != 0) {
+    return std::nullopt;
+  }
+  const std::optional<std::vector<DenseValues>> given = point_coordinates(indices);
+  if (!given) return std::nullopt;
+  Tensor result = allocate_tensor(x.dtype(), packed(Structure(given->front().shape), metadata));
+  std::atomic<bool> in_range = true;
+  parallel_for(result.numel(), grain, [&](int64_t begin, int64_t end) {
+    if (!pick_points(Access::data(result).get(), x, *given, begin, end)) in_range = false;
+  });
+  return in_range ? std::optional(std::move(result)) : std::nullopt;
 }
 
 }  // namespace serrate::tensor

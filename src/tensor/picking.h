@@ -3,6 +3,7 @@
 // The commonest selections by a mask or an index array, straight from the kernels.
 
 #include <optional>
+#include <span>
 
 #include "serrate/tensor.h"
 
@@ -14,5 +15,9 @@ std::optional<Tensor> compressed(const Tensor& x, const Tensor& mask, bool keeps
 
 /// `x[rows]`. There is nothing unless both are dense, packed and without metadata, and the rows are signed integers.
 std::optional<Tensor> taken(const Tensor& x, const Tensor& rows);
+
+/// `x[i, j, ...]`, checked and copied in one pass. There is nothing unless each axis has a dense array of signed
+/// integers, all of one shape and in range, and no metadata has to follow the elements.
+std::optional<Tensor> picked(const Tensor& x, std::span<const Index> indices);
 
 }  // namespace serrate::tensor

@@ -71,6 +71,7 @@ Tensor Tensor::index(std::span<const Index> indices) const {
     if (std::optional<Tensor> chosen = tensor::compressed(*this, *array, false)) return std::move(*chosen);
     if (std::optional<Tensor> chosen = tensor::taken(*this, *array)) return std::move(*chosen);
   }
+  if (std::optional<Tensor> chosen = tensor::picked(*this, indices)) return std::move(*chosen);
   tensor::Selection selection = selected(layout_of(*this), indices);
   Tensor view = view_of(*this, std::move(selection.layout));
   if (selection.array_axes != 0) return view.copy();

@@ -127,3 +127,49 @@ def test_products_of_doubles_cover_the_edges_of_their_tiles(rows, depth, columns
     rng = np.random.default_rng(4)
     a, b = rng.standard_normal((rows, depth)), rng.standard_normal((depth, columns))
     np.testing.assert_allclose(sr.matmul(a, b), a @ b, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", "Bhfd")
+@pytest.mark.parametrize("count", [1, 700, 40_000])
+def test_points_of_ragged_rows_are_those_of_their_values(count, dtype):
+    rng = np.random.default_rng(5)
+    lengths = rng.integers(1, 9, 300)
+    values = rng.integers(0, 200, lengths.sum()).astype(dtype)
+    rows = rng.integers(-300, 300, (count, 2))
+    columns = rng.integers(-lengths[rows], lengths[rows]).astype("i4")
+    expected = values[(lengths.cumsum() - lengths)[rows] + columns % lengths[rows]]
+    x = sr.from_lengths(values, lengths)
+    x.meta["source"] = "test"
+    assert_same(x[rows, columns], expected)
+    assert_same(x[::-1, ::-1][~rows.T, ~columns.T], expected.T)
+    assert x[rows, columns].meta == {"source": "test"}
+
+    columns[-1, 1] = lengths[rows[-1, 1]]
+    with pytest.raises(IndexError, match=f"in row {rows[-1, 1] % 300}, of length {columns[-1, 1]}"):
+        x[rows, columns]
+
+
+@pytest.mark.parametrize("inner", [(), (1,), (2, 3), (0,)])
+@pytest.mark.parametrize(("count", "longest"), [(5, 4), (3, 900), (30_001, 12)])
+def test_rows_turn_into_columns_with_their_samples(count, longest, inner):
+    lengths = np.random.default_rng(6).integers(0, longest, count)
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    padded = np.arange(filled.size * np.prod(inner, dtype=int), dtype="f").reshape(*filled.shape, *inner)
+    for x in [sr.from_lengths(padded[filled], lengths), sr.from_padded(padded, lengths)]:
+        x.meta.set("row", np.arange(count))
+        for source in [x, sr.from_lengths(padded[filled], lengths)]:
+            columns = source.transpose(0, 1, align="left")
+            assert_same(columns.lengths(1), filled.sum(0))
+            assert_same(columns.flatten(0, 1), padded.swapaxes(0, 1)[filled.T])
+        assert x.transpose(0, 1, align="left").flatten(0, 1).meta["row"].tolist() == filled.T.nonzero()[1].tolist()
+
+
+@pytest.mark.parametrize("dtype", "hfd")
+@pytest.mark.parametrize("shape", [(7, 5), (8, 16), (19, 37), (130, 2051)])
+def test_columns_fold_in_groups_of_rows_and_singly(shape, dtype):
+    array = np.random.default_rng(7).integers(-9, 9, shape).astype(dtype)
+    if dtype != "h":
+        array[-1, 0] = array[2, -1] = np.nan
+    for name in ["sum", "min", "max"]:
+        for view in [array, array[::-1], array[:, ::2]]:
+            assert_same(getattr(sr.asarray(view), name)(0), getattr(view, name)(0))

@@ -6,6 +6,9 @@
 
 namespace serrate::kernels {
 
+/// The caller's own numbers, which must outlive the result.
+inline PerBlock listed(const int64_t* numbers) { return {.values = {std::shared_ptr<void>(), numbers}}; }
+
 /// Copies blocks without axes, which are single elements. No two of `out` lie in one place.
 void copy_points(const Blocks& out, const Blocks& in);
 

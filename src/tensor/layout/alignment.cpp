@@ -4,6 +4,8 @@
 #include <functional>
 #include <numeric>
 
+#include "base/fail.h"
+#include "kernels/indexing/columns.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
 
@@ -58,25 +60,44 @@ size_t tangled_count(const Structure& structure, std::span<const int> numbers) {
   return count;
 }
 
-/// The usual case: a ragged axis goes before its only parent. Counting the rows that reach each position spares the
-/// sorting.
-void swap_with_parent(ViewBuilder& view, const Structure& old, const Axis& ragged, const Axis& parent) {
-  const std::vector<int64_t> lengths = old.tabulate(only(parent.id), ragged.length);
-  std::vector<int64_t> counts(*std::max_element(lengths.begin(), lengths.end()));
-  for (const int64_t length : lengths) {
-    if (length > 0) ++counts[length - 1];
-  }
-  std::partial_sum(counts.rbegin(), counts.rend(), counts.rbegin());
+/// The row that each position comes from, column after column.
+Table rows_by_column(std::span<const int64_t> lengths, std::span<const int64_t> counts) {
   std::vector<int64_t> next(counts.size());
   std::exclusive_scan(counts.begin(), counts.end(), next.begin(), int64_t{0});
-  std::vector<int64_t> rows(next.back() + counts.back());
+  Table table;
+  table.size = next.back() + counts.back();
+  // It is as long as the tensor, so it takes a tensor's memory: huge pages, and not filled twice.
+  const Bytes memory = allocate(checked_multiply(table.size, sizeof(int64_t)));
+  auto* rows = reinterpret_cast<int64_t*>(memory.get());
   for (int64_t row = 0; row < std::ssize(lengths); ++row) {
-    for (int64_t position = 0; position < lengths[row]; ++position) rows[next[position]++] = row;
+    for (int64_t position = 0, length = lengths[row]; position < length; ++position) rows[next[position]++] = row;
   }
+  table.values = {memory, rows};
+  return table;
+}
+
+/// The usual case: a ragged axis goes before its only parent. Counting the rows that reach each position spares the
+/// sorting.
+void swap_with_parent(ViewBuilder& view, const Layout& source, const Axis& ragged, const Axis& parent) {
+  const Structure& old = source.structure;
+  const std::vector<int64_t> lengths = old.tabulate(only(parent.id), ragged.length);
+  const std::vector<int64_t> counts =
+      kernels::column_lengths(lengths, *std::max_element(lengths.begin(), lengths.end()));
   const Structure& built = view.structure();
   view.add_axis({ragged.id, std::ssize(counts)});
   view.add_axis({parent.id, counts.front() == counts.back() ? counts[0] : built.lookup(built.ids(), counts)});
-  view.express(parent.id, built.lookup(built.ids(), std::move(rows)));
+  const AxisSet read = source.offset.axes() | source.metadata.placed_axes() | old.parents(~only(ragged.id));
+  view.express(parent.id, contains(read, parent.id)
+                              ? Formula::lookup(rows_by_column(lengths, counts), built.numbering(built.ids()))
+                              : 0);
+}
+
+/// Whether the order swaps the first two axes alone, and only the second is ragged.
+bool swaps_rows_and_columns(const Structure& structure, std::span<const int> order) {
+  const std::vector<int> numbers = axis_numbers(order, structure.rank());
+  return std::ssize(numbers) == structure.rank() && structure.rank() >= 2 && numbers[0] == 1 &&
+         std::is_sorted(numbers.begin() + 1, numbers.end()) && structure[1].is_ragged() &&
+         structure.parents(~only(structure[1].id)) == 0;
 }
 
 /// Any number of axes, one after the other.
@@ -107,7 +128,7 @@ Layout aligned_left(const Layout& source, std::span<const int> order) {
   ViewBuilder view(source);
   const size_t tangled = tangled_count(old, numbers);
   if (tangled == 2 && old.parents(only(old[numbers[0]].id)) == only(old[numbers[1]].id)) {
-    swap_with_parent(view, old, old[numbers[0]], old[numbers[1]]);
+    swap_with_parent(view, source, old[numbers[0]], old[numbers[1]]);
   } else {
     untangle(view, old, std::span(numbers).first(tangled));
   }
@@ -116,7 +137,17 @@ Layout aligned_left(const Layout& source, std::span<const int> order) {
 }
 
 Tensor align_left(const Tensor& x, std::span<const int> order) {
-  return view_of(x, aligned_left(layout_of(x), order)).copy();
+  const Structure& old = layout_of(x).structure;
+  if (!swaps_rows_and_columns(old, order) || x.numel() == 0) {
+    return view_of(x, aligned_left(layout_of(x), order)).copy();
+  }
+  // Dealing out the rows reads them once and in order, and needs no offset for each element.
+  Layout aligned = aligned_left({old, 0, layout_of(x).metadata}, order);
+  Tensor result = allocate_tensor(x.dtype(), packed(std::move(aligned.structure), std::move(aligned.metadata)));
+  const Tensor rows = x.is_contiguous() ? x : x.copy();
+  kernels::rows_to_columns(Access::data(result).get(), *contiguous_start(rows), x.dtype(),
+                           old.tabulate(only(old[0].id), old[1].length), old.count(old.ids(2, old.rank())));
+  return result;
 }
 
 }  // namespace serrate::tensor
