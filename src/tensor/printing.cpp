@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "base/types.h"
 #include "tensor/elements.h"
 #include "tensor/geometry/geometry.h"
@@ -38,12 +39,12 @@ std::string element_text(const std::byte* element, DType dtype) {
   });
 }
 
-/// Cuts between UTF-8 characters.
+/// Cuts between UTF-8 characters. Keys and texts may come from a file, so they are made safe to show.
 std::string shorten(std::string_view text) {
-  if (text.size() <= longest_value) return std::string(text);
+  if (text.size() <= longest_value) return plain_text(text);
   size_t end = longest_value;
   while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0) == 0x80) --end;
-  return std::string(text.substr(0, end)) + "...";
+  return plain_text(text.substr(0, end)) + "...";
 }
 
 /// Joins the items' texts, and stops once there is more than `shorten` keeps.
@@ -95,7 +96,7 @@ class ListPrinter {
 
 std::string array_text(const MetaValue::Array& array) {
   const std::optional<DType> dtype = tensor::dtype_named(array.type);
-  if (!dtype || !array.shape.empty()) return fmt::format("<{} array {}>", array.type, shape_text(array.shape));
+  if (!dtype || !array.shape.empty()) return fmt::format("<{} array {}>", shorten(array.type), shape_text(array.shape));
   return element_text(array.bytes.data(), *dtype);
 }
 

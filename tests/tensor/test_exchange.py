@@ -153,3 +153,8 @@ def test_repr_is_bounded() -> None:
     x = sr.asarray(np.broadcast_to(1 / 3, (50,) * 10), meta={f"key{i}": ["é" * 999] * 99 for i in range(99)})
     assert len(repr(x)) < 5000
     assert "[0, 1, 2, ..., 997, 998, 999]" in repr(sr.asarray(np.arange(1000)))
+
+
+def test_repr_sends_no_escape_codes_to_the_terminal() -> None:
+    x = sr.asarray([1], meta={"\x1b[2Jkey": ["caf\xe9\x07", {"\u202e": "\udcff"}]})
+    assert repr(x.meta) == r"Meta({'\x1b[2Jkey': ['café\x07', {'\u202e': '\xff'}]})"

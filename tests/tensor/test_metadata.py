@@ -2,6 +2,7 @@
 
 import collections.abc
 import math
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -75,11 +76,72 @@ def test_another_type_is_an_error_that_names_the_key(value: Any) -> None:
     assert len(x.meta) == 0
 
 
-def test_a_value_that_contains_itself_is_refused() -> None:
+def nested(depth: int, wrap: Any = lambda item: [item]) -> Any:
+    value = 1
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+def containing_itself() -> list[Any]:
     endless: list[Any] = []
-    endless.append(endless)
-    with pytest.raises(ValueError, match="contains itself"):
-        sr.asarray(1, meta={"key": endless})
+    endless += [endless, endless]
+    return endless
+
+
+@pytest.mark.parametrize("make", [containing_itself, lambda: nested(66), lambda: nested(100_000)])
+def test_lists_that_nest_too_deep_are_refused(make: Any) -> None:
+    x, value = sr.asarray([1]), make()
+    for take in [
+        sr.asarray,
+        lambda item: sr.asarray([np.zeros(1), item]),
+        lambda item: x[item],
+        lambda item: x.meta.update(key=item),
+        lambda item: x.meta.set("key", [item]),
+        lambda item: sr.collate([item, item]),
+        sr.decollate,
+    ]:
+        with pytest.raises(ValueError, match=r"64 deep"):
+            take(value)
+    assert not x.meta
+
+
+@pytest.mark.parametrize("wrap", [lambda item: [item], lambda item: (item,), lambda item: {"inner": item}])
+def test_the_deepest_value_survives_batching(wrap: Any) -> None:
+    x = sr.asarray(nested(63), meta={"key": nested(64, wrap)})
+    batch = sr.stack([x, x])
+    assert (batch.ndim, batch[1].meta["key"]) == (64, nested(64, wrap))
+    with pytest.raises(ValueError, match="at most 64 axes"):
+        batch[None]
+
+
+def test_dicts_in_another_order_are_equal_entries() -> None:
+    record = {**{f"tag{number}": number for number in range(50)}, 1: "a", 2.5: {"b": 1, "c": 2}, (1, 2): None}
+    a = sr.asarray([1], meta={"record": record})
+    reordered = {**dict(reversed(record.items())), 2.5: {"c": 2.0, "b": 1}}
+    for other, stays in [
+        (reordered, True),
+        ({1.0: "a", **reordered}, True),
+        ({**reordered, "tag7": 8}, False),
+        ({**record, "tag7": 8}, False),
+        ({**reordered, "more": 1}, False),
+    ]:
+        assert ("record" in (a + sr.asarray([1], meta={"record": other})).meta) == stays
+
+
+def test_many_columns_that_lie_alike_or_not_keep_their_own_rows() -> None:
+    rng = np.random.default_rng(0)
+    records = [{f"key{k}": 100 * i + k for k in range(60) if k % 2 or rng.random() < 0.7} for i in range(8)]
+    parts = [sr.asarray([[i]], meta=record) for i, record in enumerate(records)]
+    joined = sr.concat(parts)
+    for batch in [joined, pickle.loads(pickle.dumps(joined)), sr.concat([joined[:3], joined[3:]])]:
+        assert [dict(sample.meta) for sample in batch[::-1]] == records[::-1]
+
+
+def test_a_third_operand_brings_back_a_key_that_two_others_dropped() -> None:
+    samples = [sr.asarray([1], meta={"id": name}) for name in "abc"]
+    assert sum(samples[1:], samples[0]).meta == {"id": "c"}
+    assert sr.stack(samples).sum(0).meta == {}
 
 
 @pytest.mark.parametrize(

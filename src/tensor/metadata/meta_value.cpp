@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <unordered_map>
 
 #include "base/dims.h"
 #include "base/fail.h"
@@ -79,6 +80,31 @@ bool equal_arrays(const MetaValue::Array& a, const MetaValue::Array& b) {
   return a.type == b.type && a.shape == b.shape && a.bytes == b.bytes && a.objects == b.objects;
 }
 
+/// The same for equal keys. Only texts and numbers are told apart.
+size_t hash_of_key(const MetaValue& key) {
+  if (key.kind() == Kind::text) return std::hash<std::string>()(key.text());
+  const std::optional<Numbers> numbers = numbers_in(key);
+  const bool is_number = numbers && !numbers->values.empty() && !std::isnan(numbers->values[0]);
+  return is_number ? std::hash<double>()(static_cast<double>(numbers->values[0])) : 0;
+}
+
+bool equal_dicts(const MetaValue::Dict& a, const MetaValue::Dict& b) {
+  if (a.size() != b.size()) return false;
+  const auto [rest_of_a, rest_of_b] = std::mismatch(a.begin(), a.end(), b.begin());
+  if (rest_of_a == a.end()) return true;
+  // Comparing this pair again would double the work at each level of nesting.
+  if (rest_of_a->first == rest_of_b->first) return false;
+  std::unordered_multimap<size_t, MetaValue::Dict::const_iterator> unmatched;
+  for (auto item = rest_of_b; item != b.end(); ++item) unmatched.emplace(hash_of_key(item->first), item);
+  return std::all_of(rest_of_a, a.end(), [&](const auto& item) {
+    const auto [first, last] = unmatched.equal_range(hash_of_key(item.first));
+    const auto match = std::find_if(first, last, [&](const auto& other) { return *other.second == item; });
+    if (match == last) return false;
+    unmatched.erase(match);
+    return true;
+  });
+}
+
 }  // namespace
 
 MetaValue::MetaValue(BigInteger value) : value_(std::make_shared<const BigInteger>(std::move(value))) {}
@@ -112,7 +138,7 @@ bool operator==(const MetaValue& a, const MetaValue& b) {
     case Kind::array: return equal_arrays(a.array(), b.array()) || equal_numbers(a, b);
     case Kind::list:
     case Kind::tuple: return a.items() == b.items();
-    case Kind::dict: return std::is_permutation(a.dict().begin(), a.dict().end(), b.dict().begin(), b.dict().end());
+    case Kind::dict: return equal_dicts(a.dict(), b.dict());
     default: return false;
   }
 }

@@ -64,6 +64,33 @@ bool fits_as_it_is(const MetaValue& values, const Structure& axes) {
   return true;
 }
 
+/// Equal in form, with tables that hold the same numbers.
+bool are_alike(const Formula& a, const Formula& b) {
+  const auto terms_are_alike = [](const auto& x, const auto& y) {
+    return x->divisor == y->divisor && are_alike(x->index, y->index) && are_alike(x->factor, y->factor) &&
+           (x->table.values == y->table.values || std::ranges::equal(x->table.span(), y->table.span()));
+  };
+  return a.constant() == b.constant() && a.strides() == b.strides() &&
+         std::ranges::equal(a.terms(), b.terms(), terms_are_alike);
+}
+
+/// The place of a placement that gives the same rows, added if there is none. Joining and restoring make a table for
+/// each key, nearly always of the same numbers. Sharing only saves work, so the search may stop after the latest few.
+size_t share_placement(std::vector<Placement>& placements, Placement&& placement) {
+  constexpr int64_t searched = 16;
+  const auto end = placements.rbegin() + std::min(std::ssize(placements), searched);
+  auto found = std::find(placements.rbegin(), end, placement);
+  if (found == end) {
+    found = std::find_if(placements.rbegin(), end, [&](const Placement& other) {
+      return other.axes == placement.axes && other.sample_axes == placement.sample_axes &&
+             are_alike(other.row, placement.row);
+    });
+  }
+  if (found != end) return placements.rend() - found - 1;
+  placements.push_back(std::move(placement));
+  return placements.size() - 1;
+}
+
 }  // namespace
 
 Entry whole_entry(std::string key, MetaValue value) {
@@ -92,8 +119,7 @@ Metadata::Metadata(std::vector<Entry> entries) {
   std::vector<Keyed> keyed;
   keyed.reserve(chosen.size());
   for (Entry* entry : chosen) {
-    const size_t place = std::find(placements_.begin(), placements_.end(), entry->placement) - placements_.begin();
-    if (place == placements_.size()) placements_.push_back(std::move(entry->placement));
+    const size_t place = share_placement(placements_, std::move(entry->placement));
     keyed.push_back({std::move(entry->key), std::move(entry->column), place});
   }
   keyed_ = std::make_shared<const std::vector<Keyed>>(std::move(keyed));
