@@ -155,7 +155,8 @@ void bind_unary(nb::module_& module, Type& type, const Named<Tensor (*)(const Te
   };
   const std::string text =
       fmt::format("Return {} of each element.\n\n>>> sr.{}([[3, 1], [2]]).shape\n(2, None)", named.meaning, named.name);
-  module.def(named.name, apply, text.c_str());
+  module.def(named.name, apply, nb::sig(fmt::format("def {}(x: object, /) -> Tensor", named.name).c_str()),
+             text.c_str());
   if (named.method == nullptr) return;
   type.def(fmt::format("__{}__", named.method).c_str(), [apply](nb::handle_t<Tensor> self) { return apply(self); });
 }

@@ -1,14 +1,13 @@
 // The usual case of following an operation of PyTorch: it has a rule, and has made one new tensor. This runs after
 // every operation, and in Python it would cost several times as much as a small one does.
 
-#include "shadows.h"
+#include "call_rules.h"
 
 namespace serrate::python {
 namespace {
 
 using tensor::Shadow;
-
-nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+using Arguments = std::span<PyObject* const>;
 
 class Follower {
  public:
@@ -22,20 +21,14 @@ class Follower {
         special_(std::move(special)) {}
 
   /// Turns a plain `result` into a tracked one, or says that it has not.
-  bool follow(nb::handle function, nb::handle result, nb::handle arguments, nb::handle keywords) const {
+  bool follow(nb::handle function, nb::handle result, nb::handle arguments, const nb::dict& keywords) const {
     const nb::handle rule = PyDict_GetItem(rules_.ptr(), function.ptr());
     if (!rule.is_valid() || !PyTuple_Check(arguments.ptr()) || holds(arguments, result)) return false;
-    const bool has_keywords = !keywords.is_none() && nb::len(keywords) > 0;
-    if (has_keywords) {
-      for (const auto [name, value] : nb::borrow<nb::dict>(keywords)) {
-        if (special_.contains(name) || holds(value, result)) return false;
-      }
+    for (const auto [name, value] : keywords) {
+      if (special_.contains(name) || holds(value, result)) return false;
     }
-    const auto positional = nb::borrow<nb::tuple>(arguments);
-    nb::object shadow;
-    if (rule.is(unchanged_) && !positional.empty()) shadow = copy_of(shadow_of(positional[0]));
-    if (rule.is(elementwise_) && !has_keywords) shadow = copy_of(only_shadow(positional, result));
-    if (!shadow.is_valid()) shadow = ask(rule, function, result, positional, has_keywords ? keywords : nb::handle());
+    const nb::object shadow =
+        find(rule, function, result, items_of(arguments), keywords.empty() ? nullptr : keywords.ptr());
     if (!shadow.is_valid()) return false;
     nb::setattr(result, class_name_, tracked_type_);
     nb::setattr(result, shadow_name_, shadow);
@@ -45,12 +38,8 @@ class Follower {
  private:
   static bool holds(nb::handle value, nb::handle wanted) {
     if (!PyTuple_Check(value.ptr()) && !PyList_Check(value.ptr())) return value.is(wanted);
-    const std::span items(PySequence_Fast_ITEMS(value.ptr()), PySequence_Fast_GET_SIZE(value.ptr()));
+    const std::span items = items_of(value);
     return std::any_of(items.begin(), items.end(), [&](PyObject* item) { return holds(item, wanted); });
-  }
-
-  static nb::object copy_of(const Shadow* shadow) {
-    return shadow != nullptr ? nb::cast(*shadow, nb::rv_policy::copy) : nb::object();
   }
 
   /// It lives as long as the tensor keeps it.
@@ -59,15 +48,8 @@ class Follower {
     return value.type().is(tracked_type_) && nb::try_cast(nb::getattr(value, shadow_name_), shadow) ? shadow : nullptr;
   }
 
-  bool fits(const Shadow& shadow, nb::handle result) const {
-    // A nested tensor has no shape to give.
-    const nb::object shape = nb::getattr(result, shape_name_, nb::none());
-    Dims lengths;
-    return nb::try_cast(shape, lengths) && shadow.has_shape(lengths);
-  }
-
   /// The shadow that all tracked operands have, if the others do not stretch it.
-  const Shadow* only_shadow(const nb::tuple& operands, nb::handle result) const {
+  const Shadow* only_shadow(Arguments operands, nb::handle result) const {
     const Shadow* found = nullptr;
     bool may_stretch = false;
     for (const nb::handle operand : operands) {
@@ -80,24 +62,31 @@ class Follower {
       if (own == nullptr || (found != nullptr && &found->layout() != &own->layout())) return nullptr;
       found = own;
     }
-    return found != nullptr && (!may_stretch || fits(*found, result)) ? found : nullptr;
+    return found != nullptr && (!may_stretch || found->has_shape(shape_of(result))) ? found : nullptr;
   }
 
-  nb::object ask(nb::handle rule, nb::handle function, nb::handle result, const nb::tuple& positional,
-                 nb::handle keywords) const {
-    std::vector<PyObject*> operands;
-    operands.reserve(positional.size() + 1);
-    operands.push_back(result.ptr());
-    for (const nb::handle operand : positional) operands.push_back(operand.ptr());
-    nb::object answer =
-        nb::steal(PyObject_VectorcallDict(rule.ptr(), operands.data(), operands.size(), keywords.ptr()));
-    if (!answer.is_valid()) {
-      if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
-      PyErr_Clear();
-      return {};
-    }
+  static nb::object ask(nb::handle rule, nb::handle result, const Call& call) {
+    static const nb::handle call_rule = nb::type<CallRule>();
+    if (rule.type().is(call_rule)) return nb::cast(nb::inst_ptr<CallRule>(rule)->follow(call));
+    std::vector<PyObject*> operands(call.positional.size() + 1, result.ptr());
+    std::copy(call.positional.begin(), call.positional.end(), operands.begin() + 1);
+    PyObject* answer = PyObject_VectorcallDict(rule.ptr(), operands.data(), operands.size(), call.keywords.ptr());
+    if (answer == nullptr) throw nb::python_error();
+    return nb::steal(answer);
+  }
+
+  /// The result's shadow, or null where the careful way must decide.
+  nb::object find(nb::handle rule, nb::handle function, nb::handle result, Arguments positional,
+                  nb::handle keywords) const try {
+    const Shadow* same = nullptr;
+    if (rule.is(unchanged_) && !positional.empty()) same = shadow_of(positional[0]);
+    if (rule.is(elementwise_) && !keywords.is_valid()) same = only_shadow(positional, result);
+    if (same != nullptr) return nb::cast(*same, nb::rv_policy::copy);
+
+    const Call call{positional, keywords, shape_of(result)};
+    nb::object answer = ask(rule, result, call);
     Shadow* shadow = nullptr;
-    if (!nb::try_cast(answer, shadow) || shadow == nullptr || !fits(*shadow, result)) return {};
+    if (!nb::try_cast(answer, shadow) || shadow == nullptr || !shadow->has_shape(call.shape)) return {};
     if (shadow->losses()) {
       const nb::str name(nb::getattr(function, name_name_));
       // Python knows what a property is called.
@@ -105,6 +94,11 @@ class Follower {
       shadow->blame(name.c_str());
     }
     return answer;
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return {};
+  } catch (const std::exception&) {
+    return {};
   }
 
   nb::object tracked_type_;
@@ -116,16 +110,14 @@ class Follower {
   nb::object getter_name_ = interned("__get__");
   nb::object name_name_ = interned("__name__");
   nb::object shadow_name_ = interned("_shadow");
-  nb::object shape_name_ = interned("shape");
 };
 
 }  // namespace
 
 void bind_following(nb::module_& module) {
-  using namespace nb::literals;
   nb::class_<Follower>(module, "Follower")
       .def(nb::init<nb::object, nb::dict, nb::object, nb::object, nb::set>())
-      .def("follow", &Follower::follow, "function"_a, "result"_a, "arguments"_a, "keywords"_a.none());
+      .def("follow", &Follower::follow);
 }
 
 }  // namespace serrate::python

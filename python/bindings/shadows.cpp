@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arguments.h"
+#include "call_rules.h"
 #include "image/matricize.h"
 #include "meta_values.h"
 #include "tensor/elements.h"
@@ -59,7 +60,7 @@ void bind_state(nb::class_<Rules>& type) {
   type.def_static("blank", [](Lengths shape) { return Shadow(shape); });
   type.def_static("untracked", [](Lengths shape, std::string_view operation) {
     const tensor::Loss everything{.operation = std::string(operation), .is_unexplained = true};
-    return Shadow(Shadow(shape).layout(), std::make_shared<const std::vector<tensor::Loss>>(1, everything));
+    return Shadow(Shadow(shape).layout(), Shadow::share({everything}));
   });
   type.def_static("tightened", [](const Tensor& x) {
     const tensor::Layout& layout = tensor::layout_of(x);
@@ -80,7 +81,11 @@ void bind_state(nb::class_<Rules>& type) {
     return shadow.has_shape(shape);
   });
   type.def_static("state", [](const Shadow& shadow) { return from_meta_value(Shadow(shadow).state()); });
-  type.def_static("from_state", [](nb::handle state) { return Shadow::from_state(to_meta_value(state, "state")); });
+  type.def_static("from_state", [](nb::handle state) {
+    // A state spends two levels on each tuple and array, and a few around them.
+    constexpr int wrapping = 2 * max_rank;
+    return Shadow::from_state(to_meta_value(state, "state", wrapping));
+  });
   // `meta`, `affine` and `spatial_axes` are read and written as those of a tensor are.
   type.def_static("read",
                   [](const Meta& shadow, const nb::str& name) { return nb::getattr(nb::cast(phantom(shadow)), name); });
@@ -119,6 +124,7 @@ void bind_rules(nb::class_<Rules>& type) {
   type.def_static("unmatricized", [](const image::Matricize& op, Lengths shape, const Shadow& like) {
     return Shadow(image::unmatricized(op, Shadow(shape).layout(), like.layout()), like.losses());
   });
+  type.def_static("swapped", rules::swapped);
   type.def_static("rolled", rules::rolled);
   type.def_static("stacked", [](Operands samples, int axis) { return rules::stacked(samples, axis); });
   type.def_static("concatenated", [](Operands parts, int axis) { return rules::concatenated(parts, axis); });
@@ -183,6 +189,7 @@ void bind_shadows(nb::module_& module) {
   bind_state(type);
   bind_rules(type);
   bind_layers(type);
+  bind_call_rules(module);
   bind_following(module);
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "tensor/geometry/regridding.h"
 
 namespace serrate::image {
 namespace {
@@ -60,14 +61,9 @@ void check_invertible(const Affine& affine) {
 }
 
 Affine regridded(const Affine& affine, const Reals& start, const Reals& step) {
-  Affine result = affine;
-  for (int row = 0; row < 3; ++row) {
-    for (int axis = 0; axis < 3; ++axis) {
-      result[4 * row + axis] *= step[axis];
-      result[4 * row + 3] += affine[4 * row + axis] * start[axis];
-    }
-  }
-  return result;
+  using tensor::AxisMap;
+  return tensor::regridded(
+      affine, std::array{AxisMap{start[0], step[0]}, AxisMap{start[1], step[1]}, AxisMap{start[2], step[2]}});
 }
 
 Orientation parse_orientation(std::string_view letters) {

@@ -72,7 +72,7 @@ def test_orient_is_a_view_and_equals_monai_on_oblique_and_sheared_grids(rng):
 @pytest.mark.parametrize("oblique", [False, True])
 def test_resample_equals_monai(rng, mode, align_corners, oblique):
     x, spacing = random_scan(rng, oblique=oblique, dtype="int16"), rng.uniform(0.6, 3, 3)
-    ours = image.resample(x, spacing, mode, align_corners)
+    ours = image.resample(x, spacing, mode, align_corners=align_corners)
     assert ours.dtype == (np.float32 if mode == "linear" else np.int16)
     # MONAI may move voxel 0 of an oblique scan, so it gets the same voxels on straight axes.
     straight = sr.asarray(x.numpy(), affine=np.diag([*np.linalg.norm(x.affine[:3, :3], axis=0), 1])) if oblique else x

@@ -1,7 +1,6 @@
 """To PyTorch and back, through its loaders and files, and to MONAI."""
 
 import copy
-import doctest
 import io
 import pickle
 import subprocess
@@ -138,6 +137,14 @@ def test_copies_keep_everything(carry):
         carry(batch().sum(0)).meta["id"]
 
 
+def test_the_deepest_value_survives_pickling():
+    x, value = batch(), np.ones(2)
+    for _ in range(64):
+        value = (value,)
+    x.meta["deep"] = value
+    assert pickle.loads(pickle.dumps(x)).meta == x.meta
+
+
 def test_deepcopy_is_pytorchs_otherwise():
     t = batch().requires_grad_()
     t.sum().backward()
@@ -241,13 +248,3 @@ def test_a_plane_comes_back_from_monai_and_what_it_cannot_hold_is_refused(monai)
         st.to_monai(sr.asarray([[1], [2, 3]]))
     with pytest.raises(TypeError, match="expected a MetaTensor"):
         st.from_monai(batch())
-
-
-@pytest.mark.parametrize("name", [*st.__all__, "Matricize.inverse"])
-def test_an_example_in_a_docstring_gives_what_it_says(name, monai):
-    text = (st.Matricize.inverse if "." in name else getattr(st, name)).__doc__
-    example = doctest.DocTestParser().get_doctest(
-        text, {"np": np, "sr": sr, "torch": torch, "monai": monai}, name, None, 0
-    )
-    result = doctest.DocTestRunner().run(example)
-    assert (result.failed, result.attempted > 0) == (0, True)

@@ -5,7 +5,7 @@ The channels of the input are its own world coordinates, so a layer that average
 
 import numpy as np
 import pytest
-from torch_support import F, affine_of, assert_same_record, ids, st, torch
+from torch_support import F, affine_of, assert_same_record, ids, scans, st, torch
 
 import serrate as sr
 
@@ -115,3 +115,9 @@ def test_mixing_a_spatial_axis_or_samples_leaves_no_geometry():
     assert torch.nn.Linear(16, 16)(t.float()).affine is None
     pooled = F.max_pool3d(t.transpose(0, 2), 3, 1, 1)
     assert (pooled.affine, "id" in pooled.meta) == (None, False)
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[::-1], np.s_[1:], np.s_[[2, 2, 0, 1]], np.s_[:, :, 1:]])
+def test_a_layer_gives_each_sample_of_a_view_the_grid_that_it_gets_alone(key):
+    x = st.to_torch(scans()[key])
+    np.testing.assert_equal(F.avg_pool3d(x, 2).affine, [F.avg_pool3d(sample, 2).affine for sample in x])

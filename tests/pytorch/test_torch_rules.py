@@ -303,3 +303,28 @@ def test_writes_that_pytorch_does_not_announce_drop_the_record(write):
     write(batch, batch.flip(0))
     assert batch.tolist() == [[1], [0]]
     assert "id" not in batch[0].meta
+
+
+@pytest.mark.parametrize(
+    ("positional", "named"),
+    [
+        (lambda x: x.transpose(1, -1), lambda x: torch.transpose(dim1=-1, dim0=1, input=x)),
+        (lambda x: x.sum((1,)), lambda x: torch.sum(input=x, dim=1)),
+        (lambda x: x.sum(1, True), lambda x: x.sum(axis=np.int64(1), keepdims=True)),
+        (lambda x: torch.cat([x, x], 1), lambda x: torch.cat(dim=1, tensors=(x, torch.empty(0), x))),
+        (lambda x: x.reshape(6, -1), lambda x: torch.reshape(shape=(6, -1), input=x)),
+        (lambda x: x * x[:, :1], lambda x: torch.mul(other=x[:, :1], input=x)),
+        (lambda x: x @ torch.ones(8, 3), lambda x: F.linear(weight=torch.ones(3, 8), input=x)),
+    ],
+)
+def test_named_arguments_count_as_positional_ones_do(positional, named):
+    assert "id" in positional(batch()).meta
+    assert_same_record(named(batch()), positional(batch()))
+
+
+def test_the_rows_of_a_weight_become_the_last_axis_of_a_linear_layer():
+    weight, bias = st.to_torch(np.ones((2, 8), "f")), st.to_torch(np.ones(2, "f"))
+    weight.meta.set("label", ["cat", "dog"])
+    bias.meta["run"] = 7
+    y = F.linear(batch(), weight, bias)
+    assert y[1, ..., 1].meta == {"id": "p1", "site": "north", "label": "dog", "run": 7}

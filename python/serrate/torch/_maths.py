@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from serrate.torch._rules import (
+    CallRule,
     Shadow,
     axes_of,
     in_position,
@@ -28,9 +29,8 @@ rule("""
 """)(unchanged)
 
 
-def elementwise(result: Any, *args: Any, **kwargs: Any) -> Shadow:
-    return shadows.joined(shadows_in((*args, *kwargs.values())), shape_of(result))
-
+elementwise = CallRule.elementwise()
+_reduce = CallRule.reduce()
 
 rule("""
     add addcdiv addcmul arctan2 atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor clamp
@@ -39,8 +39,8 @@ rule("""
     logical_and logical_or logical_xor lt masked_fill maximum minimum mul multiply ne nextafter not_equal polar
     polygamma pow remainder rsub sub subtract true_divide xlog1py xlogy zeta __eq__ __ge__ __gt__ __le__ __lt__ __ne__
 """)(elementwise)
-_OPERATORS = "add and div floordiv lshift mod mul or pow rshift sub truediv xor"
-rule(" ".join(f"__{name}__ __r{name}__ __i{name}__" for name in _OPERATORS.split()))(elementwise)
+OPERATORS = ("add", "and", "div", "floordiv", "lshift", "mod", "mul", "or", "pow", "rshift", "sub", "truediv", "xor")
+rule(" ".join(f"__{name}__ __r{name}__ __i{name}__" for name in OPERATORS))(elementwise)
 
 
 @rule("where")
@@ -50,13 +50,10 @@ def _where(result: Any, *args: Any, **kwargs: Any) -> Shadow:
     return elementwise(result, *args, **kwargs)
 
 
-@rule("""
+rule("""
     all amax amin aminmax any argmax argmin count_nonzero logsumexp mean median nanmean nanmedian nansum prod sum
     std std_mean var var_mean
-""")
-def _reduce(result: Any, input: Any, dim: Any = None, *_: Any, **__: Any) -> Shadow:
-    # The second argument of `std` and `var` may be `unbiased`.
-    return shadows.reduced(shadow_of(input), () if dim is None or type(dim) is bool else dim, shape_of(result))
+""")(_reduce)
 
 
 @rule("max min")
@@ -126,14 +123,7 @@ rule("addmm")(lambda result, input, mat1, mat2, **_: _product(result, mat1, mat2
 rule("addmv")(lambda result, input, mat, vec, **_: _product(result, mat, vec, input))
 rule("baddbmm")(lambda result, input, batch1, batch2, **_: _product(result, batch1, batch2, input))
 rule("outer ger")(lambda result, input, vec2: contracted(result.shape, (input, [0]), (vec2, [1])))
-
-
-@rule("linear")
-def _linear(result: Any, input: Any, weight: Any, bias: Any = None) -> Shadow:
-    if not is_tracked(weight) and not is_tracked(bias):
-        return shadows.carried(shadow_of(input), [*range(input.ndim - 1), -1], result.shape)
-    outputs = [result.ndim - 1, -1] if weight.ndim == 2 else [-1]
-    return contracted(result.shape, (input, [*range(input.ndim - 1), -1]), (weight, outputs), added=bias)
+rule("linear")(CallRule.linear())
 
 
 def _labels(term: str, rank: int) -> list[str | int]:

@@ -2,7 +2,8 @@
 
 A rule is called once PyTorch has computed, with the result and then the function's own arguments. It returns the
 result's shadow (a layout without storage), one for each of several results, or None to leave the result plain.
-Where it cannot follow a call it raises, and the function then counts as one without a rule.
+Where it cannot follow a call it raises, and the function then counts as one without a rule. The commonest rules
+are written in C++, as a `CallRule`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,16 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from serrate._core import CallRule
 from serrate._core import ShadowRules as shadows
 from serrate._core import TrackedMeta as Shadow
 
-__all__ = ["RULES", "Rule", "Shadow", "shadows"]
+__all__ = ["RULES", "CallRule", "Rule", "Shadow", "shadows"]
 
 Rule = Callable[..., Shadow | list[Shadow] | None]
 RULES: dict[Any, Rule] = {}
 
 _NAMESPACES = (torch, torch.Tensor, torch.nn.functional, torch.special)
 _SEQUENCES = (list, tuple)
+_BASIC_INDICES = frozenset([int, slice, type(None), type(...)])
 _NO_NUMBERS = (torch.Tensor, np.ndarray, Sequence, slice, type(None), type(...))
 
 
@@ -56,12 +59,8 @@ def is_tracked(value: object) -> bool:
     return hasattr(value, "_shadow")
 
 
-def shadow_of(x: Any) -> Shadow:
-    """An empty one for a plain tensor."""
-    shadow: Shadow | None = getattr(x, "_shadow", None)
-    if shadow is not None:
-        return shadow
-    return x._own_shadow() if is_tracked(x) else shadows.blank(x.shape)
+# A blank one for a plain tensor.
+shadow_of = CallRule.shadow_of
 
 
 def tensors_in(values: Iterable[Any]) -> list[Any]:
@@ -116,6 +115,8 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 def plain_key(key: Any) -> tuple[Any, ...]:
     """What stands in the brackets of `x[...]`, without PyTorch's types and habits."""
+    if type(key) is tuple and _BASIC_INDICES.issuperset(map(type, key)):
+        return key
     # PyTorch still reads such a list as a tuple, which it has announced to stop.
     if isinstance(key, list) and len(key) < 32 and any(isinstance(item, _NO_NUMBERS) for item in key):
         key = tuple(key)
@@ -123,7 +124,7 @@ def plain_key(key: Any) -> tuple[Any, ...]:
 
 
 def _plain_index(item: Any) -> Any:
-    if item is None or item is ... or type(item) in (int, slice):
+    if type(item) in _BASIC_INDICES:
         return item
     array = torch.as_tensor(item)
     is_mask = array.dtype in (torch.bool, torch.uint8)

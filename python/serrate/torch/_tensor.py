@@ -12,7 +12,7 @@ import torch
 
 import serrate as sr
 from serrate._core import Follower
-from serrate.torch._maths import elementwise
+from serrate.torch._maths import OPERATORS, elementwise
 from serrate.torch._rules import RULES, Shadow, shadows, shadows_in, tensors_in
 from serrate.torch._views import unchanged
 
@@ -20,24 +20,7 @@ plainly = torch._C.DisableTorchFunctionSubclass
 _is_compiling, _is_tracing, _Plain = torch.compiler.is_dynamo_compiling, torch._C._is_tracing, torch.Tensor
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
-_OPERATORS_IN_PLACE = frozenset(
-    f"__i{name}__"
-    for name in [
-        "add",
-        "and",
-        "div",
-        "floordiv",
-        "lshift",
-        "mod",
-        "mul",
-        "or",
-        "pow",
-        "rshift",
-        "sub",
-        "truediv",
-        "xor",
-    ]
-) | {"__setitem__", "__set__"}
+_OPERATORS_IN_PLACE = frozenset(["__setitem__", "__set__", *(f"__i{name}__" for name in OPERATORS)])
 
 
 class Tensor(torch.Tensor):  # type: ignore[misc]
@@ -91,7 +74,7 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
             if _is_tracing():
                 with _untraced():
                     return _follow(func, result, args, kwargs or {})
-            if type(result) is _Plain and _follow_quickly(func, result, args, kwargs):
+            if type(result) is _Plain and _follow_quickly(func, result, args, kwargs or _NO_KEYWORDS):
                 return result
             return _follow(func, result, args, kwargs or {})
 
@@ -155,6 +138,7 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
 
 # Results that hold no tensor, such as a shape.
 _ANSWERS = frozenset([bool, int, float, str, torch.Size, torch.dtype, torch.device, torch.layout, np.ndarray])
+_NO_KEYWORDS: dict[str, Any] = {}
 _follow_quickly = Follower(Tensor, RULES, unchanged, elementwise, {"out", *_NUMPY_NAMES}).follow
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from serrate.torch._rules import (
+    CallRule,
     Shadow,
     along,
     axes_of,
@@ -39,9 +40,7 @@ def plain(result: Any, *_: Any, **__: Any) -> None:
     """The result has none of the operands' data, or belongs to someone else."""
 
 
-@rule("reshape reshape_as view_as flatten unflatten ravel")
-def _reshape(result: Any, input: Any, *_: Any, **__: Any) -> Shadow:
-    return shadows.reshaped(shadow_of(input), result.shape)
+rule("reshape reshape_as view_as flatten unflatten ravel")(CallRule.reshape())
 
 
 @rule("view view_copy")
@@ -84,26 +83,17 @@ def _permute(result: Any, input: Any, *order: Any, dims: Any = None) -> Shadow:
     return shadows.permuted(shadow_of(input), order if len(order) > 1 else integers(*order or [dims]))
 
 
-def _swapped(shadow: Shadow, first: int, second: int) -> Shadow:
-    order = list(range(shadows.ndim(shadow)))
-    if order:
-        order[first], order[second] = order[second], order[first]
-    return shadows.permuted(shadow, order)
-
-
-@rule("transpose transpose_copy swapdims")
-def _transpose(result: Any, input: Any, dim0: int, dim1: int) -> Shadow:
-    return _swapped(shadow_of(input), dim0, dim1)
+rule("transpose transpose_copy swapdims")(CallRule.transpose())
 
 
 @rule("swapaxes")
 def _swapaxes(result: Any, input: Any, axis0: int, axis1: int) -> Shadow:
-    return _swapped(shadow_of(input), axis0, axis1)
+    return shadows.swapped(shadow_of(input), axis0, axis1)
 
 
 @rule("mT mH adjoint")
 def _transpose_matrices(result: Any, input: Any) -> Shadow:
-    return _swapped(shadow_of(input), -2, -1)
+    return shadows.swapped(shadow_of(input), -2, -1)
 
 
 @rule("t t_copy T H")
@@ -134,7 +124,7 @@ rule("fliplr")(lambda result, input: _flipped(input, 1))
 def _rot90(result: Any, input: Any, k: int = 1, dims: Any = (0, 1)) -> Shadow:
     first, second = dims
     flipped = _flipped(input, [[], [second], [first, second], [first]][k % 4])
-    return _swapped(flipped, first, second) if k % 2 else flipped
+    return shadows.swapped(flipped, first, second) if k % 2 else flipped
 
 
 @rule("roll")
@@ -240,10 +230,7 @@ def _stack(result: Any, tensors: Any, dim: int = 0) -> Shadow:
     return shadows.stacked([shadow_of(x) for x in tensors], dim)
 
 
-@rule("cat concat concatenate")
-def _cat(result: Any, tensors: Any, dim: int = 0) -> Shadow:
-    # PyTorch skips a tensor of shape (0,) among others of any rank.
-    return shadows.concatenated([shadow_of(x) for x in tensors if x.ndim == result.ndim], dim)
+rule("cat concat concatenate")(CallRule.cat())
 
 
 def _with_rank(x: Any, rank: int) -> Shadow:

@@ -15,8 +15,6 @@ struct AxisMap {
   double start = 0;
   double step = 1;
 
-  /// This map and then `next`, whose source is the result of this one.
-  AxisMap then(const AxisMap& next) const { return {start + step * next.start, step * next.step}; }
   AxisMap inverse() const { return {-start / step, 1 / step}; }
 
   friend bool operator==(const AxisMap&, const AxisMap&) = default;
@@ -35,7 +33,9 @@ AxisMap floor_map(double step, int64_t new_length);
 Affine regridded(Affine affine, std::span<const AxisMap> maps);
 
 /// A layout of this shape, and of the source's rank, with a map for each of its last axes that changes. Entries along
-/// those are dropped. The source is regular, and an axis that changes its length without a map carries nothing.
-Layout regridded(const Layout& source, std::span<const int64_t> shape, std::span<const std::optional<AxisMap>> maps);
+/// those are dropped. The source is regular. An axis that is `mixed`, or changes its length without a map, carries
+/// nothing.
+Layout regridded(const Layout& source, std::span<const int64_t> shape, std::span<const std::optional<AxisMap>> maps,
+                 AxisSet mixed);
 
 }  // namespace serrate::tensor

@@ -16,6 +16,14 @@ bool has_piled_up(const Formula& before, const Formula& after) {
   return after.weight() > std::max(comfortable_weight, before.weight());
 }
 
+bool moves_any(const Substitution& substitution, AxisSet axes) {
+  for (; axes != 0; axes &= axes - 1) {
+    const Formula coordinate = Formula::coordinate(std::countr_zero(axes));
+    if (substitution(coordinate) != coordinate) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Layout packed(Structure structure, Metadata metadata) {
@@ -45,6 +53,7 @@ void ViewBuilder::express(AxisId old_axis, Formula formula) {
 }
 
 void ViewBuilder::step_along(AxisId old_axis, AxisId new_axis, Formula start, int64_t step, bool several) {
+  if (old_axis == new_axis && step == 1 && start == 0) return;
   if (is_spatial(old_axis)) moves_.push_back({old_axis, new_axis, start, step});
   start.add(Formula::coordinate(new_axis), several ? step : 1);
   substitution_.replace(old_axis, std::move(start));
@@ -68,15 +77,21 @@ Layout ViewBuilder::finish(Structure structure) {
   if (has_piled_up(source_.offset, view.offset)) view.offset = retabulate(view.structure, view.offset);
   if (view.metadata.empty()) return view;
   if (!keeps_grid_) view.metadata.set_geometry(std::nullopt);
-  view.metadata.move_placements([&](Placement& placement) {
-    if (placement.axes == 0) return;
-    Formula row = translate(placement.row);
-    placement.axes = substitution_.image(placement.axes);
-    placement.sample_axes = substitution_.image(placement.sample_axes);
-    if (has_piled_up(placement.row, row)) row = retabulate(structure_of(view.structure, placement), row);
-    placement.row = std::move(row);
-  });
-  if (view.metadata.geometry() != nullptr) view.metadata.set_geometry(moved_geometry(view));
+  const bool moves_placements = moves_any(substitution_, view.metadata.placed_axes());
+  if (moves_placements) {
+    view.metadata.move_placements([&](Placement& placement) {
+      if (placement.axes == 0) return;
+      Formula row = translate(placement.row);
+      placement.axes = substitution_.image(placement.axes);
+      placement.sample_axes = substitution_.image(placement.sample_axes);
+      if (has_piled_up(placement.row, row)) row = retabulate(structure_of(view.structure, placement), row);
+      placement.row = std::move(row);
+    });
+  }
+  const Geometry* geometry = view.metadata.geometry();
+  if (geometry != nullptr && (!moves_.empty() || (geometry->batch_axes() & geometry->spatial_axes()) != 0)) {
+    view.metadata.set_geometry(moved_geometry(view));
+  }
   return view;
 }
 
@@ -183,6 +198,7 @@ Layout reduced(const Layout& source, AxisSet axes, bool keepdims) {
   Structure kept = arrange(source.structure, source.structure.numbers(~axes), "reduce a parent axis alone");
   if (keepdims) {
     Structure structure;
+    structure.reserve(source.structure.rank());
     int next = 0;
     for (const Axis& axis : source.structure) {
       structure.push_back(contains(axes, axis.id) ? Axis{axis.id, 1} : kept[next++]);

@@ -126,23 +126,28 @@ void narrow_columns(Layout& result, Metadata before, const Dims& shape) {
   });
 }
 
-Layout reshape_by_digits(const Layout& source, const Dims& old_shape, const Dims& shape) {
+Layout reshape_by_digits(Layout source, const Dims& old_shape, const Dims& shape) {
+  const Dims matches = match_spatial_axes(source, old_shape, shape);
+  if (const Geometry* geometry = source.metadata.geometry()) {
+    const auto kept = std::count_if(matches.begin(), matches.end(), [](int64_t match) { return match >= 0; });
+    if (kept < std::popcount(geometry->spatial_axes())) source.metadata.set_geometry(std::nullopt);
+  }
   ViewBuilder view(source);
   const Formula flat = Formula::linear(0, contiguous_strides(shape));
   const Dims old_strides = contiguous_strides(old_shape);
-  const Dims matches = match_spatial_axes(source, old_shape, shape);
-  Formula higher_digits;
+  const AxisSet read = source.offset.axes() | source.metadata.placed_axes();
   for (int number = 0; number < source.structure.rank(); ++number) {
-    Formula digits = divide(flat, old_strides[number], shape);
+    const AxisId id = source.structure[number].id;
     if (matches[number] >= 0) {
-      view.step_along(source.structure[number].id, static_cast<AxisId>(matches[number]));
-    } else {
-      view.express(source.structure[number].id, digits - higher_digits.times(old_shape[number]));
+      view.step_along(id, static_cast<AxisId>(matches[number]));
+    } else if (contains(read, id)) {
+      Formula digit = divide(flat, old_strides[number], shape);
+      if (number > 0) digit.add(divide(flat, old_strides[number - 1], shape), -old_shape[number]);
+      view.express(id, std::move(digit));
     }
-    higher_digits = std::move(digits);
   }
   Layout result = view.finish(Structure(shape));
-  if (!result.metadata.empty()) narrow_columns(result, source.metadata, shape);
+  if (!result.metadata.empty()) narrow_columns(result, std::move(source.metadata), shape);
   return result;
 }
 
@@ -171,6 +176,10 @@ Reshaped reshaped(const Layout& source, std::span<const int64_t> wanted) {
   const Dims shape = resolve_shape(wanted, old_shape);
   if (element_count(shape) == 0) return {reshape_empty(source, old_shape, shape), true};
 
+  if (source.structure.is_numbering(source.offset)) {
+    Layout result = reshape_by_digits({source.structure, 0, source.metadata}, old_shape, shape);
+    return {packed(std::move(result.structure), std::move(result.metadata)), true};
+  }
   const std::optional<Formula> strided = linear_form(source.structure, old_shape, source.offset);
   Layout result = reshape_by_digits({source.structure, strided.value_or(0), source.metadata}, old_shape, shape);
   if (strided && result.offset.is_linear()) return {std::move(result), true};

@@ -38,6 +38,20 @@ bool expand(std::span<const Axis* const> axes, size_t level, const Positions& ou
   return inner.count == 0 || expand(axes, level + 1, inner, visit);
 }
 
+/// The numbering of axes that are all regular.
+Formula row_major(const Structure& structure, AxisSet axes) {
+  Dims strides(std::bit_width(axes & structure.ids()));
+  int64_t stride = 1;
+  int64_t inner_length = 1;
+  for (int number = structure.rank() - 1; number >= 0; --number) {
+    const Axis& axis = structure[number];
+    if (!contains(axes, axis.id)) continue;
+    strides[axis.id] = stride = checked_multiply(stride, inner_length);
+    inner_length = std::max<int64_t>(axis.length.constant(), 1);
+  }
+  return Formula::linear(0, std::move(strides));
+}
+
 }  // namespace
 
 Structure::Structure(std::span<const int64_t> shape) {
@@ -62,6 +76,7 @@ void Structure::push_back(Axis axis) {
 
 std::vector<int> Structure::numbers(AxisSet axes) const {
   std::vector<int> found;
+  found.reserve(std::popcount(axes & ids_));
   for (int number = 0; number < rank(); ++number) {
     if (contains(axes, (*this)[number].id)) found.push_back(number);
   }
@@ -195,6 +210,7 @@ Structure::Numbering Structure::number(AxisSet closed) const {
   // The axes after the last parent form a rectangular block at each position of those up to it.
   AxisSet outer = 0;
   AxisSet parents_left = parents(closed);
+  if (parents_left == 0) return {closed, row_major(*this, closed)};
   Formula within_block;
   for (const Axis& axis : *this) {
     if (!contains(closed, axis.id)) continue;
@@ -206,7 +222,6 @@ Structure::Numbering Structure::number(AxisSet closed) const {
       within_block = within_block.times(axis.length == 0 ? 1 : axis.length) + Formula::coordinate(axis.id);
     }
   }
-  if (outer == 0) return {closed, std::move(within_block)};
 
   std::vector<int64_t> starts;
   starts.reserve(count(outer));

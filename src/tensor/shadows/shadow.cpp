@@ -69,6 +69,12 @@ Shadow::Shadow(Layout layout, Losses losses) : losses_(std::move(losses)) {
   Access::set_layout(*this, std::move(layout));
 }
 
+Shadow::Losses Shadow::share(std::vector<Loss> losses) {
+  if (losses.empty()) return nullptr;
+  std::ranges::sort(losses, {}, &Loss::key);
+  return std::make_shared<const std::vector<Loss>>(std::move(losses));
+}
+
 const Layout& Shadow::layout() const { return Access::layout(*this); }
 
 bool Shadow::has_shape(std::span<const int64_t> shape) const {
@@ -80,8 +86,8 @@ bool Shadow::has_shape(std::span<const int64_t> shape) const {
 
 const Loss* Shadow::find_loss(std::string_view key) const {
   if (!losses_) return nullptr;
-  const auto loss = std::find_if(losses_->begin(), losses_->end(), [&](const Loss& one) { return one.key == key; });
-  return loss == losses_->end() || contains(key) ? nullptr : &*loss;
+  const auto loss = std::ranges::lower_bound(*losses_, key, {}, &Loss::key);
+  return loss == losses_->end() || loss->key != key || contains(key) ? nullptr : &*loss;
 }
 
 void Shadow::blame(std::string_view operation) {
@@ -114,8 +120,7 @@ Shadow Shadow::from_state(const MetaValue& state) {
     const List& loss = fields(item, 3);
     losses.push_back({loss[0].text(), loss[1].text(), loss[2].boolean()});
   }
-  return Shadow(restore(with_arrays(parts[0]), std::nullopt),
-                losses.empty() ? nullptr : std::make_shared<const std::vector<Loss>>(std::move(losses)));
+  return Shadow(restore(with_arrays(parts[0]), std::nullopt), share(std::move(losses)));
 }
 
 }  // namespace serrate::tensor

@@ -32,9 +32,12 @@ class Shadow : public Meta {
   /// Without metadata.
   explicit Shadow(std::span<const int64_t> shape) : Shadow(Layout{Structure(shape), 0, {}}) {}
 
+  /// Puts them in order.
+  static Losses share(std::vector<Loss> losses);
+
   const Layout& layout() const;
   bool has_shape(std::span<const int64_t> shape) const;
-  /// Null without any. One whose key has been set since is no loss any more.
+  /// In the order of their keys, and null without any. One whose key has been set since is no loss any more.
   const Losses& losses() const { return losses_; }
   const Loss* find_loss(std::string_view key) const;
 
@@ -73,6 +76,8 @@ Shadow indexed(const Shadow& source, std::span<const Index> indices);
 /// The target once the values have been written to it.
 Shadow written(const Shadow& target, std::span<const Index> indices, const Shadow& values);
 Shadow reshaped(const Shadow& source, Lengths shape);
+/// As in PyTorch, a tensor without axes takes any.
+Shadow swapped(const Shadow& source, int first, int second);
 Shadow rolled(const Shadow& source, int64_t shift, int axis);
 Shadow stacked(Operands samples, int axis);
 /// Channels on different grids leave no geometry.

@@ -38,8 +38,10 @@ void drop_doubtful(Layout& layout, Operands operands, bool columns_too) {
   if (std::erase_if(entries, goes) > 0) layout.metadata = layout.metadata.with_entries(std::move(entries));
 }
 
+using Rule = FunctionRef<Layout(std::span<const Layout>)>;
+
 /// Metadata never stops a computation: where the operands' grids clash, the rule runs again without them.
-Layout forgiving_grids(std::vector<Layout> operands, FunctionRef<Layout(std::span<const Layout>)> rule) {
+Layout forgiving_grids(std::vector<Layout> operands, Rule rule) {
   try {
     return rule(operands);
   } catch (const Error&) {
@@ -80,8 +82,6 @@ bool share_geometry(Operands operands) {
     return own == first || (own != nullptr && first != nullptr && *own == *first);
   });
 }
-
-using Rule = FunctionRef<Layout(std::span<const Layout>)>;
 
 /// Applies a rule to the grids alone of operands that `are_branches`. Gives nothing if it moves their entries.
 std::optional<Shadow> rejoined(Operands operands, Rule rule) {
@@ -174,8 +174,7 @@ Shadow accounted(Layout layout, Operands operands, bool is_unexplained) {
       if (settled.insert(loss.key).second) losses.push_back(loss);
     }
   }
-  return Shadow(std::move(layout),
-                losses.empty() ? nullptr : std::make_shared<const std::vector<Loss>>(std::move(losses)));
+  return Shadow(std::move(layout), Shadow::share(std::move(losses)));
 }
 
 Shadow unexplained(Operands operands, Lengths shape) {
@@ -237,7 +236,14 @@ Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape)
            structure.text());
     }
   }
-  const Layout kept{old, 0, source.layout().metadata.without_axes(old, dropped)};
+  Layout kept{old, 0, source.layout().metadata.without_axes(old, dropped)};
+  const auto stays = [&](int number) {
+    return places[number] == old[number].id && old[number].length == shape[places[number]];
+  };
+  bool moves = false;
+  for (int number = 0; number < old.rank(); ++number) moves = moves || (places[number] >= 0 && !stays(number));
+  if (!moves) return derived({structure, 0, std::move(kept.metadata)}, source, dropped);
+
   ViewBuilder view(kept);
   for (int number = 0; number < old.rank(); ++number) {
     if (places[number] >= 0 && old[number].length == shape[places[number]]) {
@@ -276,6 +282,19 @@ Shadow reshaped(const Shadow& source, Lengths shape) {
   return derived(tensor::reshaped(source.layout(), shape).layout, source);
 }
 
+Shadow swapped(const Shadow& source, int first, int second) {
+  const Structure& old = source.layout().structure;
+  if (old.rank() == 0) return source;
+  const int one = normalize_axis(first, old.rank());
+  const int other = normalize_axis(second, old.rank());
+  Structure structure;
+  structure.reserve(old.rank());
+  for (int number = 0; number < old.rank(); ++number) {
+    structure.push_back(old[number == one ? other : number == other ? one : number]);
+  }
+  return Shadow({std::move(structure), 0, source.layout().metadata}, source.losses());
+}
+
 Shadow rolled(const Shadow& source, int64_t shift, int axis) {
   const int number = normalize_axis(axis, source.layout().structure.rank());
   return derived(tensor::rolled(source.layout(), shift, number).layout, source);
@@ -307,8 +326,8 @@ Shadow regridded(const Shadow& source, Lengths shape, std::span<const std::optio
   const Structure& old = source.layout().structure;
   const int first = old.rank() - static_cast<int>(maps.size()) - (mixes_channels ? 1 : 0);
   if (first < 0) fail(ErrorKind::value, "cannot map {} axes of shape {}", maps.size(), old.text());
-  const Layout kept{old, 0, source.layout().metadata.without_axes(old, mixes_channels ? only(old[first].id) : 0)};
-  return derived(tensor::regridded(kept, shape, maps), source, old.ids(first, old.rank()));
+  return derived(tensor::regridded(source.layout(), shape, maps, mixes_channels ? only(old[first].id) : 0), source,
+                 old.ids(first, old.rank()));
 }
 
 }  // namespace serrate::tensor::shadows
