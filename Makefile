@@ -14,7 +14,7 @@ CONFIGURE := cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --pr
 CTEST = SERRATE_ONNX_PACKAGE="$$($(PYTHON) -c 'import onnx; print(*onnx.__path__)')" ctest --preset
 CPP_FILES = $(shell find $(wildcard benchmarks cli examples include python src tests) -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo dist fuzz fuzzers test test-cpp test-fuzz test-install test-packages test-python test-pretrained test-sanitizers lint format bench clean configure setup-demo setup-test
+.PHONY: build demo dist docs fuzz fuzzers test test-cpp test-fuzz test-install test-packages test-python test-pretrained test-sanitizers lint format bench clean configure setup-demo setup-test
 .NOTPARALLEL:
 
 build: configure
@@ -77,6 +77,11 @@ format: setup-test
 	@clang-format -i $(CPP_FILES)
 	$(PYTHON) -m ruff check --fix-only
 	$(PYTHON) -m ruff format
+
+docs: setup-test build
+	$(PYTHON_WITH_SERRATE) scripts/operator_table.py
+	$(PYTHON_WITH_SERRATE) scripts/reference.py
+	$(PYTHON_WITH_SERRATE) scripts/surface.py
 
 bench: setup-test build
 	$(PYTHON_WITH_SERRATE) -m benchmarks $(ARGS)
