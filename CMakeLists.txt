@@ -18,7 +18,7 @@ serrate_layer(symbolic USES serrate_base)
 serrate_layer(kernels USES serrate_base PRIVATE hwy::hwy hwy::hwy_contrib Dnnl::dnnl ${CMAKE_DL_LIBS}
   HEADERS Eigen3::Eigen)
 serrate_layer(tensor USES serrate_kernels)
-serrate_layer(io USES serrate_tensor PRIVATE Deflate::deflate Nifti::nifti PNG::PNG Zip::zip
+serrate_layer(io USES serrate_tensor PRIVATE Deflate::deflate Nifti::nifti PNG::PNG Zip::zip ZLIB::ZLIB
   HEADERS nlohmann_json::nlohmann_json)
 serrate_layer(ops USES serrate_tensor serrate_symbolic)
 serrate_layer(image USES serrate_ops HEADERS Eigen3::Eigen)

@@ -1,19 +1,13 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "base/fail.h"
-#include "base/warnings.h"
 #include "bindings.h"
 #include "io/files.h"
+#include "meta_values.h"
+#include "warnings.h"
 
 namespace serrate::python {
 namespace {
-
-void pass_on(const Warnings& warnings) {
-  for (const std::string& message : warnings.messages()) {
-    // The format replaces what is not UTF-8 in a path.
-    if (PyErr_WarnFormat(PyExc_UserWarning, 1, "%s", message.c_str()) != 0) throw nb::python_error();
-  }
-}
 
 nb::object load_any(const std::filesystem::path& path) {
   Warnings warnings;
@@ -22,7 +16,7 @@ nb::object load_any(const std::filesystem::path& path) {
   if (const auto* tensor = std::get_if<Tensor>(&contents)) return nb::cast(*tensor, nb::rv_policy::copy);
   nb::dict tensors;
   for (const auto& [name, tensor] : std::get<io::Dictionary>(contents)) {
-    tensors[nb::bytes(name.data(), name.size()).attr("decode")()] = nb::cast(tensor, nb::rv_policy::copy);
+    tensors[to_text(name)] = nb::cast(tensor, nb::rv_policy::copy);
   }
   return tensors;
 }
@@ -34,8 +28,7 @@ io::Contents to_contents(nb::handle x) {
     if (!nb::isinstance<nb::str>(key)) {
       fail(ErrorKind::type, "expected str as the names of tensors, got {}", nb::inst_name(key).c_str());
     }
-    const nb::bytes name(key.attr("encode")());
-    tensors.emplace_back(std::string(name.c_str(), name.size()), to_tensor(nb::object(x[key])));
+    tensors.emplace_back(from_text(key), to_tensor(nb::object(x[key])));
   }
   return tensors;
 }

@@ -1,12 +1,10 @@
 // Pickle and the copy module.
 
-#include "base/fail.h"
 #include "bindings.h"
 #include "meta_values.h"
 #include "numpy.h"
 #include "tensor/elements.h"
 #include "tensor/layout/description.h"
-#include "tensor/samples.h"
 
 namespace serrate::python {
 namespace {
@@ -23,34 +21,24 @@ nb::object describe(const Meta& live) {
 /// The elements travel as a NumPy array, which knows how to go out of band.
 nb::tuple reduce_tensor(const Tensor& live) {
   const Tensor x = live;
-  const Tensor flat = without_gil([&] {
-    const Tensor bare = tensor::view_of(x, {tensor::layout_of(x).structure, tensor::layout_of(x).offset, {}});
-    const tensor::DenseValues values = tensor::dense_values(bare.flatten());
-    // Integers stand in for bfloat16, which NumPy has only with another package.
-    const DType dtype = x.dtype() == DType::bfloat16 ? DType::uint16 : x.dtype();
-    return tensor::from_dense(values.data, dtype, values.shape);
-  });
+  const Tensor flat = without_gil([&] { return tensor::elements_in_a_row(x, true); });
   const nb::object values = to_array(to_block(flat, {}));
   if (!tensor::Access::is_writable(x)) values.attr("setflags")(false);
   return nb::make_tuple(own_function("_restore_tensor"),
                         nb::make_tuple(describe(x.meta()), to_text(name(x.dtype())), values));
 }
 
-Tensor restore_tensor(nb::handle description, nb::handle dtype_name, nb::handle values) {
-  const DType dtype = parse_dtype(dtype_name);
-  Tensor flat = to_tensor(values);
-  if (flat.ndim() != 1 || flat.dtype() != (dtype == DType::bfloat16 ? DType::uint16 : dtype)) {
-    fail(ErrorKind::value, "cannot restore a tensor: expected one axis of {}, got {} of {}", name(dtype), flat.ndim(),
-         name(flat.dtype()));
-  }
-  const bool writable = tensor::Access::is_writable(flat) || !flat.is_contiguous();
-  return tensor::Access::make(tensor::dense_values(flat).data, dtype,
-                              tensor::restore(to_meta_value(description, "description"), flat.numel()), writable);
+MetaValue to_description(nb::handle description) {
+  return to_meta_value(description, "description", tensor::description_depth);
+}
+
+Tensor restore_tensor(nb::handle description, const nb::str& dtype, nb::handle values) {
+  return tensor::restore(to_description(description), from_text(dtype), to_tensor(values));
 }
 
 Meta restore_meta(nb::handle description) {
   Meta meta;
-  tensor::Access::set_layout(meta, tensor::restore(to_meta_value(description, "description"), std::nullopt));
+  tensor::Access::set_layout(meta, tensor::restore(to_description(description), std::nullopt));
   return meta;
 }
 

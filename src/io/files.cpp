@@ -4,9 +4,11 @@
 #include <array>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "io/nifti/nifti.h"
 #include "io/numpy/npy.h"
 #include "io/numpy/npz.h"
+#include "io/reading.h"
 #include "io/stored/safetensors.h"
 #include "serrate/io.h"
 
@@ -28,12 +30,6 @@ constexpr std::array formats = {
 /// The system would silently use the part before a null character.
 void check_path(const std::filesystem::path& path) {
   if (path.native().find('\0') != std::string::npos) fail(ErrorKind::value, "a path cannot hold a null character");
-}
-
-/// Errors from the system name their path already.
-[[noreturn]] void rethrow_with_path(const Error& error, std::string_view action, const std::filesystem::path& path) {
-  if (error.kind() == ErrorKind::os) throw error;
-  fail(error.kind(), "cannot {} \"{}\": {}", action, path.native(), error.what());
 }
 
 }  // namespace
@@ -65,24 +61,21 @@ std::string known_extensions() {
 
 Contents read(const std::filesystem::path& path, const NameFilter& wanted) {
   check_path(path);
-  try {
-    return format_of(path).read(path, wanted);
-  } catch (const Error& error) {
-    rethrow_with_path(error, "load", path);
-  }
+  Contents contents;
+  with_context(fmt::format("cannot load \"{}\"", path.native()),
+               [&] { contents = format_of(path).read(path, wanted); });
+  return contents;
 }
 
 void write(const std::filesystem::path& path, const Contents& contents) {
   check_path(path);
-  try {
+  with_context(fmt::format("cannot save \"{}\"", path.native()), [&] {
     const Format& format = format_of(path);
     if (std::holds_alternative<Dictionary>(contents) && !format.holds_dictionaries) {
       fail(ErrorKind::value, "{} holds one tensor, not a dictionary; use .npz or .safetensors", format.extension);
     }
     format.write(path, contents);
-  } catch (const Error& error) {
-    rethrow_with_path(error, "save", path);
-  }
+  });
 }
 
 }  // namespace serrate::io
@@ -92,13 +85,13 @@ namespace serrate {
 Tensor load(const std::filesystem::path& path) {
   const io::Contents contents = io::read(path);
   if (const auto* tensor = std::get_if<Tensor>(&contents)) return *tensor;
-  fail(ErrorKind::value, "\"{}\" holds a dictionary of tensors; use load_named", path.native());
+  fail(ErrorKind::value, "\"{}\" holds a dictionary of tensors; use load_named", plain_text(path.native()));
 }
 
 std::map<std::string, Tensor> load_named(const std::filesystem::path& path) {
   const io::Contents contents = io::read(path);
   if (const auto* tensors = std::get_if<io::Dictionary>(&contents)) return {tensors->begin(), tensors->end()};
-  fail(ErrorKind::value, "\"{}\" holds one tensor without a name; use load", path.native());
+  fail(ErrorKind::value, "\"{}\" holds one tensor without a name; use load", plain_text(path.native()));
 }
 
 void save(const std::filesystem::path& path, const Tensor& x) { io::write(path, x); }

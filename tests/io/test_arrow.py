@@ -26,6 +26,17 @@ def example():
     return x
 
 
+def other_people_s_table():
+    columns = {
+        "tokens": [[1, 2], [3], [4, 5]],
+        "name": pa.array(["x", "a much longer text than twelve", None], pa.string_view()),
+        "site": pa.array(["a", "b", "a"]).dictionary_encode(),
+        "box": [{"at": [1.5]}, {"at": []}, {"at": None}],
+        "day": [datetime.date(2020, 2, 27 + k) for k in range(3)],
+    }
+    return pa.table(columns)
+
+
 def blocks(data, shapes, notes="{}"):
     """A variable-shape tensor that nobody has checked."""
     array = pa.StructArray.from_arrays([pa.array(data), pa.array(shapes, pa.list_(pa.int32(), 2))], ["data", "shape"])
@@ -105,14 +116,7 @@ def test_more_elements_than_32_bits_can_count_come_in_chunks():
 
 
 def test_other_people_s_columns_become_metadata():
-    columns = {
-        "tokens": [[1, 2], [3], [4, 5]],
-        "name": pa.array(["x", "a much longer text than twelve", None], pa.string_view()),
-        "site": pa.array(["a", "b", "a"]).dictionary_encode(),
-        "box": [{"at": [1.5]}, {"at": []}, {"at": None}],
-        "day": [datetime.date(2020, 2, 27 + k) for k in range(3)],
-    }
-    x = sr.from_arrow(pa.table(columns)[1:], column="tokens")
+    x = sr.from_arrow(other_people_s_table()[1:], column="tokens")
     assert x.tolist() == [[3], [4, 5]]
     expected = {"name": "a much longer text than twelve", "site": "b", "box": {"at": []}}
     assert dict(x[0].meta) == expected | {"day": np.datetime64("2020-02-28")}

@@ -198,12 +198,11 @@ def test_a_damaged_archive_is_a_value_error(tmp_path, save):
             sr.load(tmp_path / "a.npz")
 
 
-def test_an_archive_that_claims_more_than_memory_holds_is_a_value_error(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("x.npy", with_shape((2**50,)))
-        archive.filelist[0].file_size = 2**60
-    with pytest.raises(ValueError, match="cannot allocate"):
-        sr.load(tmp_path / "a.npz")
+def test_what_macos_adds_to_an_archive_is_passed_over(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("x.npy", saved_by_numpy(1))
+        archive.writestr("__MACOSX/._x.npy", b"\0\5\x16\7")
+    assert list(sr.load(tmp_path / "a.npz")) == ["x"]
 
 
 def test_two_arrays_of_one_name_are_refused(tmp_path):

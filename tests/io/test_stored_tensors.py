@@ -2,14 +2,16 @@
 
 import json
 import os
+import pickle
 import struct
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 import safetensors
 import safetensors.numpy
-from whole_tensors import VALUES, assert_whole, random_whole_tensor
+from whole_tensors import VALUES, assert_whole, kept_batch, kept_tensor, random_whole_tensor
 
 import serrate as sr
 
@@ -20,15 +22,6 @@ VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def kept_batch():
-    """What version_1.safetensors holds. That file never changes."""
-    ids = sr.asarray([[3, 1, 2], [5], []], "int32", meta={"notes": {"big": 2**70, "pair": (float("inf"), None)}})
-    ids.meta.set("id", ["a", "b", "caf\xe9"])
-    ids.meta.set("age", [31, 45, 8])
-    first = sr.asarray(np.ones((1, 2, 1, 2), "f"), affine=np.diag([2.0, 3, 4, 1]), meta={"dose": np.float32(1.5)})
-    return {"ids": ids, "scans": sr.stack([first, np.zeros((1, 1, 1, 3), "f")]), "plain": sr.asarray([True, False])}
 
 
 def parts_of(path):
@@ -70,6 +63,19 @@ def test_the_kept_file_of_version_1_still_loads():
     assert list(back) == list(kept_batch())
     for key, x in kept_batch().items():
         assert_whole(back[key], x)
+
+
+@pytest.mark.parametrize(
+    ("extension", "load"),
+    [
+        ("safetensors", sr.load),
+        ("npz", sr.load),
+        ("pickle", lambda path: pickle.loads(path.read_bytes())),
+        ("parquet", lambda path: sr.from_arrow(pyarrow.parquet.read_table(path))),
+    ],
+)
+def test_the_kept_tensor_with_all_that_version_1_can_hold_still_loads(extension, load):
+    assert_whole(load(VERSION_1.with_name(f"version_1_whole.{extension}")), kept_tensor())
 
 
 def test_other_readers_open_what_we_write():

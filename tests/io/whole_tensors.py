@@ -76,6 +76,31 @@ def random_whole_tensor(rng):
     return x
 
 
+def kept_batch():
+    """What version_1.safetensors holds. That file never changes."""
+    ids = sr.asarray([[3, 1, 2], [5], []], "int32", meta={"notes": {"big": 2**70, "pair": (float("inf"), None)}})
+    ids.meta.set("id", ["a", "b", "caf\xe9"])
+    ids.meta.set("age", [31, 45, 8])
+    first = sr.asarray(np.ones((1, 2, 1, 2), "f"), affine=np.diag([2.0, 3, 4, 1]), meta={"dose": np.float32(1.5)})
+    return {"ids": ids, "scans": sr.stack([first, np.zeros((1, 1, 1, 3), "f")]), "plain": sr.asarray([True, False])}
+
+
+def kept_tensor():
+    """What the files version_1_whole.* hold, which never change: each form of length, entry and value, and geometry."""
+    turned = np.array([[0, -2, 0, 10], [1.5, 0, 0, -20], [0, 0, 3, 30], [0, 0, 0, 1]])
+    scans = [np.arange(12).reshape(1, 2, 3, 2), np.ones((0, 1, 4, 2)), np.ones((2, 1, 1, 2))]
+    samples = [sr.asarray(scan, "bfloat16", affine=turned if len(scan) < 2 else None) for scan in scans]
+    samples[0].meta["first only"] = "here"
+    x = sr.stack(samples)
+    x.meta.update({f"value {k}": value for k, value in enumerate(VALUES[:21])})
+    x.meta["record"] = np.array([(1, 2.5)], [("count", "<i2"), ("dose", "<f4")])
+    for k, make in enumerate(COLUMNS[:9]):
+        x.meta.set(f"column {k}", [make(sample) for sample in range(3)])
+    x.meta.set("channel", [["t1"], [], ["t1", "t2"]], axis=(0, 1))
+    x.meta.set("side", ["left", "right"], axis=4)
+    return x
+
+
 def facts(x, depth=2):
     """All that a user can see of a tensor, and of its samples. `repr` tells types apart, and NaN equals itself."""
     affine = x.affine

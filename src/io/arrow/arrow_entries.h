@@ -4,6 +4,8 @@
 // can give a sample another's record. The table's description says how to read each column back.
 
 #include "io/arrow/arrow_nodes.h"
+#include "io/arrow/arrow_view.h"
+#include "tensor/layout/row_budget.h"
 #include "tensor/metadata/metadata.h"
 
 namespace serrate::io {
@@ -16,16 +18,9 @@ struct EntryColumn {
 
 EntryColumn entry_to_column(const tensor::Structure& structure, const tensor::Entry& entry);
 
-/// Some rows of one column.
-struct ArrowRows {
-  ArrowView view;
-  int64_t begin = 0;
-  int64_t end = 0;
-};
-
 /// Without a description the column is someone else's, and has a value for each sample.
 tensor::Entry entry_from_column(const tensor::Structure& structure, std::span<const ArrowRows> chunks,
-                                const MetaValue* description);
+                                const MetaValue* description, tensor::RowBudget budget);
 
 /// The identities of a list of axis numbers. Throws an `ErrorKind::value` unless they exist.
 tensor::AxisSet axes_listed(const tensor::Structure& structure, const MetaValue& numbers);

@@ -11,6 +11,7 @@
 #include "tensor/elements.h"
 #include "tensor/geometry/geometry.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/layout/description.h"
 
 namespace serrate::io {
 namespace {
@@ -109,7 +110,9 @@ class SideColumns {
  private:
   void add(std::string name, EntryColumn column) {
     if (!is_utf8(name) || name.find('\0') != std::string::npos || name.starts_with(reserved_name)) name = "meta";
-    while (!names_.insert(name).second) name += '_';
+    const std::string stem = name + '_';
+    if (names_.contains(name)) name = stem;
+    while (!names_.insert(name).second) name = stem + std::to_string(++renamed_);
     described.emplace_back(name, std::move(column.description));
     column.node.name = std::move(name);
     nodes.push_back(std::move(column.node));
@@ -139,14 +142,14 @@ class SideColumns {
 
   const Structure& structure_;
   std::set<std::string> names_{"data"};
+  int64_t renamed_ = 0;
 };
 
 std::vector<ArrowNode> record_batches(const Tensor& x) {
   if (x.ndim() == 0) fail(ErrorKind::value, "expected an axis of samples to make the rows of a table, got shape ()");
   const tensor::Layout& layout = layout_of(x);
   const Structure tight = tighten(layout.structure);
-  const Tensor flat = tensor::view_of(x, {layout.structure, layout.offset, {}}).flatten();
-  const Tensor values = flat.is_contiguous() ? flat : flat.copy();
+  const Tensor values = tensor::elements_in_a_row(x, false);
   const std::vector<int64_t> sizes = tight.counts_within(only(tight[0].id), tight.ids(1, tight.rank()));
   const bool has_shapes = has_block_samples(tight, sizes);
   std::vector<Chunk> chunks =

@@ -1,11 +1,12 @@
 // A tensor from Arrow's record batches or arrays, whoever made them.
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "base/fail.h"
 #include "io/arrow/arrow_entries.h"
 #include "io/arrow/arrow_values.h"
+#include "io/reading.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
 #include "tensor/elements.h"
@@ -50,22 +51,60 @@ class TableReader {
   Tensor read(const std::string& name) {
     if (type().format() != "+s" || type().notes().contains(extension_key)) return tightened(values_in(std::nullopt));
     const int64_t own = find_values(name);
-    Tensor x = in_column(own, [&] { return values_in(own); });
+    Tensor x;
+    in_column(own, [&] { x = values_in(own); });
     // The description is that of the column "data".
     if (type().child(own).name() != "data") description_.reset();
     x = description_ ? as_described(x) : tightened(x);
     if (description_ && x.size(0) == 0 && find_field(*description_, "without_rows") != nullptr) {
-      return view_of(x, layout_from_plain(field(*description_, "without_rows"), 0));
+      ArraysByName none;
+      return view_of(x, tensor::restore(description_from_plain(field(*description_, "without_rows"), none), 0));
     }
+    tensor::set_metadata(x.meta(), read_metadata(layout_of(x).structure, own));
+    return x;
+  }
+
+ private:
+  ArrowView type() const { return {schema_, nullptr}; }
+
+  void in_column(int64_t index, FunctionRef<void()> read) const {
+    with_context("column " + in_quotes(type().child(index).name()), read);
+  }
+
+  int64_t find_values(const std::string& name) {
+    std::vector<std::string> names;
+    for (int64_t index = 0; index < type().child_count(); ++index) {
+      if (!columns_.emplace(names.emplace_back(type().child(index).name()), index).second) {
+        fail(ErrorKind::value, "expected columns with different names, got {} twice", in_quotes(names.back()));
+      }
+    }
+    if (const auto found = columns_.find(name); found != columns_.end()) return found->second;
+    if (names.size() == 1 && name == "data") return 0;
+    fail(ErrorKind::value, "expected the values in a column \"{}\", got the columns {}; name one with column=", name,
+         MetaValue(names).str());
+  }
+
+  /// What the description says of each column, or null.
+  std::vector<const MetaValue*> column_descriptions() const {
+    std::vector<const MetaValue*> descriptions(columns_.size());
+    if (!description_) return descriptions;
+    for (const auto& [name, described] : field(*description_, "columns").dict()) {
+      if (const auto found = columns_.find(name.text()); found != columns_.end())
+        descriptions[found->second] = &described;
+    }
+    return descriptions;
+  }
+
+  /// From all columns but that of the values.
+  tensor::Metadata read_metadata(const Structure& structure, int64_t own) {
+    const std::vector<const MetaValue*> descriptions = column_descriptions();
     std::vector<tensor::Entry> entries;
     std::optional<tensor::Geometry> geometry;
-    const Structure& structure = layout_of(x).structure;
     for (int64_t index = 0; index < type().child_count(); ++index) {
-      const std::string column = type().child(index).name();
-      if (index == own || column.starts_with(reserved_name)) continue;
+      if (index == own || type().child(index).name().starts_with(reserved_name)) continue;
       in_column(index, [&] {
-        const MetaValue* described = description_ ? find_field(field(*description_, "columns"), column) : nullptr;
-        tensor::Entry entry = entry_from_column(structure, rows_of(index), described);
+        const MetaValue* described = descriptions[index];
+        tensor::Entry entry = entry_from_column(structure, rows_of(index), described, budget_);
         const MetaValue* spatial = described != nullptr ? find_field(*described, "spatial_axes") : nullptr;
         if (spatial == nullptr) return entries.push_back(std::move(entry));
         const AxisSet axes = axes_listed(structure, *spatial);
@@ -75,31 +114,7 @@ class TableReader {
     }
     tensor::Metadata metadata(std::move(entries));
     metadata.set_geometry(std::move(geometry));
-    tensor::set_metadata(x.meta(), std::move(metadata));
-    return x;
-  }
-
- private:
-  ArrowView type() const { return {schema_, nullptr}; }
-
-  template <class Read>
-  std::invoke_result_t<Read> in_column(int64_t index, const Read& read) const try {
-    return read();
-  } catch (const Error& error) {
-    fail(error.kind(), "column \"{}\": {}", type().child(index).name(), error.what());
-  }
-
-  int64_t find_values(const std::string& name) const {
-    std::vector<std::string> names;
-    for (int64_t index = 0; index < type().child_count(); ++index) names.push_back(type().child(index).name());
-    if (std::set(names.begin(), names.end()).size() < names.size()) {
-      fail(ErrorKind::value, "expected columns with different names, got {}", MetaValue(names).str());
-    }
-    const auto found = std::find(names.begin(), names.end(), name);
-    if (found != names.end()) return found - names.begin();
-    if (names.size() == 1 && name == "data") return 0;
-    fail(ErrorKind::value, "expected the values in a column \"{}\", got the columns {}; name one with column=", name,
-         MetaValue(names).str());
+    return metadata;
   }
 
   /// Of a column, or without one of the arrays themselves.
@@ -114,10 +129,10 @@ class TableReader {
     return rows;
   }
 
-  Tensor values_in(std::optional<int64_t> column) const { return read_values(rows_of(column), chunks_[0]); }
+  Tensor values_in(std::optional<int64_t> column) { return read_values(rows_of(column), chunks_[0], budget_); }
 
   /// Gives back the marks and the type that the tensor had, as far as the rows that are there now agree with them.
-  Tensor as_described(const Tensor& x) const {
+  Tensor as_described(const Tensor& x) {
     const Structure& found = layout_of(x).structure;
     const MetaValue::List& axes = field(*description_, "axes").items();
     if (std::ssize(axes) != found.rank() - 1) {
@@ -129,6 +144,7 @@ class TableReader {
     for (int number = 1; number < found.rank(); ++number) {
       structure.push_back({found[number].id, described_length(found, structure, axes[number - 1])});
     }
+    budget_.spend_on_packing(structure);
     const bool is_bfloat16 = field(*description_, "dtype") == "bfloat16" && x.dtype() == DType::float32;
     const Tensor values = is_bfloat16 ? x.astype(DType::bfloat16) : x.is_contiguous() ? x : x.copy();
     return tensor::Access::make(Bytes(tensor::Access::data(values), *tensor::contiguous_start(values)), values.dtype(),
@@ -136,15 +152,16 @@ class TableReader {
   }
 
   /// The length of the axis after those of `earlier`, over the parents that `axis` lists.
-  Formula described_length(const Structure& found, const Structure& earlier, const MetaValue& axis) const {
+  Formula described_length(const Structure& found, const Structure& earlier, const MetaValue& axis) {
     const int number = earlier.rank();
     const bool is_regular = axis.kind() == MetaValue::Kind::integer;
     const AxisSet parents = is_regular ? 0 : earlier.closure(axes_listed(earlier, axis));
     const Formula& length = found[number].length;
     const AxisSet over = earlier.closure(parents | length.axes());
+    const AxisSet listed = parents | only(earlier[0].id);
+    if (over != 0) budget_.spend(earlier, over | listed);
     std::optional<std::vector<int64_t>> table = tabulate_over_fewer(earlier, over, length, earlier, parents);
     if (!table) return earlier.lookup(over, earlier.tabulate(over, length));
-    const AxisSet listed = parents | only(earlier[0].id);
     const std::vector<int64_t> hidden = hidden_lengths(number, earlier.count(listed));
     const std::vector<int64_t> places = hidden.empty() ? hidden : earlier.tabulate(listed, earlier.numbering(parents));
     for (size_t k = 0; k < places.size(); ++k) {
@@ -155,37 +172,37 @@ class TableReader {
   }
 
   /// The lengths of an axis under empty lists, if a column has as many as are expected.
-  std::vector<int64_t> hidden_lengths(int number, int64_t count) const {
+  std::vector<int64_t> hidden_lengths(int number, int64_t count) {
     std::vector<int64_t> lengths = integers_in(fmt::format("{}.lengths.{}", reserved_name, number));
     const bool fit =
         std::ssize(lengths) == count && std::ranges::all_of(lengths, [](int64_t length) { return length >= 0; });
     return fit ? lengths : std::vector<int64_t>();
   }
 
-  bool has_its_own_rows(const Structure& structure) const {
+  bool has_its_own_rows(const Structure& structure) {
     return integers_in(position_column) ==
            structure.tabulate(only(structure[0].id), Formula::coordinate(structure[0].id));
   }
 
   /// None if there is no such column.
-  std::vector<int64_t> integers_in(std::string_view column) const {
-    for (int64_t index = 0; index < type().child_count(); ++index) {
-      if (type().child(index).name() == column) return tensor::read_integers(values_in(index), "values");
-    }
-    return {};
+  std::vector<int64_t> integers_in(std::string_view column) {
+    const auto found = columns_.find(column);
+    return found != columns_.end() ? tensor::read_integers(values_in(found->second), "values") : std::vector<int64_t>();
   }
 
   const ArrowSchema& schema_;
   /// A table without any has one that is null.
   std::vector<std::shared_ptr<ArrowArray>> chunks_;
   std::optional<MetaValue> description_;
+  std::map<std::string, int64_t, std::less<>> columns_;
+  tensor::RowBudget budget_;
 };
 
 Tensor read_table(const ArrowSchema& schema, std::vector<std::shared_ptr<ArrowArray>> chunks,
-                  const std::string& column) try {
-  return TableReader(schema, std::move(chunks)).read(column);
-} catch (const Error& error) {
-  fail(error.kind(), "cannot make a tensor from Arrow: {}", error.what());
+                  const std::string& column) {
+  Tensor x;
+  with_context("cannot make a tensor from Arrow", [&] { x = TableReader(schema, std::move(chunks)).read(column); });
+  return x;
 }
 
 }  // namespace

@@ -1,41 +1,33 @@
 #include "io/nifti/gzip.h"
 
 #include <libdeflate.h>
+#include <zlib.h>
 
 #include <algorithm>
+#include <climits>
 #include <memory>
 #include <new>
+#include <optional>
 
 #include "base/fail.h"
+#include "io/reading.h"
 
 namespace serrate::io {
 namespace {
 
-/// Deflate cannot pack tighter than this.
-constexpr int64_t highest_ratio = 1032;
 constexpr int fast_level = 2;
+/// A stream may hold twice what is expected of it, and this much more.
+constexpr int64_t free_surplus = int64_t{64} << 20;
+/// Added to the size of zlib's window, this asks for gzip's framing.
+constexpr int gzip_framing = 16;
 
-/// The last four bytes hold the size, but only of the last member and modulo 4 GiB.
-int64_t guess_size(std::span<const std::byte> packed) {
-  int64_t size = 0;
-  for (size_t place = 1; place <= std::min<size_t>(4, packed.size()); ++place) {
-    size = size << 8 | std::to_integer<int64_t>(packed[packed.size() - place]);
-  }
-  return std::clamp(size, std::ssize(packed), highest_ratio * std::ssize(packed));
-}
+[[noreturn]] void fail_damaged() { fail(ErrorKind::value, "its gzip stream is cut off or damaged"); }
 
-}  // namespace
-
-bool is_gzip(std::span<const std::byte> bytes) {
-  return bytes.size() >= 2 && bytes[0] == std::byte{0x1f} && bytes[1] == std::byte{0x8b};
-}
-
-MappedFile gunzip(std::span<const std::byte> packed) {
+/// None if it takes more than `capacity` bytes.
+std::optional<MappedFile> gunzip_within(std::span<const std::byte> packed, int64_t capacity) {
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> decompressor(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!decompressor) throw std::bad_alloc();
-  const int64_t most = highest_ratio * std::ssize(packed);
-  int64_t capacity = guess_size(packed);
   MappedFile result{allocate(capacity), 0};
   // As gzip itself does, this passes over padding after the last member.
   while (is_gzip(packed)) {
@@ -44,19 +36,49 @@ MappedFile gunzip(std::span<const std::byte> packed) {
     const libdeflate_result status =
         libdeflate_gzip_decompress_ex(decompressor.get(), packed.data(), packed.size(), result.data.get() + result.size,
                                       capacity - result.size, &read, &written);
-    if (status == LIBDEFLATE_SUCCESS) {
-      packed = packed.subspan(read);
-      result.size += static_cast<int64_t>(written);
-    } else if (status == LIBDEFLATE_INSUFFICIENT_SPACE && capacity < most) {
-      capacity = std::min(2 * capacity, most);
-      const Bytes larger = allocate(capacity);
-      std::copy_n(result.data.get(), result.size, larger.get());
-      result.data = larger;
-    } else {
-      fail(ErrorKind::value, "its gzip stream is cut off or damaged");
-    }
+    if (status == LIBDEFLATE_INSUFFICIENT_SPACE) return std::nullopt;
+    if (status != LIBDEFLATE_SUCCESS) fail_damaged();
+    packed = packed.subspan(read);
+    result.size += static_cast<int64_t>(written);
   }
   return result;
+}
+
+}  // namespace
+
+bool is_gzip(std::span<const std::byte> bytes) {
+  return bytes.size() >= 2 && bytes[0] == std::byte{0x1f} && bytes[1] == std::byte{0x8b};
+}
+
+// libdeflate is much faster, but only zlib can stop in the middle of a stream.
+MappedFile gunzip_start(std::span<const std::byte> packed, int64_t size) {
+  const Bytes start = allocate(size);
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<std::byte*>(packed.data())),
+                  .avail_in = static_cast<uInt>(std::min<size_t>(packed.size(), UINT_MAX)),
+                  .next_out = reinterpret_cast<Bytef*>(start.get()),
+                  .avail_out = static_cast<uInt>(size)};
+  if (inflateInit2(&stream, MAX_WBITS + gzip_framing) != Z_OK) throw std::bad_alloc();
+  const std::unique_ptr<z_stream, int (*)(z_stream*)> closer(&stream, inflateEnd);
+  while (stream.avail_out > 0 && is_gzip(std::as_bytes(std::span(stream.next_in, stream.avail_in)))) {
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    if (status != Z_STREAM_END && (status != Z_OK || stream.avail_out > 0)) fail_damaged();
+    inflateReset(&stream);
+  }
+  return {start, size - stream.avail_out};
+}
+
+MappedFile gunzip(std::span<const std::byte> packed, int64_t expected) {
+  const int64_t possible = highest_deflate_ratio * std::ssize(packed);
+  if (expected > possible) {
+    fail(ErrorKind::value, "it is cut off: expected {} bytes, which a gzip stream of {} cannot hold", expected,
+         packed.size());
+  }
+  const int64_t most = std::min(2 * expected + free_surplus, possible);
+  for (const int64_t capacity : {expected, most}) {
+    if (std::optional<MappedFile> result = gunzip_within(packed, capacity)) return std::move(*result);
+  }
+  fail(ErrorKind::value, "its gzip stream is damaged or far too long: expected {} bytes, got more than {}", expected,
+       most);
 }
 
 MappedFile gzip(std::span<const std::byte> bytes) {

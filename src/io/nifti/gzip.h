@@ -9,8 +9,12 @@ namespace serrate::io {
 
 bool is_gzip(std::span<const std::byte> bytes);
 
-/// All members of a gzip file, in writable memory. Throws an `ErrorKind::value` if one is damaged or cut off.
-MappedFile gunzip(std::span<const std::byte> packed);
+/// The first `size` bytes of what a gzip file holds, or all if there are fewer. No checksum vouches for them yet.
+MappedFile gunzip_start(std::span<const std::byte> packed, int64_t size);
+
+/// All members of a gzip file, in writable memory. Throws an `ErrorKind::value` if one is damaged or cut off, if they
+/// cannot hold the `expected` bytes, or if they hold far more.
+MappedFile gunzip(std::span<const std::byte> packed, int64_t expected);
 
 /// One member, packed for speed rather than size.
 MappedFile gzip(std::span<const std::byte> bytes);

@@ -5,12 +5,14 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "base/warnings.h"
 #include "io/atomic_file.h"
 #include "io/byte_order.h"
 #include "io/nifti/gzip.h"
 #include "io/nifti/nifti_header.h"
 #include "io/nifti/nifti_names.h"
+#include "io/reading.h"
 #include "kernels/copy.h"
 #include "kernels/images/intensity.h"
 #include "tensor/elements.h"
@@ -53,42 +55,64 @@ NiftiSettings settings_of(const Meta& meta) {
   return settings;
 }
 
-MappedFile unpack(const std::string& path) {
-  const NiftiName name(path);
-  MappedFile file = map_file(path);
-  if (file.size == 0) fail(ErrorKind::value, "it is empty");
-  if (name.gzipped && !is_gzip(file.bytes())) fail(ErrorKind::value, "its name ends in .gz, but it is not gzipped");
-  // Bare voxels may start with any bytes.
-  if (!name.gzipped && name.part != Part::voxels && is_gzip(file.bytes())) {
-    fail(ErrorKind::value, "it is gzipped, but its name does not end in .gz");
+/// A whole scan, or either file of a pair.
+class SourceFile {
+ public:
+  explicit SourceFile(const std::string& path) : name_(path), file_(map_file(path)) {
+    if (file_.size == 0) fail(ErrorKind::value, "it is empty");
+    const bool gzipped = is_gzip(file_.bytes());
+    if (name_.gzipped && !gzipped) fail(ErrorKind::value, "its name ends in .gz, but it is not gzipped");
+    // Bare voxels may start with any bytes.
+    if (!name_.gzipped && gzipped && name_.part != Part::voxels) {
+      fail(ErrorKind::value, "it is gzipped, but its name does not end in .gz");
+    }
   }
-  return name.gzipped ? gunzip(file.bytes()) : file;
-}
+
+  NiftiHeader header() const {
+    const bool paired = name_.part != Part::whole;
+    // Only the header says how much room the voxels need. Reading those checks the whole stream.
+    const MappedFile start = !name_.gzipped ? file_
+                             : paired       ? gunzip(file_.bytes(), longest_nifti_header)
+                                            : gunzip_start(file_.bytes(), longest_nifti_header);
+    return parse_nifti_header(start.bytes(), paired);
+  }
+
+  Bytes voxels(const NiftiHeader& header) const {
+    const int64_t size = array_size(header.shape, header.dtype);
+    const MappedFile plain = name_.gzipped ? gunzip(file_.bytes(), checked_add(header.offset, size)) : file_;
+    if (size > plain.size - header.offset) {
+      fail(ErrorKind::value, "it is cut off: expected {} bytes of voxels, got {}", size,
+           std::max<int64_t>(plain.size - header.offset, 0));
+    }
+    Bytes voxels(plain.data, plain.data.get() + header.offset);
+    // An unpacked file is memory of our own, in which the voxels can stay if they are most of it.
+    if (!name_.gzipped || header.offset % itemsize(header.dtype) != 0 || size < plain.size / 2) {
+      const Bytes source = std::exchange(voxels, allocate(size));
+      std::memcpy(voxels.get(), source.get(), size);
+    }
+    if (header.swapped) swap_bytes(voxels.get(), element_count(header.shape), header.dtype);
+    return voxels;
+  }
+
+ private:
+  NiftiName name_;
+  MappedFile file_;
+};
 
 /// The caller did not give this path, so whatever is wrong with it is a fault of the file that they gave.
-MappedFile unpack_partner(const std::string& path) {
+template <class Read>
+auto from_partner(const NiftiName& name, const Read& read) {
+  const std::optional<std::string> partner = name.find_partner();
+  if (!partner) fail(ErrorKind::value, "the other file of the pair, \"{}\", is missing", name.partner());
   try {
-    return unpack(path);
+    return read(SourceFile(*partner));
   } catch (const Error& error) {
-    fail(ErrorKind::value, "the other file of the pair, \"{}\": {}", path, error.what());
+    fail(ErrorKind::value, "the other file of the pair, \"{}\": {}", *partner, error.what());
   }
 }
 
-/// An unpacked file is memory of our own, in which the voxels can stay.
-Bytes take_voxels(const MappedFile& file, bool is_unpacked, const NiftiHeader& header) {
-  const int64_t count = element_count(header.shape);
-  const int64_t size = checked_multiply(count, itemsize(header.dtype));
-  if (size > file.size - header.offset) {
-    fail(ErrorKind::value, "it is cut off: expected {} bytes of voxels, got {}", size,
-         std::max<int64_t>(file.size - header.offset, 0));
-  }
-  Bytes voxels(file.data, file.data.get() + header.offset);
-  if (!is_unpacked || header.offset % itemsize(header.dtype) != 0) {
-    const Bytes source = std::exchange(voxels, allocate(size));
-    std::memcpy(voxels.get(), source.get(), size);
-  }
-  if (header.swapped) swap_bytes(voxels.get(), count, header.dtype);
-  return voxels;
+void warn_about(const std::filesystem::path& path, std::string_view message) {
+  warn(fmt::format("\"{}\": {}", plain_text(path.native()), message));
 }
 
 Tensor arrange_voxels(Bytes voxels, const NiftiHeader& header) {
@@ -141,7 +165,7 @@ NiftiHeader header_for(const Tensor& x, const Tensor& scan, const std::filesyste
   if (const std::optional<Tensor> affine = x.affine()) {
     header.affine = only_affine(*affine);
   } else {
-    warn(fmt::format("\"{}\": the tensor has no affine, so the file does not say where its voxels lie", path.native()));
+    warn_about(path, "the tensor has no affine, so the file does not say where its voxels lie");
     header.affine = fallback_affine(header.shape, {1, 1, 1});
     header.settings.qform_code = header.settings.sform_code = 0;
   }
@@ -187,20 +211,13 @@ Tensor as_nifti_scan(const Tensor& x) {
 
 Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wanted*/) {
   const NiftiName name(path);
-  const bool paired = name.part != Part::whole;
-  const MappedFile given = unpack(path);
-  // What is wrong with a header says more than that its voxels are missing.
-  std::optional<NiftiHeader> header;
-  if (name.part != Part::voxels) header = parse_nifti_header(given.bytes(), paired);
-  const std::optional<std::string> partner = name.find_partner();
-  if (paired && !partner) fail(ErrorKind::value, "the other file of the pair, \"{}\", is missing", name.partner());
-  if (!header) header = parse_nifti_header(unpack_partner(*partner).bytes(), paired);
-
-  Bytes voxels = name.part == Part::header ? take_voxels(unpack_partner(*partner), NiftiName(*partner).gzipped, *header)
-                                           : take_voxels(given, name.gzipped, *header);
-  Tensor x = arrange_voxels(std::move(voxels), *header);
-  describe(x, *header, path);
-  if (header->forms_disagree) warn(fmt::format("\"{}\": its sform and qform disagree; using the sform", path.native()));
+  const SourceFile given(path);
+  const auto read_header = [](const SourceFile& file) { return file.header(); };
+  const NiftiHeader header = name.part == Part::voxels ? from_partner(name, read_header) : read_header(given);
+  const auto read_voxels = [&](const SourceFile& file) { return file.voxels(header); };
+  Tensor x = arrange_voxels(name.part == Part::header ? from_partner(name, read_voxels) : read_voxels(given), header);
+  describe(x, header, path);
+  if (header.forms_disagree) warn_about(path, "its sform and qform disagree; using the sform");
   return x;
 }
 

@@ -13,6 +13,9 @@
 
 namespace serrate::io {
 
+/// That of NIfTI-2, in bytes.
+inline constexpr int64_t longest_nifti_header = 540;
+
 /// What a result takes over from the header of its source.
 struct NiftiSettings {
   int64_t version = 1;

@@ -8,6 +8,7 @@
 #include "io/atomic_file.h"
 #include "io/byte_order.h"
 #include "io/numpy/npy_header.h"
+#include "io/reading.h"
 #include "tensor/samples.h"
 
 namespace serrate::io {
@@ -101,9 +102,9 @@ void check_nothing_is_lost(const Tensor& x) {
   }
   if (x.meta().size() > 0) {
     fail(ErrorKind::value,
-         ".npy cannot hold metadata, and the tensor has the key \"{}\"; "
+         ".npy cannot hold metadata, and the tensor has the key {}; "
          "use .npz or .safetensors, or clear its meta to save the values alone",
-         x.meta().keys().front());
+         in_quotes(x.meta().keys().front()));
   }
   if (x.affine()) {
     fail(ErrorKind::value,
@@ -117,9 +118,8 @@ void check_nothing_is_lost(const Tensor& x) {
 Tensor decode_npy(int64_t size, FunctionRef<void(std::span<std::byte>)> read) {
   Stream stream(size, read);
   const NpyHeader header = read_header(stream);
-  const int64_t count = element_count(header.shape);
-  Bytes values = stream.values(checked_multiply(count, itemsize(header.dtype)));
-  make_native(values.get(), count, header);
+  Bytes values = stream.values(array_size(header.shape, header.dtype));
+  make_native(values.get(), element_count(header.shape), header);
   if (header.fortran_order) return from_column_major(std::move(values), header.dtype, header.shape);
   return tensor::from_dense(std::move(values), header.dtype, header.shape);
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "io/reading.h"
 
 namespace serrate::io {
 namespace {
@@ -42,8 +43,8 @@ void set_type(NpyHeader& header, std::string_view description) {
     header.dtype = dtype;
     return;
   }
-  fail(ErrorKind::value, "expected booleans, integers or floats, got an array of {} type ('{}')",
-       unsupported_kind(code), description.substr(0, 32));
+  fail(ErrorKind::value, "expected booleans, integers or floats, got an array of {} type ({})", unsupported_kind(code),
+       in_quotes(description));
 }
 
 /// Reads the few Python literals that a header can hold.

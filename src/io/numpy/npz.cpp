@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "io/atomic_file.h"
 #include "io/numpy/npy.h"
+#include "io/reading.h"
 #include "io/stored/plain_values.h"
 #include "io/stored/stored.h"
 
@@ -22,6 +23,9 @@ constexpr std::string_view lone_tensor_comment = "serrate: one tensor";
 constexpr size_t longest_name = UINT16_MAX - member_extension.size();
 /// libzip 1.7 counts the bytes of one read from a compressed member in 32 bits.
 constexpr size_t largest_read = size_t{1} << 30;
+/// Reading JSON takes up to 50 times its size, so compression may not multiply that freely.
+constexpr zip_uint64_t description_ratio = 16;
+constexpr zip_uint64_t free_description = zip_uint64_t{1} << 24;
 /// 1 January 1980, the first day that zip knows: the same tensors give the same file.
 constexpr zip_uint16_t fixed_date = 1 << 5 | 1;
 
@@ -40,6 +44,8 @@ class ZipError {
  private:
   zip_error_t error_{};
 };
+
+std::string description_member() { return fmt::format("{}{}", reserved_name, member_extension); }
 
 [[noreturn]] void fail_to_read(zip_error_t* error) {
   fail(ErrorKind::value, "the zip archive is damaged, cut off or unsupported ({})", zip_error_strerror(error));
@@ -73,8 +79,7 @@ size_t read_some(zip_file_t* member, std::span<std::byte> out) {
 Tensor read_member(zip_t* archive, const zip_stat_t& entry) {
   const Member member(zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (!member) fail_to_read(zip_get_error(archive));
-  const auto size = static_cast<int64_t>(std::min<zip_uint64_t>(entry.size, INT64_MAX));
-  Tensor tensor = decode_npy(size, [&](std::span<std::byte> out) {
+  Tensor tensor = decode_npy(static_cast<int64_t>(entry.size), [&](std::span<std::byte> out) {
     if (read_some(member.get(), out) < out.size()) fail(ErrorKind::value, "it is shorter than the archive says");
   });
   // libzip compares the checksum only when a read meets the member's end.
@@ -88,39 +93,52 @@ bool holds_lone_tensor(zip_t* archive) {
   return comment != nullptr && comment == lone_tensor_comment && zip_get_num_entries(archive, 0) == 1;
 }
 
-Dictionary read_members(zip_t* archive, const NameFilter& wanted) {
+/// The directory, once it is clear that a file of this size can hold what it lists.
+std::vector<zip_stat_t> list_members(zip_t* archive, zip_uint64_t file_size) {
+  check_array_count(zip_get_num_entries(archive, 0));
+  std::vector<zip_stat_t> entries(zip_get_num_entries(archive, 0));
+  zip_uint64_t left = file_size;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    zip_stat_t& entry = entries[index];
+    if (zip_stat_index(archive, index, 0, &entry) != 0) fail_to_read(zip_get_error(archive));
+    if (entry.comp_size > left) fail(ErrorKind::value, "it is damaged: its members overlap, or reach past its end");
+    left -= entry.comp_size;
+    const bool is_description = entry.name == reserved_name || entry.name == description_member();
+    zip_uint64_t most = entry.comp_size * (entry.comp_method == ZIP_CM_STORE ? 1 : highest_deflate_ratio);
+    if (is_description) most = std::min(most, free_description + file_size * description_ratio);
+    if (entry.size > most) {
+      fail(ErrorKind::value, "expected the {} bytes of its member {} to expand to at most {}, and it claims {}",
+           entry.comp_size, in_quotes(entry.name), most, entry.size);
+    }
+  }
+  return entries;
+}
+
+Dictionary read_members(zip_t* archive, std::span<const zip_stat_t> entries, const NameFilter& wanted) {
   Dictionary tensors;
   std::set<std::string> names;
-  for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index) {
-    zip_stat_t entry;
-    if (zip_stat_index(archive, index, 0, &entry) != 0) fail_to_read(zip_get_error(archive));
+  for (const zip_stat_t& entry : entries) {
     std::string name = entry.name;
-    if (name.ends_with('/')) continue;
+    // macOS adds such a folder to what it zips.
+    if (name.ends_with('/') || name.starts_with("__MACOSX/._")) continue;
     if (name.ends_with(member_extension)) name.resize(name.size() - member_extension.size());
-    if (!names.insert(name).second) fail(ErrorKind::value, "it has two arrays named \"{}\"", name);
+    if (!names.insert(name).second) fail(ErrorKind::value, "it has two arrays named {}", in_quotes(name));
     if (wanted && !wanted(name)) continue;
-    try {
-      tensors.emplace_back(name, read_member(archive, entry));
-    } catch (const Error& error) {
-      fail(error.kind(), "array \"{}\": {}", name, error.what());
-    }
+    with_context("array " + in_quotes(name), [&] { tensors.emplace_back(name, read_member(archive, entry)); });
   }
   return tensors;
 }
 
 std::vector<EncodedNpy> encode_members(const Dictionary& tensors) {
+  check_array_count(std::ssize(tensors));
   std::vector<EncodedNpy> members;
   for (const auto& [name, tensor] : tensors) {
     const auto is_control = [](unsigned char letter) { return letter < ' '; };
     if (name.size() > longest_name || std::any_of(name.begin(), name.end(), is_control)) {
-      fail(ErrorKind::value, "expected names of at most {} bytes, without control characters, got \"{:.40}\"",
-           longest_name, name);
+      fail(ErrorKind::value, "expected names of at most {} bytes, without control characters, got {}", longest_name,
+           in_quotes(name));
     }
-    try {
-      members.push_back(encode_npy(tensor));
-    } catch (const Error& error) {
-      fail(error.kind(), "tensor \"{}\": {}", name, error.what());
-    }
+    members.push_back(encode_npy(tensor));
   }
   return members;
 }
@@ -174,11 +192,12 @@ Contents read_npz(const std::filesystem::path& path, const NameFilter& wanted) {
   const Archive archive =
       open_archive(zip_source_buffer_create(file.data.get(), file.size, 0, error.get()), ZIP_RDONLY, error);
   if (!archive) fail_to_read(error.get());
-  if (zip_name_locate(archive.get(), fmt::format("{}{}", reserved_name, member_extension).c_str(), 0) >= 0) {
-    return put_together(read_members(archive.get(), {}), std::nullopt, wanted);
+  const std::vector<zip_stat_t> entries = list_members(archive.get(), file.size);
+  if (zip_name_locate(archive.get(), description_member().c_str(), 0) >= 0) {
+    return put_together(read_members(archive.get(), entries, {}), std::nullopt, wanted);
   }
-  if (!holds_lone_tensor(archive.get())) return read_members(archive.get(), wanted);
-  const Dictionary tensors = read_members(archive.get(), {});
+  if (!holds_lone_tensor(archive.get())) return read_members(archive.get(), entries, wanted);
+  const Dictionary tensors = read_members(archive.get(), entries, {});
   if (tensors.empty()) fail(ErrorKind::value, "expected one array, got none");
   return tensors.front().second;
 }

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "io/reading.h"
 #include "io/stored/json.h"
 #include "tensor/layout/description.h"
 #include "tensor/samples.h"
@@ -66,6 +67,11 @@ void check_foreign_type(const MetaValue::Array& array) {
   }
 }
 
+/// None for the types that are stored as their bytes.
+std::optional<DType> stored_type(const std::string& type) {
+  return type == "bfloat16" ? std::nullopt : tensor::dtype_named(type);
+}
+
 bool is_tag(const MetaValue& key) { return key.text().starts_with('$'); }
 
 class Writer {
@@ -88,7 +94,7 @@ class Writer {
     }
   }
 
-  /// The fields are those of tensor/description.cpp.
+  /// The fields are those of tensor/layout/description.cpp.
   MetaValue axis(const MetaValue& described) const {
     if (described.kind() == Kind::integer) return described;
     return Dict{{"parents", described.items()[0]}, {"lengths", table(described.items()[1])}};
@@ -136,7 +142,7 @@ class Writer {
     } else if (arrays_ == nullptr || !stands_alone) {
       plain.emplace_back("hex", to_hex(array.bytes));
     } else {
-      const std::optional<DType> dtype = array.type == "bfloat16" ? std::nullopt : tensor::dtype_named(array.type);
+      const std::optional<DType> dtype = stored_type(array.type);
       arrays_->emplace_back(fmt::format("{}.{}", reserved_name, arrays_->size()),
                             borrow({.data = array.bytes.data(),
                                     .dtype = dtype.value_or(DType::uint8),
@@ -152,7 +158,7 @@ class Writer {
 
 class Reader {
  public:
-  explicit Reader(const ArraysByName& arrays) : arrays_(arrays) {}
+  explicit Reader(ArraysByName& arrays) : arrays_(arrays) {}
 
   MetaValue operator()(const MetaValue& plain) const {
     if (plain.kind() == Kind::list) return each(plain.items(), *this);
@@ -199,6 +205,17 @@ class Reader {
     return items;
   }
 
+  std::vector<std::byte> stored_bytes(const std::string& name, const std::string& type) const {
+    const Tensor stored = take_array(arrays_, name);
+    const DType expected = stored_type(type).value_or(DType::uint8);
+    if (stored.dtype() != expected) {
+      fail(ErrorKind::value, "expected {} in the array {}, got {}", serrate::name(expected), in_quotes(name),
+           serrate::name(stored.dtype()));
+    }
+    const Bytes data = tensor::dense_values(stored).data;
+    return {data.get(), data.get() + stored.numel() * itemsize(expected)};
+  }
+
   MetaValue array(const MetaValue& plain) const {
     const auto& [tag, type] = plain.dict()[0];
     MetaValue::Array array{
@@ -208,24 +225,13 @@ class Reader {
     } else if (const MetaValue* hex = find_field(plain, "hex")) {
       array.bytes = from_hex(*hex);
     } else {
-      const std::string& name = field(plain, "stored").text();
-      const auto found = arrays_.find(name);
-      if (found == arrays_.end()) fail(ErrorKind::value, "it lacks the array \"{}\"", name);
-      const Tensor& stored = found->second;
-      const std::string_view expected =
-          array.type != "bfloat16" && tensor::dtype_named(array.type) ? std::string_view(array.type) : "uint8";
-      if (serrate::name(stored.dtype()) != expected) {
-        fail(ErrorKind::value, "expected {} in the array \"{}\", got {}", expected, name,
-             serrate::name(stored.dtype()));
-      }
-      const Bytes data = tensor::dense_values(stored).data;
-      array.bytes.assign(data.get(), data.get() + stored.numel() * itemsize(stored.dtype()));
+      array.bytes = stored_bytes(field(plain, "stored").text(), array.type);
     }
     check_foreign_type(array);
     return array;
   }
 
-  const ArraysByName& arrays_;
+  ArraysByName& arrays_;
 };
 
 }  // namespace
@@ -240,7 +246,13 @@ void check_format_version(const MetaValue& version) {
     fail(ErrorKind::value, "expected format version {}, got {}", format_version, version.str());
 }
 
-MetaValue to_plain(const MetaValue& value, Dictionary* arrays) { return Writer(arrays)(value); }
+Tensor take_array(ArraysByName& arrays, const std::string& name) {
+  auto found = arrays.extract(name);
+  if (!found) fail(ErrorKind::value, "it lacks the array {}, or uses it twice", in_quotes(name));
+  return std::move(found.mapped());
+}
+
+MetaValue to_plain(const MetaValue& value) { return Writer(nullptr)(value); }
 
 Dict to_plain(const tensor::Layout& layout, Dictionary* arrays) {
   const Writer writer(arrays);
@@ -254,9 +266,12 @@ Dict to_plain(const tensor::Layout& layout, Dictionary* arrays) {
   return plain;
 }
 
-MetaValue from_plain(const MetaValue& plain, const ArraysByName& arrays) { return Reader(arrays)(plain); }
+MetaValue from_plain(const MetaValue& plain) {
+  ArraysByName none;
+  return Reader(none)(plain);
+}
 
-tensor::Layout layout_from_plain(const MetaValue& plain, int64_t count, const ArraysByName& arrays) {
+MetaValue description_from_plain(const MetaValue& plain, ArraysByName& arrays) {
   const Reader reader(arrays);
   const auto axis = [&](const MetaValue& one) {
     return one.kind() == Kind::dict ? reader.fields(one, {"parents", "lengths"}) : one;
@@ -276,7 +291,7 @@ tensor::Layout layout_from_plain(const MetaValue& plain, int64_t count, const Ar
   }
   state.emplace_back();
   if (!geometry.empty()) state.back() = std::move(geometry);
-  return tensor::restore(state, count);
+  return state;
 }
 
 std::vector<int64_t> natural_numbers(const MetaValue& list) {

@@ -20,15 +20,17 @@ void check_format_version(const MetaValue& version);
 inline constexpr std::string_view reserved_name = "__serrate__";
 
 using ArraysByName = std::map<std::string, Tensor, std::less<>>;
+/// Removes the array, since a small file that named one many times could fill any memory with its copies.
+Tensor take_array(ArraysByName& arrays, const std::string& name);
 
 /// What JSON lacks becomes an object whose first key starts with "$". Given `arrays`, tables and large arrays are
 /// added to it under reserved names, and else they are spelt out.
-MetaValue to_plain(const MetaValue& value, Dictionary* arrays = nullptr);
+MetaValue to_plain(const MetaValue& value);
 MetaValue::Dict to_plain(const tensor::Layout& layout, Dictionary* arrays = nullptr);
 
-/// These check everything. The layout is packed, and has `count` elements.
-MetaValue from_plain(const MetaValue& plain, const ArraysByName& arrays = {});
-tensor::Layout layout_from_plain(const MetaValue& plain, int64_t count, const ArraysByName& arrays = {});
+MetaValue from_plain(const MetaValue& plain);
+/// What `tensor::restore` takes, and checks.
+MetaValue description_from_plain(const MetaValue& plain, ArraysByName& arrays);
 
 /// The integers of a list, none of them negative.
 std::vector<int64_t> natural_numbers(const MetaValue& list);

@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "io/atomic_file.h"
+#include "io/reading.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
 #include "io/stored/stored.h"
@@ -50,8 +51,10 @@ std::string_view header_of(const MappedFile& file) {
   if (std::string_view(start, length_size) == "version ") {
     fail(ErrorKind::value, "it is a Git LFS pointer; fetch the file itself with git lfs pull");
   }
-  if (length > longest_header)
-    fail(ErrorKind::value, "it is not a safetensors file: its header would have {} bytes", length);
+  if (length > longest_header) {
+    fail(ErrorKind::value, "expected a safetensors file, whose header has at most {} bytes, got a header of {}",
+         longest_header, length);
+  }
   if (std::cmp_greater(length, file.size - length_size)) {
     fail(ErrorKind::value, "it is cut off: expected {} bytes of header, got {}", length, file.size - length_size);
   }
@@ -61,18 +64,19 @@ std::string_view header_of(const MappedFile& file) {
 Placed read_entry(const std::string& name, const MetaValue& entry) try {
   const std::string& type = field(entry, "dtype").text();
   const auto* known = std::find(type_names.begin(), type_names.end(), type);
-  if (known == type_names.end()) fail(ErrorKind::value, "a tensor cannot hold the type {}", type);
+  if (known == type_names.end()) fail(ErrorKind::value, "a tensor cannot hold the type {}", in_quotes(type));
   const auto dtype = static_cast<DType>(known - type_names.begin());
   std::vector<int64_t> shape = natural_numbers(field(entry, "shape"));
   const std::vector<int64_t> offsets = natural_numbers(field(entry, "data_offsets"));
-  const int64_t size = checked_multiply(element_count(shape), itemsize(dtype));
-  if (offsets.size() != 2 || offsets[1] - offsets[0] != size) {
+  const int64_t size = array_size(shape, dtype);
+  if (offsets.size() != 2) fail(ErrorKind::value, "expected 2 offsets, got {}", offsets.size());
+  if (offsets[1] - offsets[0] != size) {
     fail(ErrorKind::value, "expected offsets {} bytes apart for {} {}, got {}", size, type, shape_text(shape),
          shape_text(offsets));
   }
   return {name, dtype, std::move(shape), offsets[0], offsets[1]};
 } catch (const Error& error) {
-  fail(ErrorKind::value, "array \"{}\": {}", name, error.what());
+  fail(ErrorKind::value, "array {}: {}", in_quotes(name), error.what());
 }
 
 /// Throws unless the arrays fill the bytes exactly.
@@ -80,7 +84,7 @@ void check_places(const std::vector<Placed>& arrays, int64_t available) {
   std::vector<const Placed*> in_order;
   std::set<std::string_view> names;
   for (const Placed& array : arrays) {
-    if (!names.insert(array.name).second) fail(ErrorKind::value, "it has two arrays named \"{}\"", array.name);
+    if (!names.insert(array.name).second) fail(ErrorKind::value, "it has two arrays named {}", in_quotes(array.name));
     in_order.push_back(&array);
   }
   std::sort(in_order.begin(), in_order.end(),
@@ -88,7 +92,7 @@ void check_places(const std::vector<Placed>& arrays, int64_t available) {
   int64_t end = 0;
   for (const Placed* array : in_order) {
     if (array->begin != end)
-      fail(ErrorKind::value, "expected the array \"{}\" to start at {}, got {}", array->name, end, array->begin);
+      fail(ErrorKind::value, "expected the array {} to start at {}, got {}", in_quotes(array->name), end, array->begin);
     end = array->end;
   }
   if (end != available) {
@@ -127,6 +131,8 @@ Contents read_safetensors(const std::filesystem::path& path, const NameFilter& w
   const std::string_view text = header_of(file);
   const MetaValue header = parse_json(text);
   const std::optional<std::string_view> description = read_notes(header);
+  if (header.kind() != MetaValue::Kind::dict) fail(ErrorKind::value, "expected a JSON object, got {}", header.str());
+  check_array_count(std::ssize(header.dict()) - (find_field(header, notes_key) != nullptr ? 1 : 0));
   std::vector<Placed> placed;
   for (const auto& [name, entry] : header.dict()) {
     if (name.text() != notes_key) placed.push_back(read_entry(name.text(), entry));
@@ -150,6 +156,7 @@ void write_safetensors(const std::filesystem::path& path, const Contents& conten
   } else {
     stored.add_description_as_array();
   }
+  check_array_count(std::ssize(stored.arrays));
   // With the widest types first, every array is aligned.
   std::stable_sort(stored.arrays.begin(), stored.arrays.end(), [](const auto& a, const auto& b) {
     return itemsize(a.second.dtype()) > itemsize(b.second.dtype());

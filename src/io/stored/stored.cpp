@@ -1,61 +1,46 @@
 #include "io/stored/stored.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "base/fail.h"
+#include "io/reading.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
-#include "tensor/samples.h"
+#include "tensor/layout/description.h"
 
 namespace serrate::io {
 namespace {
 
-using tensor::Access;
 using tensor::layout_of;
 using tensor::Structure;
 
 /// The values without metadata: in their shape where the lengths agree, else in one row.
 Tensor values_of(const Tensor& x, bool as_bits) {
-  const tensor::Layout& layout = layout_of(x);
-  const Structure tight = tighten(layout.structure);
-  const Tensor bare =
-      Access::make(Access::data(x), as_bits ? DType::uint16 : x.dtype(), {layout.structure, layout.offset, {}});
-  const Tensor source = bare.is_contiguous() ? bare : bare.copy();
-  return tensor::from_dense(Bytes(Access::data(source), *tensor::contiguous_start(source)), source.dtype(),
-                            tight.is_regular() ? rectangular_shape(tight, "save") : Dims{x.numel()});
+  const Tensor row = tensor::elements_in_a_row(x, as_bits);
+  const Structure tight = tighten(layout_of(x).structure);
+  return tight.is_regular() ? view_of(row, packed(Structure(rectangular_shape(tight, "save")))) : row;
 }
 
-Tensor restore_tensor(const MetaValue& plain, const Tensor& values, const ArraysByName& arrays) {
+Tensor restore_tensor(const MetaValue& plain, const Tensor& values, ArraysByName& arrays) {
   if (find_field(plain, "shape") == nullptr) return values;
-  const std::optional<DType> dtype = tensor::dtype_named(field(plain, "dtype").text());
-  if (dtype != values.dtype() && (dtype != DType::bfloat16 || values.dtype() != DType::uint16)) {
-    fail(ErrorKind::value, "expected values of {}, got {}", field(plain, "dtype").str(), name(values.dtype()));
-  }
-  return Access::make(tensor::dense_values(values).data, *dtype, layout_from_plain(plain, values.numel(), arrays),
-                      Access::is_writable(values));
+  return tensor::restore(description_from_plain(plain, arrays), field(plain, "dtype").text(), values);
 }
 
 Contents restore_all(const Dictionary& arrays, const MetaValue& description, const NameFilter& wanted) {
   check_format_version(field(description, "version"));
-  const ArraysByName by_name(arrays.begin(), arrays.end());
+  ArraysByName by_name(arrays.begin(), arrays.end());
   const bool is_lone = field(description, "lone").boolean();
   std::set<std::string> described;
   Dictionary tensors;
   for (const MetaValue& plain : field(description, "tensors").items()) {
     const std::string& name = field(plain, "name").text();
-    if (!described.insert(name).second) fail(ErrorKind::value, "it describes \"{}\" twice", name);
+    if (!described.insert(name).second) fail(ErrorKind::value, "it describes {} twice", in_quotes(name));
     if (!is_lone && wanted && !wanted(name)) continue;
-    const auto values = by_name.find(name);
-    if (values == by_name.end()) fail(ErrorKind::value, "it lacks the array \"{}\"", name);
-    try {
-      tensors.emplace_back(name, restore_tensor(plain, values->second, by_name));
-    } catch (const Error& error) {
-      fail(ErrorKind::value, "tensor \"{}\": {}", name, error.what());
-    }
+    with_context("tensor " + in_quotes(name),
+                 [&] { tensors.emplace_back(name, restore_tensor(plain, take_array(by_name, name), by_name)); });
   }
   // Another program may have added arrays.
   for (const auto& [name, array] : arrays) {
@@ -82,7 +67,8 @@ Stored take_apart(const Contents& contents, bool has_bfloat16) {
   for (const auto& [name, x] :
        lone != nullptr ? Dictionary{{std::string(lone_tensor_name), *lone}} : std::get<Dictionary>(contents)) {
     if (name.starts_with(reserved_name) || !is_utf8(name)) {
-      fail(ErrorKind::value, R"(expected names in UTF-8 that do not start with "{}", got "{}")", reserved_name, name);
+      fail(ErrorKind::value, R"(expected names in UTF-8 that do not start with "{}", got {})", reserved_name,
+           in_quotes(name));
     }
     const bool as_bits = x.dtype() == DType::bfloat16 && !has_bfloat16;
     stored.arrays.emplace_back(name, values_of(x, as_bits));

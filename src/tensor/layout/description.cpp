@@ -10,10 +10,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <numeric>
 
 #include "base/fail.h"
-#include "tensor/geometry/geometry.h"
+#include "tensor/elements.h"
+#include "tensor/layout/row_budget.h"
+#include "tensor/samples.h"
 
 namespace serrate::tensor {
 namespace {
@@ -22,6 +25,24 @@ using Kind = MetaValue::Kind;
 using Tuple = MetaValue::Tuple;
 
 constexpr int64_t version = 1;
+/// A layout that comes without its elements is believed as far as one with this many would be.
+constexpr int64_t assumed_elements = int64_t{1} << 25;
+
+void check_nesting(const MetaValue& value, int depth) {
+  if (depth > max_rank) fail(ErrorKind::value, "expected metadata nested at most {} deep, got deeper", max_rank);
+  if (value.kind() == Kind::dict) {
+    for (const auto& [key, item] : value.dict()) {
+      check_nesting(key, depth + 1);
+      check_nesting(item, depth + 1);
+    }
+  } else if (value.kind() == Kind::list || value.kind() == Kind::tuple) {
+    for (const MetaValue& item : value.items()) check_nesting(item, depth + 1);
+  } else if (value.kind() == Kind::array) {
+    const size_t rank = value.array().shape.size();
+    if (rank > max_rank) fail(ErrorKind::value, "expected at most {} axes in metadata, got {}", max_rank, rank);
+    for (const MetaValue& item : value.array().objects) check_nesting(item, depth + 1);
+  }
+}
 
 MetaValue describe_numbers(std::span<const int64_t> numbers) {
   const std::span<const std::byte> bytes = std::as_bytes(numbers);
@@ -43,11 +64,14 @@ MetaValue describe_values(const Column& column) {
     return MetaValue::Dict{{"texts", std::move(bytes)}, {"ends", describe_numbers(rows->ends)}};
   }
   const MetaValue first = column[0].value_or(MetaValue());
-  if (first.kind() == Kind::array && first.array().scalar == first.array().shape.empty()) {
+  if (first.kind() == Kind::array && first.array().scalar == first.array().shape.empty() &&
+      first.array().shape.size() < max_rank) {
     if (std::optional<MetaValue::Array> array = column.numbers(first_rows(column.size()))) return std::move(*array);
   }
   MetaValue::List values;
-  for (int64_t row = 0; row < column.size(); ++row) values.push_back(column[row].value_or(MetaValue()));
+  for (int64_t row = 0; row < column.size(); ++row) {
+    check_nesting(values.emplace_back(column[row].value_or(MetaValue())), 0);
+  }
   return values;
 }
 
@@ -89,17 +113,6 @@ AxisSet restore_axes(const MetaValue& numbers, const Structure& structure) {
   return axes;
 }
 
-Formula restore_length(const MetaValue& axis, const Structure& earlier) {
-  if (axis.kind() == Kind::integer) {
-    expect(axis.integer() >= 0, "a length of at least 0", axis);
-    return axis.integer();
-  }
-  const MetaValue::List& parts = fields(axis, 2);
-  const AxisSet parents = restore_axes(parts[0], earlier);
-  expect(earlier.closure(parents) == parents, "parents that come with their own", parts[0]);
-  return earlier.lookup(parents, restore_numbers(parts[1], earlier.count(parents), 0));
-}
-
 Column restore_packed(const MetaValue& values) {
   const MetaValue::Dict& parts = values.dict();
   const bool are_numbers = parts.size() == 1 && parts[0].first == "numbers";
@@ -123,59 +136,113 @@ Column restore_values(const MetaValue& values) {
   if (values.kind() == Kind::dict) return restore_packed(values);
   if (values.kind() == Kind::array) {
     expect(!values.array().shape.empty() && dtype_named(values.array().type), "an array with rows of numbers", values);
+    check_nesting(values, 0);
     return {values.array(), 1};
   }
   Column column;
-  for (const MetaValue& value : values.items()) column.push_back(value);
+  for (const MetaValue& value : values.items()) {
+    check_nesting(value, 0);
+    column.push_back(value);
+  }
   return column;
 }
 
-Entry restore_entry(const MetaValue& entry, const Structure& structure) {
-  const MetaValue::List& parts = fields(entry, 5);
-  const MetaValue& values = parts[4];
-  Column column = restore_values(values);
-  Placement placement{restore_axes(parts[1], structure)};
-  placement.sample_axes = restore_axes(parts[2], structure) & placement.axes;
-  const Structure own = structure_of(structure, placement);
-  const int64_t count = own.count(own.ids());
-  if (parts[3].kind() == Kind::none) {
-    expect(column.size() == count, fmt::format("{} values", count), values);
-    placement.row = own.numbering(own.ids());
-  } else {
-    std::vector<int64_t> rows = restore_numbers(parts[3], count, no_row);
-    const auto exists = [&](int64_t row) { return row < column.size(); };
-    expect(std::all_of(rows.begin(), rows.end(), exists), "rows that exist", parts[3]);
-    placement.row = own.lookup(own.ids(), std::move(rows));
+/// How many numbers a table or a list brings.
+int64_t numbers_in(const MetaValue& table) {
+  switch (table.kind()) {
+    case Kind::none: return 0;
+    case Kind::array: return std::ssize(table.array().bytes);
+    case Kind::dict: return numbers_in(table.dict().back().second);
+    default: return std::ssize(table.items());
   }
-  return {parts[0].text(), std::make_shared<const Column>(std::move(column)), std::move(placement)};
 }
 
-Geometry restore_geometry(const MetaValue& geometry, const Structure& structure) {
-  const MetaValue::List& parts = fields(geometry, 2);
-  return checked_geometry(structure, {restore_entry(parts[1], structure), restore_axes(parts[0], structure)});
-}
+class Restorer {
+ public:
+  Layout restore(const MetaValue& description, std::optional<int64_t> count) {
+    const MetaValue found = description.items().empty() ? MetaValue() : description.items()[0];
+    expect(found == version, fmt::format("format version {}", version), found);
+    const MetaValue::List& parts = fields(description, 4);
+    budget_.earn(count.value_or(assumed_elements));
+    for (const MetaValue& axis : parts[1].items()) structure_.push_back({structure_.rank(), length(axis)});
+    budget_.spend_on_packing(structure_);
+    structure_.remember_numbering();
+    const int64_t needed = structure_.count(structure_.ids());
+    expect(count.value_or(needed) == needed, fmt::format("{} elements", needed), count.value_or(0));
 
-Layout restore_fields(const MetaValue& description, std::optional<int64_t> count) {
-  const MetaValue found = description.items().empty() ? MetaValue() : description.items()[0];
-  expect(found == version, fmt::format("format version {}", version), found);
-  const MetaValue::List& parts = fields(description, 4);
-  Structure structure;
-  Dims regular;
-  for (const MetaValue& axis : parts[1].items()) {
-    structure.push_back({structure.rank(), restore_length(axis, structure)});
-    if (axis.kind() == Kind::integer) regular.push_back(axis.integer());
+    std::vector<Entry> entries;
+    for (const MetaValue& described : parts[2].items()) entries.push_back(entry(described));
+    Metadata metadata(std::move(entries));
+    if (parts[3].kind() != Kind::none) {
+      const MetaValue::List& grid = fields(parts[3], 2);
+      metadata.set_geometry(checked_geometry(structure_, {entry(grid[1]), restore_axes(grid[0], structure_)}));
+    }
+    return packed(structure_, std::move(metadata));
   }
-  // Throws if the size overflows, even beside an empty axis.
-  element_count(regular);
-  const int64_t needed = structure.count(structure.ids());
-  expect(count.value_or(needed) == needed, fmt::format("{} elements", needed), count.value_or(0));
 
-  std::vector<Entry> entries;
-  for (const MetaValue& entry : parts[2].items()) entries.push_back(restore_entry(entry, structure));
-  Metadata metadata(std::move(entries));
-  if (parts[3].kind() != Kind::none) metadata.set_geometry(restore_geometry(parts[3], structure));
-  return packed(std::move(structure), std::move(metadata));
-}
+ private:
+  /// The positions of some axes. Entries that lie alike get the very same formula, and so share a placement.
+  struct Places {
+    int64_t count;
+    Formula numbering;
+    /// The last table of rows over them, as it came and as a formula.
+    const MetaValue::Array* last_table = nullptr;
+    Formula last_row;
+  };
+
+  Formula length(const MetaValue& axis) {
+    if (axis.kind() == Kind::integer) {
+      expect(axis.integer() >= 0, "a length of at least 0", axis);
+      return axis.integer();
+    }
+    const MetaValue::List& parts = fields(axis, 2);
+    const AxisSet parents = restore_axes(parts[0], structure_);
+    expect(structure_.closure(parents) == parents, "parents that come with their own", parts[0]);
+    budget_.earn(std::ssize(parts[1].array().bytes) / int64_t{sizeof(int64_t)});
+    budget_.spend(structure_, parents);
+    return structure_.lookup(parents, restore_numbers(parts[1], structure_.count(parents), 0));
+  }
+
+  Places& places_of(AxisSet axes) {
+    if (const auto known = places_.find(axes); known != places_.end()) return known->second;
+    budget_.spend(structure_, structure_.closure(axes));
+    const Structure own = structure_of(structure_, {.axes = axes});
+    budget_.spend(own, axes);
+    return places_.emplace(axes, Places{own.count(axes), own.numbering(axes)}).first->second;
+  }
+
+  Entry entry(const MetaValue& described) {
+    const MetaValue::List& parts = fields(described, 5);
+    const MetaValue& values = parts[4];
+    Column column = restore_values(values);
+    budget_.earn(numbers_in(parts[3]) + numbers_in(values));
+    Placement placement{restore_axes(parts[1], structure_)};
+    placement.sample_axes = restore_axes(parts[2], structure_) & placement.axes;
+    Places& places = places_of(placement.axes);
+    if (parts[3].kind() == Kind::none) {
+      expect(column.size() == places.count, fmt::format("{} values", places.count), values);
+      placement.row = places.numbering;
+    } else {
+      placement.row = row(parts[3], places, column.size());
+    }
+    return {parts[0].text(), std::make_shared<const Column>(std::move(column)), std::move(placement)};
+  }
+
+  static Formula row(const MetaValue& table, Places& places, int64_t row_count) {
+    std::vector<int64_t> rows = restore_numbers(table, places.count, no_row);
+    const auto exists = [&](int64_t row) { return row < row_count; };
+    expect(std::all_of(rows.begin(), rows.end(), exists), "rows that exist", table);
+    if (places.last_table == nullptr || places.last_table->bytes != table.array().bytes) {
+      places.last_table = &table.array();
+      places.last_row = Formula::lookup(Table(std::move(rows)), places.numbering);
+    }
+    return places.last_row;
+  }
+
+  Structure structure_;
+  RowBudget budget_;
+  std::map<AxisSet, Places> places_;
+};
 
 }  // namespace
 
@@ -215,12 +282,31 @@ MetaValue describe(const Layout& layout) {
   return Tuple{{version, std::move(axes), std::move(entries), std::move(geometry)}};
 }
 
-Layout restore(const MetaValue& description, std::optional<int64_t> count) {
-  try {
-    return restore_fields(description, count);
-  } catch (const Error& error) {
-    fail(ErrorKind::value, "cannot restore a tensor: {}", error.what());
-  }
+Layout restore(const MetaValue& description, std::optional<int64_t> count) try {
+  return Restorer().restore(description, count);
+} catch (const Error& error) {
+  fail(ErrorKind::value, "cannot restore a tensor: {}", error.what());
 }
+
+Tensor elements_in_a_row(const Tensor& x, bool as_bits) {
+  const Layout& layout = layout_of(x);
+  const DType dtype = as_bits && x.dtype() == DType::bfloat16 ? DType::uint16 : x.dtype();
+  if (x.numel() == 0) return from_dense(allocate(0), dtype, Dims{0});
+  const Tensor bare = Access::make(Access::data(x), dtype, {layout.structure, layout.offset, {}});
+  const std::optional<std::byte*> start = contiguous_start(bare);
+  return from_dense(start ? Bytes(Access::data(x), *start) : Access::data(bare.copy()), dtype, Dims{x.numel()});
+}
+
+Tensor restore(const MetaValue& description, std::string_view dtype, const Tensor& elements) {
+  const std::optional<DType> own = dtype_named(dtype);
+  if (own != elements.dtype() && (own != DType::bfloat16 || elements.dtype() != DType::uint16)) {
+    fail(ErrorKind::value, "cannot restore a tensor: expected elements of {}, got {}", MetaValue(dtype).str(),
+         name(elements.dtype()));
+  }
+  const bool is_writable = Access::is_writable(elements) || !elements.is_contiguous();
+  return Access::make(dense_values(elements).data, *own, restore(description, elements.numel()), is_writable);
+}
+
+void check_nesting(const MetaValue& value) { check_nesting(value, 0); }
 
 }  // namespace serrate::tensor

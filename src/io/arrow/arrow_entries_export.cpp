@@ -1,13 +1,11 @@
-#include "io/arrow/arrow_entries.h"
+// A metadata entry as an Arrow column.
 
 #include <algorithm>
-#include <cstring>
 
-#include "base/fail.h"
+#include "io/arrow/arrow_entries.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
-#include "tensor/elements.h"
-#include "tensor/layout/by_value.h"
+#include "tensor/layout/description.h"
 
 namespace serrate::io {
 namespace {
@@ -88,9 +86,14 @@ EntryColumn value_column(const Column& source, std::vector<int64_t> rows, bool i
   const bool lacks_some = std::count(rows.begin(), rows.end(), tensor::no_row) > 0;
   const MetaValue model = common_model(values, lacks_some, is_shared);
   const bool is_json = model.kind() == Kind::none;
-  const auto is_null = [&](int64_t row) {
-    return row == tensor::no_row || (!is_json && values[row]->kind() == Kind::none);
-  };
+  // Reading a value copies it, and many samples may share a long one.
+  std::vector<bool> are_none(values.size());
+  for (int64_t row = 0; row < values.size(); ++row) {
+    const MetaValue value = *values[row];
+    tensor::check_nesting(value);
+    are_none[row] = !is_json && value.kind() == Kind::none;
+  }
+  const auto is_null = [&](int64_t row) { return row == tensor::no_row || are_none[row]; };
   const auto text_of = [&](int64_t row) {
     return is_null(row) ? "" : is_json ? print_json(to_plain(*values[row])) : values[row]->text();
   };
@@ -121,63 +124,6 @@ EntryColumn value_column(const Column& source, std::vector<int64_t> rows, bool i
   return column;
 }
 
-/// Reads the items of a column in the form that its description names.
-class ValueReader {
- public:
-  explicit ValueReader(const MetaValue* description) {
-    if (description == nullptr) return;
-    is_json_ = field(*description, "form") == "json";
-    null_is_none_ = field(*description, "null") == "none";
-    if (field(*description, "form") != "numpy") return;
-    dtype_ = tensor::dtype_named(field(*description, "dtype").text());
-    is_scalar_ = field(*description, "scalar").boolean();
-  }
-
-  std::optional<MetaValue> operator()(const ArrowView& view, int64_t item) const {
-    if (view.is_null(item)) return null_is_none_ ? std::optional(MetaValue()) : std::nullopt;
-    if (dtype_) return array(view, item);
-    const MetaValue value = view.value(item);
-    return is_json_ ? from_plain(parse_json(value.text())) : value;
-  }
-
- private:
-  MetaValue array(ArrowView view, int64_t item) const {
-    MetaValue::Array array{.type = std::string(name(*dtype_)), .scalar = is_scalar_};
-    int64_t end = item + 1;
-    for (; view.is_list(); view = view.child(0)) {
-      view.expect_values(item, end);
-      const int64_t count = std::max<int64_t>(end - item, 1);
-      item = view.list_start(item);
-      end = view.list_start(end);
-      array.shape.push_back((end - item) / count);
-    }
-    const Tensor numbers = view.numbers(item, end, nullptr).astype(*dtype_);
-    const std::byte* bytes = *tensor::contiguous_start(numbers);
-    array.bytes.assign(bytes, bytes + numbers.numel() * itemsize(*dtype_));
-    return array;
-  }
-
-  bool is_json_ = false;
-  bool null_is_none_ = false;
-  std::optional<DType> dtype_;
-  bool is_scalar_ = false;
-};
-
-/// Takes the entry off all axes but `axes`, if its values do not vary along the others.
-void narrow(Entry& entry, const Structure& structure, AxisSet axes, AxisSet sample_axes) {
-  const std::optional<Structure> own = try_arrange(structure, structure.numbers(axes));
-  if (!own) return;
-  const Column& values = *entry.column;
-  const std::vector<int64_t> places = structure.tabulate(entry.placement.axes, own->numbering(axes));
-  std::vector<int64_t> rows(own->count(axes), tensor::no_row);
-  for (int64_t row = 0; row < std::ssize(places); ++row) {
-    int64_t& first = rows.at(places[row]);
-    if (first == tensor::no_row) first = row;
-    if (first != row && values[first] != values[row]) return;
-  }
-  entry.placement = {axes, sample_axes & axes, own->lookup(axes, std::move(rows))};
-}
-
 }  // namespace
 
 EntryColumn entry_to_column(const Structure& structure, const Entry& entry) {
@@ -192,50 +138,6 @@ EntryColumn entry_to_column(const Structure& structure, const Entry& entry) {
   column.description.emplace_back("sample_axes", structure.numbers(entry.placement.sample_axes & entry.placement.axes));
   column.description.emplace_back("covers", structure.numbers(axes));
   return column;
-}
-
-Entry entry_from_column(const Structure& structure, std::span<const ArrowRows> chunks, const MetaValue* description) {
-  const AxisSet samples = only(structure[0].id);
-  const AxisSet covered =
-      description != nullptr ? axes_listed(structure, field(*description, "covers")) | samples : samples;
-  const Structure own = arrange(structure, structure.numbers(covered), "lay the column along its axes");
-  const std::vector<int64_t> counts = own.counts_within(samples, covered & ~samples);
-  const ValueReader read(description);
-  Column values;
-  auto count = counts.begin();
-  for (const auto& [view, begin, end] : chunks) {
-    for (int64_t row = begin; row < end; ++row, ++count) {
-      if (covered == samples) {
-        values.push_back(read(view, row));
-        continue;
-      }
-      view.expect_values(row, row + 1);
-      const int64_t given = view.is_list() ? view.list_start(row + 1) - view.list_start(row) : 1;
-      if (!view.is_list() || given != *count) {
-        fail(ErrorKind::value, "expected a list of {} values in row {}, got {}", *count, count - counts.begin(), given);
-      }
-      for (int64_t item = 0; item < given; ++item) values.push_back(read(view.child(0), view.list_start(row) + item));
-    }
-  }
-  Entry entry{chunks[0].view.name(),
-              std::make_shared<const Column>(std::move(values)),
-              {covered, samples, own.numbering(covered)}};
-  if (description == nullptr) return entry;
-  entry.key = from_plain(field(*description, "key")).text();
-  const AxisSet axes = axes_listed(structure, field(*description, "axes")) & covered;
-  entry.placement.sample_axes |= axes_listed(structure, field(*description, "sample_axes")) & covered;
-  if (axes != covered && structure[0].length != 0) narrow(entry, own, axes, entry.placement.sample_axes);
-  return entry;
-}
-
-AxisSet axes_listed(const Structure& structure, const MetaValue& numbers) {
-  AxisSet axes = 0;
-  for (const int64_t number : natural_numbers(numbers)) {
-    if (number >= structure.rank())
-      fail(ErrorKind::value, "expected axes of shape {}, got {}", structure.text(), numbers.str());
-    axes |= only(structure[static_cast<int>(number)].id);
-  }
-  return axes;
 }
 
 }  // namespace serrate::io

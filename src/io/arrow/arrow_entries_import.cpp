@@ -1,0 +1,182 @@
+// An Arrow column as a metadata entry.
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "io/arrow/arrow_entries.h"
+#include "io/stored/json.h"
+#include "io/stored/plain_values.h"
+#include "tensor/elements.h"
+#include "tensor/layout/by_value.h"
+#include "tensor/layout/description.h"
+
+namespace serrate::io {
+namespace {
+
+using tensor::AxisSet;
+using tensor::Column;
+using tensor::Entry;
+using tensor::no_row;
+using tensor::only;
+using tensor::Structure;
+
+/// Gathers the items of a column, in the form that its description names.
+class ValueReader {
+ public:
+  explicit ValueReader(const MetaValue* description) {
+    if (description == nullptr) return;
+    is_json_ = field(*description, "form") == "json";
+    null_is_none_ = field(*description, "null") == "none";
+    if (field(*description, "form") != "numpy") return;
+    dtype_ = tensor::dtype_named(field(*description, "dtype").text());
+    is_scalar_ = field(*description, "scalar").boolean();
+  }
+
+  /// Each chunk has a dictionary of its own.
+  void start_chunk() { rows_by_code_ = {}; }
+
+  /// Items with one code share a row, so that a long text costs the same for one sample as for a million.
+  void add(const ArrowView& view, int64_t item) {
+    const bool is_null = view.is_null(item);
+    if (is_null && !null_is_none_) return rows.push_back(no_row);
+    const bool is_coded = !is_null && view.dictionary();
+    rows.push_back(is_coded ? rows_by_code_.try_emplace(view.code(item), values.size()).first->second : values.size());
+    if (rows.back() < values.size()) return;
+    const MetaValue value = is_null ? MetaValue() : read(view, item);
+    tensor::check_nesting(value);
+    values.push_back(value);
+  }
+
+  Column values;
+  /// For each item so far.
+  std::vector<int64_t> rows;
+
+ private:
+  MetaValue read(const ArrowView& view, int64_t item) const {
+    if (dtype_) return array(view, item);
+    const MetaValue value = view.value(item);
+    return is_json_ ? from_plain(parse_json(value.text())) : value;
+  }
+
+  MetaValue array(ArrowView view, int64_t item) const {
+    MetaValue::Array array{.type = std::string(name(*dtype_)), .scalar = is_scalar_};
+    int64_t end = item + 1;
+    for (; view.is_list(); view = view.child(0)) {
+      view.expect_values(item, end);
+      const int64_t count = std::max<int64_t>(end - item, 1);
+      item = view.list_start(item);
+      end = view.list_start(end);
+      array.shape.push_back((end - item) / count);
+    }
+    const Tensor numbers = view.numbers(item, end, nullptr).astype(*dtype_);
+    const std::byte* bytes = *tensor::contiguous_start(numbers);
+    array.bytes.assign(bytes, bytes + numbers.numel() * itemsize(*dtype_));
+    return array;
+  }
+
+  bool is_json_ = false;
+  bool null_is_none_ = false;
+  std::optional<DType> dtype_;
+  bool is_scalar_ = false;
+  std::unordered_map<int64_t, int64_t> rows_by_code_;
+};
+
+/// The values of a column that has a list for each sample.
+void read_lists(ValueReader& reader, std::span<const ArrowRows> chunks, std::span<const int64_t> counts) {
+  size_t sample = 0;
+  for (const auto& [view, begin, end] : chunks) {
+    reader.start_chunk();
+    view.expect_values(begin, end);
+    for (int64_t row = begin; row < end; ++row, ++sample) {
+      const int64_t given = view.is_list() ? view.list_start(row + 1) - view.list_start(row) : 1;
+      if (!view.is_list() || given != counts[sample]) {
+        fail(ErrorKind::value, "expected a list of {} values in row {}, got {}", counts[sample], sample, given);
+      }
+      for (int64_t item = 0; item < given; ++item) reader.add(view.child(0), view.list_start(row) + item);
+    }
+  }
+}
+
+void read_items(ValueReader& reader, std::span<const ArrowRows> chunks) {
+  for (const auto& [view, begin, end] : chunks) {
+    reader.start_chunk();
+    for (int64_t row = begin; row < end; ++row) reader.add(view, row);
+  }
+}
+
+/// The rows for the positions of `fewer` alone, if the values do not vary along the other axes of `own`.
+std::optional<std::vector<int64_t>> narrowed(const ValueReader& read, const Structure& own, const Structure& fewer) {
+  const std::vector<int64_t> places = own.tabulate(own.ids(), fewer.numbering(fewer.ids()));
+  std::vector<int64_t> rows(fewer.count(fewer.ids()), tensor::unseen);
+  // For each value one that it is known to equal, so that two long ones are compared once.
+  std::vector<int64_t> twins(read.values.size(), no_row);
+  for (size_t position = 0; position < places.size(); ++position) {
+    const int64_t row = read.rows[position];
+    int64_t& first = rows.at(places[position]);
+    if (first == tensor::unseen) first = row;
+    if (first == row) continue;
+    if (first == no_row || row == no_row) return std::nullopt;
+    if (std::exchange(twins[row], first) != first && read.values[first] != read.values[row]) return std::nullopt;
+  }
+  std::replace(rows.begin(), rows.end(), tensor::unseen, no_row);
+  return rows;
+}
+
+/// With no table where each position has the next row.
+tensor::Formula row_formula(const Structure& own, std::vector<int64_t> rows) {
+  int64_t next = 0;
+  const bool in_turn = std::all_of(rows.begin(), rows.end(), [&](int64_t row) { return row == next++; });
+  return in_turn ? own.numbering(own.ids()) : own.lookup(own.ids(), std::move(rows));
+}
+
+/// Takes the entry off the axes that it only covered to have a value in each of the table's rows.
+tensor::Placement place(ValueReader& read, const Structure& own, AxisSet axes, AxisSet sample_axes) {
+  const bool can_narrow = axes != own.ids() && own[0].length != 0;
+  if (const std::optional<Structure> fewer = can_narrow ? try_arrange(own, own.numbers(axes)) : std::nullopt) {
+    if (std::optional<std::vector<int64_t>> rows = narrowed(read, own, *fewer)) {
+      return {axes, sample_axes & axes, row_formula(*fewer, std::move(*rows))};
+    }
+  }
+  return {own.ids(), sample_axes & own.ids(), row_formula(own, std::move(read.rows))};
+}
+
+}  // namespace
+
+Entry entry_from_column(const Structure& structure, std::span<const ArrowRows> chunks, const MetaValue* description,
+                        tensor::RowBudget budget) {
+  const AxisSet samples = only(structure[0].id);
+  const auto listed = [&](std::string_view key) {
+    return description != nullptr ? axes_listed(structure, field(*description, key)) : samples;
+  };
+  const AxisSet covered = listed("covers") | samples;
+  for (const auto& [view, begin, end] : chunks) {
+    const ArrowView items = covered != samples && view.is_list() ? view.child(0) : view;
+    if (!items.is_hollow()) budget.earn(items.size());
+  }
+  budget.spend(structure, structure.closure(covered));
+  const Structure own = arrange(structure, structure.numbers(covered), "lay the column along its axes");
+
+  ValueReader reader(description);
+  if (covered == samples) {
+    read_items(reader, chunks);
+  } else {
+    read_lists(reader, chunks, own.counts_within(samples, covered & ~samples));
+  }
+  tensor::Placement placement = place(reader, own, listed("axes") & covered, listed("sample_axes") | samples);
+  return {description != nullptr ? from_plain(field(*description, "key")).text() : chunks[0].view.name(),
+          std::make_shared<const Column>(std::move(reader.values)), std::move(placement)};
+}
+
+AxisSet axes_listed(const Structure& structure, const MetaValue& numbers) {
+  AxisSet axes = 0;
+  for (const int64_t number : natural_numbers(numbers)) {
+    if (number >= structure.rank())
+      fail(ErrorKind::value, "expected axes of shape {}, got {}", structure.text(), numbers.str());
+    axes |= only(structure[static_cast<int>(number)].id);
+  }
+  return axes;
+}
+
+}  // namespace serrate::io

@@ -1,0 +1,24 @@
+#pragma once
+
+// What both directions call things.
+
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace serrate::io {
+
+/// In the order of `DType`, with a space for bfloat16.
+inline constexpr std::string_view number_formats = "bcsilCSILe fg";
+
+inline constexpr std::string_view extension_key = "ARROW:extension:name";
+inline constexpr std::string_view extension_notes_key = "ARROW:extension:metadata";
+inline constexpr std::string_view variable_shape_tensor = "arrow.variable_shape_tensor";
+/// The key of a schema's metadata that describes the columns.
+inline constexpr std::string_view table_notes_key = "serrate";
+/// Where axis 0 is spatial, this column numbers the rows: the affine holds only while they are those that they were.
+inline constexpr std::string_view position_column = "__serrate__.position";
+
+using Notes = std::map<std::string, std::string, std::less<>>;
+
+}  // namespace serrate::io
