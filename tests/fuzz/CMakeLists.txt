@@ -1,6 +1,17 @@
 # Each NAME_fuzzer.cpp is a libFuzzer program where the build has its coverage. Elsewhere it is only compiled, which
 # keeps it in step with the code and shows it to clang-tidy.
 add_custom_target(fuzzers)
+
+# Coverage of this code would mislead the search, and take its time.
+add_library(fuzz_support STATIC support/harness.cpp support/json_mutator.cpp)
+target_link_libraries(fuzz_support PUBLIC serrate_io PRIVATE nlohmann_json::nlohmann_json)
+if(SERRATE_SANITIZE MATCHES fuzzer)
+  target_compile_options(fuzz_support PRIVATE -fno-sanitize=fuzzer-no-link)
+  set_source_files_properties(support/json_mutator.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined)
+else()
+  target_compile_options(fuzz_support PRIVATE -O0)
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
 foreach(source ${sources})
   cmake_path(GET source STEM fuzzer)
@@ -15,7 +26,7 @@ foreach(source ${sources})
 
   # A fuzzer links what it reads with, so that it can be built without the layers above.
   if(fuzzer MATCHES "^(arrow|nifti|numpy|pickle|safetensors)_")
-    target_link_libraries(${fuzzer} PRIVATE serrate_io Deflate::deflate)
+    target_link_libraries(${fuzzer} PRIVATE fuzz_support Zip::zip)
   else()
     target_link_libraries(${fuzzer} PRIVATE serrate_job serrate_conversion)
   endif()

@@ -13,7 +13,7 @@ NAMES = sorted(path.name.removesuffix("_fuzzer.cpp") for path in HERE.glob("*_fu
 def write(name: str, folder: Path) -> None:
     """Replaces `folder` with the seeds of one fuzzer."""
     # The seeds come from the tests' own builders, which import each other as they do under pytest.
-    for path in [TESTS.parent, TESTS, *(test.parent for test in sorted(TESTS.glob("*/test_*.py")))]:
+    for path in [TESTS.parent, TESTS, *sorted(TESTS.glob("*/"))]:
         if str(path) not in sys.path:
             sys.path.append(str(path))
     shutil.rmtree(folder, ignore_errors=True)
