@@ -33,6 +33,7 @@ dist: setup-test
 	CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=ccache $(PYTHON) -m build --no-isolation --wheel --outdir build/bare \
 	  -Cbuild-dir=build/wheel -Ccmake.define.SERRATE_WERROR=ON
 	PATH="$(SERRATE_CACHE)/venv/bin:$$PATH" auditwheel repair --wheel-dir dist build/bare/*.whl
+	$(PYTHON) scripts/add_licences.py dist/*.whl
 
 test-packages: build dist
 	scripts/check_packages.sh wheel

@@ -31,6 +31,14 @@ else
     echo "The wheel lacks these libraries." >&2
     exit 1
   fi
+  packages=$(echo "$scratch"/venv/lib/python*/site-packages)
+  for library in "$packages"/serrate.libs/* libeigen3 libprotozero libcli11 nlohmann-json3 nanobind; do
+    name=$(basename "${library%-????????.so*}")
+    if ! grep -qsi copyright "$packages"/serrate-*.dist-info/licenses/third-party/"$name.txt"; then
+      echo "The wheel lacks the licence of $name." >&2
+      exit 1
+    fi
+  done
   cmake --install build/release --prefix "$scratch/prefix" >/dev/null
   cp -r tests/package "$scratch/project"
   cmake --log-level=WARNING -S "$scratch/project" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
