@@ -43,6 +43,7 @@ else
   cp -r tests/package "$scratch/project"
   cmake --log-level=WARNING -S "$scratch/project" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
   cmake --build "$scratch/build"
+  (cd "$scratch" && build/surface "$root/tests/runtime/encoder.onnx")
   programs=("$scratch/build/consumer")
 fi
 

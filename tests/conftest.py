@@ -23,6 +23,17 @@ def program(build_folder, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """For code that the test did not write: an empty folder to work in, and the number of threads put back after."""
+    import serrate
+
+    monkeypatch.chdir(tmp_path)
+    threads = serrate.get_threads()
+    yield tmp_path
+    serrate.set_threads(threads)
+
+
+@pytest.fixture
 def command(program):
     """Runs `serrate` with these arguments, and checks its exit status."""
 

@@ -70,7 +70,7 @@ Tensor restore(nb::handle y, const std::string& mode) {
 }
 
 void bind_sampling(nb::module_& module) {
-  module.def("resample", resample, "x"_a, "spacing"_a, "mode"_a = "linear", "align_corners"_a = false,
+  module.def("resample", resample, "x"_a, "spacing"_a, "mode"_a = "linear", nb::kw_only(), "align_corners"_a = false,
              R"(Resample to a spacing in millimetres: one number, or three. Voxel 0 and the directions stay.
 
 A length n becomes round((n - 1)·old/new + 1), with ties to even. "linear" gives float32, and "nearest" keeps the type.

@@ -22,6 +22,10 @@ __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "ru
 _Source = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
     if isinstance(inputs, Mapping):
         return dict(inputs)
