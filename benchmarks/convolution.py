@@ -1,21 +1,18 @@
 """Convolutional networks in float32, against ONNX Runtime, OpenVINO and PyTorch."""
 
-import multiprocessing
-import os
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import serrate as sr
-from benchmarks.encoder import _onnx_runtime, _openvino
 from benchmarks.hardware import large_matmuls
+from benchmarks.measuring import in_fresh_process, peak, resident, seconds
 from benchmarks.networks import cached_export, in_pytorch
-from benchmarks.race import SERRATE, Contestant, Job, Settings, race, report
-from benchmarks.scaling import MIB, _memory, _seconds
+from benchmarks.peers import Peer, first_outputs, runtimes
+from benchmarks.race import SERRATE, Contestant, Job, race, within
+from benchmarks.results import ONNX_RUNTIME, PYTORCH, Detail, Findings, Row, Settings, table
 
 Shape = tuple[int, ...]
 # Given a network's name, the threads and the samples' shapes, gives a job that runs them all.
@@ -35,9 +32,8 @@ def _serrate(name: str, threads: int, shapes: Sequence[Shape]) -> Job:
     return lambda: list(model.map({"x": batch})["y"])
 
 
-def _peer(peer: Any, side_by_side: bool, name: str, threads: int, shapes: Sequence[Shape]) -> Job:
-    run, feeds = peer(str(cached_export(name)), threads, side_by_side), [{"x": x} for x in _samples(shapes)]
-    return lambda: list(run(feeds))
+def _peer(peer: Peer, name: str, threads: int, shapes: Sequence[Shape]) -> Job:
+    return first_outputs(peer, str(cached_export(name)), threads, [{"x": x} for x in _samples(shapes)])
 
 
 def _pytorch(channels_last: bool, name: str, threads: int, shapes: Sequence[Shape]) -> Job:
@@ -51,14 +47,12 @@ def _pytorch(channels_last: bool, name: str, threads: int, shapes: Sequence[Shap
     return lambda: [network(x).numpy() for x in samples]
 
 
-def _entries(count: int) -> dict[tuple[str, str], Entry]:
-    entries: dict[tuple[str, str], Entry] = {}
-    for team, peer in [("ONNX Runtime", _onnx_runtime), ("OpenVINO", _openvino)]:
-        entries[team, "in turn"] = partial(_peer, peer, False)
-        if count > 1:
-            entries[team, "a call on each thread"] = partial(_peer, peer, True)
-    entries["PyTorch", "channels first"] = partial(_pytorch, False)
-    entries["PyTorch", "channels last"] = partial(_pytorch, True)
+def _entries(count: int, threads: int) -> dict[tuple[str, str], Entry]:
+    entries: dict[tuple[str, str], Entry] = {
+        (team, how): partial(_peer, peer) for team, how, peer in runtimes(count, threads)
+    }
+    entries[PYTORCH, "channels first"] = partial(_pytorch, False)
+    entries[PYTORCH, "channels last"] = partial(_pytorch, True)
     entries[SERRATE, "map" if count > 1 else "run"] = _serrate
     return entries
 
@@ -75,64 +69,61 @@ def _operations(name: str, shapes: Sequence[Shape]) -> float:
     return float(counter.get_total_flops())
 
 
-def _row(title: str, name: str, shapes: Sequence[Shape], target: float, settings: Settings) -> None:
+def _row(work: str, name: str, shapes: Sequence[Shape], target: float, settings: Settings) -> Findings:
     cached_export(name)
-    work = _operations(name, shapes)
+    count, threads = _operations(name, shapes), settings.threads
     contestants = [
-        Contestant(team, how, partial(entry, name, settings.threads, shapes), work, max(1, int(4e10 / work)))
-        for (team, how), entry in _entries(len(shapes)).items()
+        Contestant(team, how, partial(entry, name, threads, shapes), count, max(1, int(2e10 / count)))
+        for (team, how), entry in _entries(len(shapes), threads).items()
     ]
-    contestants += large_matmuls(settings.threads)
     # After instance norms over a whole volume, the peers differ from each other by up to 7e-4.
-    race(contestants, settings, tolerance=1e-3)
-    report(title, contestants, settings, {"ONNX Runtime": target, "PyTorch": target, "OpenVINO": 1.0})
+    targets = {ONNX_RUNTIME: target, PYTORCH: target}
+    yield race(work, contestants + large_matmuls(threads), settings, targets, within(1e-3))
 
 
 def _peak(entry: Entry, threads: int) -> float:
     """Beyond what the process held with the model and the input loaded."""
-    os.environ["OMP_NUM_THREADS"] = str(threads)
-    job = entry("tissue", threads, [(1, 256, 256, 256)])
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = _memory("VmRSS")
-    job()
-    return (_memory("VmHWM") - before) / MIB
+    return peak(entry("tissue", threads, [(1, 256, 256, 256)]))[2]
 
 
-def _tissue_memory(settings: Settings) -> None:
+def _tissue_memory(settings: Settings) -> Findings:
     cached_export("tissue")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        peaks = {key: pool.apply(_peak, (entry, settings.threads)) for key, entry in _entries(1).items()}
-    print(
-        "\n## Peak memory of the tissue model at 256³, with its result of 192 MiB\n\n| Who | How | MiB |\n|---|---|--:|"
+    peaks: dict[str, float] = {}
+    for (team, _), entry in _entries(1, settings.threads).items():
+        peaks[team] = min(in_fresh_process(_peak, entry, settings.threads), peaks.get(team, np.inf))
+    cells = table(peaks, [[f"{mib:,.0f}" for mib in peaks.values()]], words=0)
+    share = peaks.pop(SERRATE) / min(peaks.values())
+    yield Detail(
+        "Peak MiB of the tissue model at 256³, of which 192 are the result",
+        f"{cells}\n\nThat is {share:.3f} of the smallest peer's. "
+        f"The target, under half, is {'met' if share < 0.5 else '**missed**'}.",
     )
-    for (team, how), peak in peaks.items():
-        print(f"| {team} | {how} | {peak:.0f} |")
-    share = peaks.pop((SERRATE, "run")) / min(peaks.values())
-    print(f"\n- {share:.2f} of the smallest peer's; target under 0.5: {'met' if share < 0.5 else 'MISSED'}")
 
 
-def _new_sizes(settings: Settings) -> None:
+def _new_sizes(settings: Settings) -> Findings:
     model = sr.Model(cached_export("resnet"), threads=settings.threads)
     for _ in range(3):
         model.run({"x": _samples([(3, 256, 256)])[0]})
-    before, ratios = _memory("VmRSS"), []
+    before, ratios = resident(), []
     for side in range(156, 256):
         run = partial(model.run, {"x": _samples([(3, side, 411 - side)])[0]})
-        ratios.append(_seconds(run) / _seconds(run))
-    print("\n## ResNet-50 at 100 sizes never seen before\n")
-    print(f"- The first call at a size takes {statistics.median(ratios):.2f} times as long as the second")
-    print(f"- Memory grows by {(_memory('VmRSS') - before) / MIB:.1f} MiB")
+        ratios.append(seconds(run) / seconds(run))
+    yield Detail(
+        "ResNet-50 at 100 sizes never seen before",
+        f"The first call at a size takes {statistics.median(ratios):.2f} times as long as the second, "
+        f"and memory grows by {resident() - before:.1f} MiB.",
+    )
 
 
 VOLUMES = [(1, 64, 64, 64), (1, 56, 72, 64), (1, 72, 64, 56)]
 PHOTOS = [(3, 160 + 11 * k, 320 - 9 * k) for k in range(16)]
-ROWS: dict[str, Callable[[Settings], None]] = {
-    "tissue": partial(_row, "The tissue model on a head of 181x217x181", "tissue", [(1, 181, 217, 181)], 3.0),
-    "tissue_memory": _tissue_memory,
-    "segresnet": partial(_row, "SegResNet with 16 filters on three volumes of about 64³", "segresnet", VOLUMES, 1.8),
-    "unet": partial(_row, "MONAI's UNet on a volume of 96³", "unet", [(1, 96, 96, 96)], 1.0),
-    "swinunetr": partial(_row, "SwinUNETR with 12 features on a volume of 64³", "swinunetr", VOLUMES[:1], 1.0),
-    "resnet": partial(_row, "ResNet-50 on an image of 224x224", "resnet", [(3, 224, 224)], 1.0),
-    "resnet_uneven": partial(_row, "ResNet-50 on 16 images of different sizes", "resnet", PHOTOS, 1.0),
+ROWS: dict[str, Row] = {
+    "tissue": partial(_row, "The tissue model's layers, 181×217×181", "tissue", [(1, 181, 217, 181)], 3.0),
+    "tissue-memory": _tissue_memory,
+    "segresnet": partial(_row, "SegResNet, three volumes of about 64³", "segresnet", VOLUMES, 1.8),
+    "unet": partial(_row, "UNet, 96³", "unet", [(1, 96, 96, 96)], 1.0),
+    "swinunetr": partial(_row, "SwinUNETR with 12 features, 64³", "swinunetr", VOLUMES[:1], 1.0),
+    "resnet": partial(_row, "ResNet-50, one image of 224×224", "resnet", [(3, 224, 224)], 1.0),
+    "resnet-uneven": partial(_row, "ResNet-50, 16 images of different sizes", "resnet", PHOTOS, 1.0),
     "sizes": _new_sizes,
 }

@@ -1,6 +1,5 @@
 """Dense float32 work against NumPy. NumPy has no threads to leave spinning, so the two share a process."""
 
-import statistics
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import Settings
+from benchmarks.race import lead
+from benchmarks.results import Detail, Findings, Lead, Result, Row, Settings, cell, table
 
 SIDES = (10, 100, 1000, 10_000)
 # Each takes the package, and two of its square matrices.
@@ -29,26 +29,25 @@ WORK: dict[str, Callable[[Any, Any, Any], Any]] = {
 }
 
 
-def _lead(work: Callable[[Any, Any, Any], Any], a: np.ndarray, b: np.ndarray, rounds: int) -> float:
+def _lead(work: Callable[[Any, Any, Any], Any], a: np.ndarray, b: np.ndarray, rounds: int) -> Lead:
     ours, theirs = partial(work, sr, sr.asarray(a), sr.asarray(b)), partial(work, np, a, b)
     step = max(1, a.size // 100_000) | 1
     np.testing.assert_allclose(np.ravel(ours().numpy())[::step], np.ravel(theirs())[::step], rtol=1e-4, atol=1e-6)
     calls = max(1, 5_000_000 // (a.size + 3000))
-    turns = rounds if calls > 1 else min(rounds, 3)
-    return statistics.median(
-        timeit.timeit(theirs, number=calls) / timeit.timeit(ours, number=calls) for _ in range(turns)
-    )
+    turns = [[timeit.timeit(job, number=calls) for job in (theirs, ours)] for _ in range(rounds)]
+    return lead("NumPy", *zip(*turns, strict=True))
 
 
-def _dense(settings: Settings) -> None:
+def _dense(settings: Settings) -> Findings:
     sr.set_threads(settings.threads)
     rng = np.random.default_rng(0)
     pairs = [[rng.random((side, side), np.float32) + 0.5 for _ in range(2)] for side in SIDES]
-    print("\n## Dense float32 matrices: NumPy's time over Serrate's, by number of elements (target 1)\n")
-    print(f"| Work | {' | '.join(f'{side**2:,}' for side in SIDES)} |\n|---|{'--:|' * len(SIDES)}")
-    for name, work in WORK.items():
-        leads = [f"{_lead(work, a, b, settings.rounds):.2f}" for a, b in pairs]
-        print(f"| `{name}` | {' | '.join(leads)} |", flush=True)
+    leads = {name: [_lead(work, a, b, settings.rounds) for a, b in pairs] for name, work in WORK.items()}
+    worst = min((lead for line in leads.values() for lead in line), key=lambda lead: lead.ratio)
+    yield Result(f"Dense matrices: the worst of {len(WORK) * len(SIDES)} cells", None, [worst])
+    head = ["Elements", *(f"{side**2:,}" for side in SIDES)]
+    lines = [[f"`{name}`", *(cell(lead, brief=True) for lead in line)] for name, line in leads.items()]
+    yield Detail("NumPy's time over Serrate's on square float32 matrices", table(head, lines))
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"dense": _dense}
+ROWS: dict[str, Row] = {"dense": _dense}

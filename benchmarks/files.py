@@ -3,14 +3,13 @@
 import statistics
 import tempfile
 import timeit
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import Settings
+from benchmarks.results import Detail, Findings, Row, Settings, duration, table
 
 VALUES = 1_000_000_000
 
@@ -20,9 +19,8 @@ def _read(path: Path, sample: int) -> tuple[object, float]:
     return one.meta["id"], float(one.sum())
 
 
-def _open(settings: Settings) -> None:
-    print("\n## Open a .safetensors batch of 4 GB with an id for each sample, and read one\n")
-    print("| Samples | Median ms |\n|--:|--:|")
+def _open(settings: Settings) -> Findings:
+    lines = []
     for count in (1000, 1_000_000):
         lengths = VALUES // count + np.resize([-7, 7], count)
         batch = sr.from_lengths(np.zeros(VALUES, np.float32), lengths)
@@ -32,9 +30,10 @@ def _open(settings: Settings) -> None:
             sr.save(Path(folder, "batch.safetensors"), batch)
             read = partial(_read, Path(folder, "batch.safetensors"), count // 2)
             assert read() == (f"sample {count // 2}", lengths[count // 2])
-            print(
-                f"| {count:,} | {statistics.median(timeit.repeat(read, number=1, repeat=settings.rounds)) * 1e3:.3g} |"
-            )
+            times = timeit.repeat(read, number=1, repeat=settings.rounds)
+        lines.append([f"{count:,}", duration(statistics.median(times))])
+    title = "Open a cached `.safetensors` batch of 4 GB, check its tables, and read one sample with its id"
+    yield Detail(title, table(["Samples", "Time"], lines, words=0))
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"open": _open}
+ROWS: dict[str, Row] = {"open": _open}

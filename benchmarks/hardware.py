@@ -7,18 +7,39 @@ from pathlib import Path
 
 import numpy as np
 
+import serrate as sr
+from benchmarks.peers import onnx_runtime
 from benchmarks.race import LIMIT, Contestant, Job
 
 SIDE = 3072
 
 
-def describe_machine() -> str:
+def _processor() -> dict[str, str]:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
-    flags = fields.get("flags", "").split()
-    vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine()
-    peers = ", ".join(f"{name} {version(name)}" for name in ["onnxruntime", "openvino", "torch"])
-    return f"{fields.get('model name', platform.machine())} with {vectors}; {peers}"
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def _features() -> set[str]:
+    fields = _processor()
+    return set(fields.get("flags", fields.get("Features", "")).split())
+
+
+def has_bfloat16() -> bool:
+    return "avx512_bf16" in _features()
+
+
+def describe_machine() -> str:
+    fields, features = _processor(), _features()
+    name = fields.get("model name", platform.machine())
+    if "cpu family" in fields:
+        name += f" (family {fields['cpu family']}, model {fields['model']})"
+    vectors = "AVX-512" if "avx512f" in features else "AVX2" if "avx2" in features else platform.machine()
+    return f"{name} with {vectors}, {'with' if has_bfloat16() else 'without'} bfloat16"
+
+
+def describe_peers() -> str:
+    names = ["onnxruntime", "openvino", "torch", "numpy", "awkward", "tensordict", "monai"]
+    return ", ".join(f"{name} {version(name)}" for name in names)
 
 
 def _matrix() -> np.ndarray:
@@ -34,9 +55,6 @@ def _torch_product(threads: int) -> Job:
 
 
 def _onnx_product(threads: int, own: bool) -> Job:
-    import onnxruntime
-
-    import serrate as sr
     from onnx import TensorProto, helper, numpy_helper
 
     matrix = _matrix()
@@ -47,10 +65,8 @@ def _onnx_product(threads: int, own: bool) -> Job:
     if own:
         model = sr.Model(file, threads=threads)
         return lambda: [model.run({"x": matrix})["y"][0]]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(file, options)
-    return lambda: [session.run(None, {"x": matrix})[0][0]]
+    run = onnx_runtime(file, threads, [{"x": matrix}])
+    return lambda: [run()[0][0][0]]
 
 
 def large_matmuls(threads: int) -> list[Contestant]:
@@ -60,4 +76,4 @@ def large_matmuls(threads: int) -> list[Contestant]:
         "ONNX Runtime": partial(_onnx_product, threads, own=False),
         "Serrate": partial(_onnx_product, threads, own=True),
     }
-    return [Contestant(LIMIT, f"{SIDE}³ in {name}", job, 2 * SIDE**3, repeats=2) for name, job in jobs.items()]
+    return [Contestant(LIMIT, f"{SIDE}³ in {name}", job, 2 * SIDE**3) for name, job in jobs.items()]

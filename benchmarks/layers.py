@@ -2,17 +2,19 @@
 
 import os
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 import serrate as sr
-from benchmarks.race import Settings
+from benchmarks.results import Detail, Findings, Row, Settings
 
 
-def _layers(settings: Settings) -> None:
-    print("\n## MiniLM's 36 linear layers on one thread, with packed weights\n", flush=True)
+def _layers(settings: Settings) -> Findings:
     program = Path(sr.__file__).parents[2] / "benchmarks" / "linear_layers"
-    subprocess.run([program, str(settings.rounds)], check=True, env={**os.environ, "OMP_NUM_THREADS": "1"})
+    cells = subprocess.check_output(
+        [program, str(settings.rounds)], env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True
+    )
+    title = "MiniLM's 36 linear layers on one thread, against oneDNN with packed weights and a primitive for each count"
+    yield Detail(title, cells.strip())
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"layers": _layers}
+ROWS: dict[str, Row] = {"layers": _layers}

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.cache import CACHE
+
 
 @dataclass(frozen=True)
 class Network:
@@ -103,8 +105,7 @@ def export(name: str, path: Path, dynamo: bool = False) -> Path:
 
 
 def cached_export(name: str, dynamo: bool = False) -> Path:
-    cache = os.environ.get("SERRATE_CACHE") or Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "serrate")
-    path = Path(cache, "exports", f"{name}-{'dynamo' if dynamo else 'traced'}.onnx")
+    path = CACHE / "exports" / f"{name}-{'dynamo' if dynamo else 'traced'}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         export(name, path.with_suffix(f".{os.getpid()}.onnx"), dynamo).rename(path)

@@ -1,18 +1,18 @@
-"""Writes through indices, and a registration network that has them, against ONNX Runtime and PyTorch."""
+"""Writes through indices, and a registration network that has them, against the other runtimes and PyTorch."""
 
 import io
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import SERRATE, Contestant, Job, Settings, race, report
+from benchmarks.peers import Feed, Peer, first_outputs, runtimes
+from benchmarks.race import SERRATE, Contestant, Job, race, within
+from benchmarks.results import ONNX_RUNTIME, PYTORCH, Findings, Row, Settings
 
 ROWS_OF_X, WRITTEN_ROWS, POINTS = 136_888, 50_168, 2_000
-Feed = dict[str, np.ndarray]
 
 
 def _serrate(source: bytes, threads: int, feed: Feed, results: int) -> Job:
@@ -21,15 +21,7 @@ def _serrate(source: bytes, threads: int, feed: Feed, results: int) -> Job:
     return lambda: list(map(model.run(feed).__getitem__, names))
 
 
-def _onnx_runtime(source: bytes, threads: int, feed: Feed) -> Job:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return partial(onnxruntime.InferenceSession(source, options).run, None, feed)
-
-
-def _index_put(settings: Settings) -> None:
+def _index_put(settings: Settings) -> Findings:
     import torch
 
     rng = np.random.default_rng(0)
@@ -44,12 +36,13 @@ def _index_put(settings: Settings) -> None:
         torch.onnx.export(write, example, file, dynamo=False, input_names=list(feed), dynamic_axes=axes)
     source = file.getvalue()
     contestants = [
-        Contestant("ONNX Runtime", f"{threads} threads", partial(_onnx_runtime, source, threads, feed), repeats=100)
+        Contestant(team, f"{threads} threads", partial(first_outputs, peer, source, threads, [feed]), repeats=100)
+        for team, _, peer in runtimes(1, settings.threads)
         for threads in sorted({1, settings.threads})
     ]
     contestants.append(Contestant(SERRATE, "run", partial(_serrate, source, settings.threads, feed, 1), repeats=100))
-    race(contestants, settings, tolerance=0)
-    report(f"x.index_put((i, j), v): {v.shape} values into {x.shape}", contestants, settings, {"ONNX Runtime": 3})
+    work = f"`index_put` of {WRITTEN_ROWS:,} points into {ROWS_OF_X:,}"
+    yield race(work, contestants, settings, {ONNX_RUNTIME: 3}, within(0))
 
 
 def _pytorch(threads: int, feed: Feed) -> Job:
@@ -63,11 +56,11 @@ def _pytorch(threads: int, feed: Feed) -> Job:
     return lambda: network(*clouds)[:2]
 
 
-def _onnx_runtime_and_numpy(source: bytes, threads: int, feed: Feed) -> Job:
-    run = _onnx_runtime(source, threads, feed)
+def _with_numpy(peer: Peer, source: bytes, threads: int, feed: Feed) -> Job:
+    run = peer(source, threads, [feed])
 
     def job() -> Any:
-        covariance, start, end, _ = run()
+        covariance, start, end, _ = run()[0]
         u, _, vt = np.linalg.svd(covariance)
         rotation = u * [1, 1, np.linalg.det(u @ vt)] @ vt
         return rotation, end - rotation @ start
@@ -75,18 +68,20 @@ def _onnx_runtime_and_numpy(source: bytes, threads: int, feed: Feed) -> Job:
     return job
 
 
-def _registration(settings: Settings) -> None:
+def _registration(settings: Settings) -> Findings:
     from benchmarks.registration_network import Registration, clouds, export
 
     feed, threads = clouds(POINTS)[0], settings.threads
-    peer = partial(_onnx_runtime_and_numpy, export(Registration(solves=False)), threads, feed)
+    unsolved = export(Registration(solves=False))
     contestants = [
-        Contestant("PyTorch", "eager", partial(_pytorch, threads, feed), repeats=5),
-        Contestant("ONNX Runtime", "with NumPy for the SVD", peer, repeats=5),
+        Contestant(PYTORCH, "eager", partial(_pytorch, threads, feed), repeats=5),
+        *(
+            Contestant(team, "NumPy for the SVD", partial(_with_numpy, peer, unsolved, threads, feed), repeats=5)
+            for team, _, peer in runtimes(1, threads)
+        ),
         Contestant(SERRATE, "run", partial(_serrate, export(Registration()), threads, feed, 2), repeats=5),
     ]
-    race(contestants, settings, tolerance=1e-3)
-    report(f"Registering clouds of {POINTS:,} points", contestants, settings, {"ONNX Runtime": 1})
+    yield race(f"Registering two clouds of about {POINTS:,} points", contestants, settings, check=within(1e-3))
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"index_put": _index_put, "registration": _registration}
+ROWS: dict[str, Row] = {"index_put": _index_put, "registration": _registration}

@@ -5,28 +5,27 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
+from benchmarks.results import Lead, Result, Settings, duration
+
 SERRATE = "Serrate"
-LIMIT = "one large matmul"
+# A team of several libraries, whose settings are their names.
+PEERS = "the fastest peer"
+LIMIT = "the hardware's limit"
 # Idle threads spin for a while after their work, and would slow whoever is next.
 PAUSE = 0.25
-# How many settings of each team go on after the first timed turns.
-FINALISTS = 1
 
 Job = Callable[[], Any]
-
-
-@dataclass(frozen=True)
-class Settings:
-    threads: int
-    rounds: int
+# Raises an AssertionError unless the first array is close enough to the second.
+Check = Callable[[np.ndarray, np.ndarray], None]
 
 
 @dataclass
@@ -35,7 +34,7 @@ class Contestant:
     setting: str
     # Runs in the contestant's process, so it must pickle.
     prepare: Callable[[], Job]
-    # Floating-point operations in the job, where that is worth a column.
+    # Floating-point operations in the job, to compare it with the limit.
     operations: float = 1
     # Calls in one turn, for jobs too short to time alone.
     repeats: int = 1
@@ -43,21 +42,15 @@ class Contestant:
     to_arrays: Callable[[Any], Iterable[Any]] = list
     # Starts each turn with an untimed call. A virtual machine takes idle memory away, and is slow to give it back.
     warms_up: bool = False
-    seconds: list[float] = field(default_factory=list)
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
-    @property
-    def rate(self) -> float:
-        return self.operations / self.median
 
 
 def _serve(contestant: Contestant, threads: int, pipe: Connection) -> None:
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    job = contestant.prepare()
-    pipe.send([np.asarray(part).copy() for part in contestant.to_arrays(job())])
+    try:
+        job = contestant.prepare()
+        pipe.send([np.asarray(part).copy() for part in contestant.to_arrays(job())])
+    except Exception as error:
+        pipe.send(f"{type(error).__name__}: {error}")
     while pipe.recv():
         if contestant.warms_up:
             job()
@@ -71,81 +64,106 @@ class _Runner:
     def __init__(self, contestant: Contestant, threads: int) -> None:
         context = multiprocessing.get_context("spawn")
         self.contestant = contestant
+        self.seconds: list[float] = []
         self.pipe, other_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(contestant, threads, other_end), daemon=True)
         self.process.start()
         other_end.close()
 
-    def take_turn(self) -> float:
+    def take_turn(self) -> None:
         time.sleep(PAUSE)
         self.pipe.send(True)
-        return float(self.pipe.recv())
+        self.seconds.append(self.pipe.recv())
 
     def close(self) -> None:
         self.process.terminate()
         self.process.join()
 
 
-def _check(contestant: Contestant, got: Sequence[Any], expected: Sequence[Any], tolerance: float) -> None:
-    for part, reference in zip(got, expected, strict=True):
-        np.testing.assert_allclose(
-            part, reference, rtol=0, atol=tolerance, err_msg=f"{contestant.team}, {contestant.setting}"
-        )
+def within(tolerance: float) -> Check:
+    return partial(np.testing.assert_allclose, rtol=0, atol=tolerance)
 
 
 def _progress(text: str) -> None:
     print(f"{time.strftime('%X')} {text}", file=sys.stderr, flush=True)
 
 
-def race(contestants: Sequence[Contestant], settings: Settings, tolerance: float = 1e-4) -> None:
-    """Fills in each contestant's times. All must give the first one's results, bar the limit, which does other work."""
+def _fault(results: list[np.ndarray] | str, expected: list[np.ndarray], check: Check) -> str | None:
+    if isinstance(results, str):
+        _progress(results)
+        return "cannot run it"
+    try:
+        for part, reference in zip(results, expected, strict=True):
+            check(part, reference)
+    except AssertionError as error:
+        _progress(str(error))
+        return "other results"
+    return None
+
+
+def _finalists(runners: list[_Runner]) -> list[_Runner]:
+    """Each team's fastest setting. One that is far behind after the first heat sits out the second."""
+    finalists = []
+    for team in dict.fromkeys(runner.contestant.team for runner in runners):
+        members = [runner for runner in runners if runner.contestant.team == team]
+        for _ in range(2):
+            if len(members) > 1:
+                for runner in members:
+                    runner.take_turn()
+                    _progress(f"{team}, {runner.contestant.setting}: {duration(runner.seconds[-1])}")
+                members.sort(key=lambda runner: min(runner.seconds))
+                members = [runner for runner in members if min(runner.seconds) < 1.3 * min(members[0].seconds)]
+        members[0].seconds.clear()
+        finalists.append(members[0])
+    return finalists
+
+
+def lead(peer: str, theirs: Sequence[float], ours: Sequence[float], target: float = 1) -> Lead:
+    """Turns of one round are close in time, so their ratio cancels most of the machine's drift."""
+    low, ratio, high = map(float, np.percentile(np.divide(theirs, ours), [25, 50, 75]))
+    return Lead(peer, ratio, (low, high), target)
+
+
+def _result(work: str, finalists: list[_Runner], targets: Mapping[str, float], absent: dict[str, str]) -> Result:
+    by_team = {runner.contestant.team: runner for runner in finalists}
+    ours, share, leads = by_team.pop(SERRATE), None, []
+    for team, rival in by_team.items():
+        _progress(f"{team} is fastest with {rival.contestant.setting}")
+        if team == LIMIT:
+            share = lead(team, rival.seconds, ours.seconds).ratio
+            share *= ours.contestant.operations / rival.contestant.operations
+        else:
+            name = rival.contestant.setting if team == PEERS else team
+            leads.append(lead(name, rival.seconds, ours.seconds, targets.get(team, 1)))
+    absent = {team: why for team, why in absent.items() if team not in by_team}
+    return Result(work, statistics.median(ours.seconds), leads, share, absent)
+
+
+def race(
+    work: str,
+    contestants: Sequence[Contestant],
+    settings: Settings,
+    targets: Mapping[str, float] | None = None,
+    check: Check | None = None,
+) -> Result:
+    """All must give the first one's results, bar the limit, which does other work. A peer that fails drops out."""
     with ExitStack() as stack:
         runners: list[_Runner] = []
+        absent, expected = {}, []
         for contestant in contestants:
-            runners.append(stack.enter_context(closing(_Runner(contestant, settings.threads))))
             _progress(f"checking {contestant.team}, {contestant.setting}")
-            results = runners[-1].pipe.recv()
-            if len(runners) == 1:
-                expected = results
-            if contestant.team != LIMIT:
-                _check(contestant, results, expected, tolerance)
-        for heat in range(2):
-            for runner in runners:
-                best = max(other.rate for other in contestants if other.team == runner.contestant.team) if heat else 0
-                if not heat or runner.contestant.rate > best / 2:
-                    runner.contestant.seconds.append(runner.take_turn())
-        finalists = []
-        for team in dict.fromkeys(contestant.team for contestant in contestants):
-            members = [runner for runner in runners if runner.contestant.team == team]
-            finalists += sorted(members, key=lambda runner: -runner.contestant.rate)[:FINALISTS]
-        for runner in finalists:
-            runner.contestant.seconds.clear()
-        for number in range(settings.rounds):
-            _progress(f"round {number + 1} of {settings.rounds}")
+            runner = stack.enter_context(closing(_Runner(contestant, settings.threads)))
+            results = runner.pipe.recv()
+            expected = expected if runners else results
+            fault = _fault(results, results if contestant.team == LIMIT else expected, check or within(1e-4))
+            if fault is None:
+                runners.append(runner)
+            elif runners and contestant.team not in (SERRATE, LIMIT):
+                absent[contestant.team] = fault
+            else:
+                raise RuntimeError(f"{work}: {contestant.team}, {contestant.setting}: {fault}")
+        finalists = _finalists(runners)
+        for _ in range(settings.rounds):
             for runner in finalists:
-                runner.contestant.seconds.append(runner.take_turn())
-
-
-def report(title: str, contestants: Sequence[Contestant], settings: Settings, targets: dict[str, float]) -> None:
-    """Prints every setting's time, and Serrate's lead over each team's best finalist."""
-    print(f"\n## {title}\n\n| Who | How | Median ms | Best ms | GFLOP/s | Turns |\n|---|---|--:|--:|--:|--:|")
-    best: dict[str, Contestant] = {}
-    for entry in contestants:
-        rate = f"{entry.rate / 1e9:.0f}" if entry.operations > 1 else ""
-        times = f"{entry.median * 1e3:.4g} | {min(entry.seconds) * 1e3:.4g} | {rate}"
-        print(f"| {entry.team} | {entry.setting} | {times} | {len(entry.seconds)} |")
-        if len(entry.seconds) >= settings.rounds and entry.rate > best.setdefault(entry.team, entry).rate:
-            best[entry.team] = entry
-    ours = best.pop(SERRATE)
-    print()
-    for team, rival in best.items():
-        # Turns of one round are close in time, so their ratio cancels most of the machine's drift.
-        scale = ours.operations / rival.operations
-        low, ratio, high = np.percentile(np.divide(rival.seconds, ours.seconds) * scale, [25, 50, 75])
-        if team == LIMIT:
-            print(f"- {ratio:.0%} of the rate of {team} (quartiles {low:.0%} to {high:.0%})")
-            continue
-        verdict = (
-            f"; target {targets[team]}: {'met' if ratio >= targets[team] else 'MISSED'}" if team in targets else ""
-        )
-        print(f"- {ratio:.2f} times {team}, {rival.setting} (quartiles {low:.2f} to {high:.2f}){verdict}")
+                runner.take_turn()
+    return _result(work, finalists, targets or {}, absent)

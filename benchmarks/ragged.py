@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import SERRATE, Contestant, Job, Settings, race, report
+from benchmarks.race import LIMIT, PEERS, SERRATE, Contestant, Job, race
+from benchmarks.results import Findings, Row, Settings
 
-PEERS = "the fastest peer"
 # Given the values and the offsets of the rows, gives the job.
 Way = Callable[[np.ndarray, np.ndarray], Job]
 
@@ -26,6 +26,12 @@ def _serrate(softmax: bool, values: np.ndarray, offsets: np.ndarray) -> Job:
     sr.set_threads(int(os.environ["OMP_NUM_THREADS"]))
     rows = sr.from_offsets(values, offsets)
     return partial(sr.softmax if softmax else sr.sum, rows, 1)
+
+
+def _streaming(softmax: bool, values: np.ndarray, _offsets: np.ndarray) -> Job:
+    """The same values read, and for softmax written, with no rows."""
+    sr.set_threads(int(os.environ["OMP_NUM_THREADS"]))
+    return sr.asarray(values).copy if softmax else sr.asarray(values).max
 
 
 def _by_hand(
@@ -84,21 +90,20 @@ def _flat(result: Any) -> list[np.ndarray]:
     return [np.asarray(result.flatten() if isinstance(result, sr.Tensor) else result).ravel()]
 
 
-def _row(softmax: bool, target: float, settings: Settings) -> None:
+def _row(softmax: bool, target: float, settings: Settings) -> Findings:
     ways: list[tuple[str, str, Callable[[bool, np.ndarray, np.ndarray], Job]]] = [
         (PEERS, "NumPy reduceat", _numpy),
         (PEERS, "Awkward", _awkward),
         (PEERS, "PyTorch segment_reduce", _segments),
         (PEERS, "PyTorch nested", _nested),
         (SERRATE, "softmax" if softmax else "sum", _serrate),
+        (LIMIT, "streaming", _streaming),
     ]
     contestants = [
         Contestant(team, how, partial(_prepare, partial(way, softmax)), to_arrays=_flat) for team, how, way in ways
     ]
-    race(contestants, settings)
-    report(
-        f"{ways[-1][1].title()} of each of a million float32 rows of 1 to 30", contestants, settings, {PEERS: target}
-    )
+    work = f"{'Softmax' if softmax else 'Sum'} of each of a million rows of 1 to 30"
+    yield race(work, contestants, settings, {PEERS: target})
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"sum": partial(_row, False, 3), "softmax": partial(_row, True, 4)}
+ROWS: dict[str, Row] = {"sum": partial(_row, False, 3), "softmax": partial(_row, True, 4)}

@@ -1,65 +1,103 @@
-"""How Serrate's time and memory grow with the number of samples, and with lengths that it has not seen."""
+"""How time and memory grow with ten times the job, and with lengths that a model has not seen."""
 
-import multiprocessing
+import pickle
 import statistics
-import time
+import subprocess
+import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import serrate as sr
-from benchmarks.encoder import embed, model_path, natural_lengths, sentences
-from benchmarks.race import Settings
-
-MIB = 2**20
-
-
-def _memory(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return int(next(line for line in lines if line.startswith(field)).split()[1]) * 1024
+from benchmarks.encoder import mapping, model_path, natural_lengths, sentences
+from benchmarks.measuring import in_fresh_process, peak, resident, seconds
+from benchmarks.race import Job
+from benchmarks.results import Detail, Findings, Row, Settings, duration, table
 
 
-def _seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
+def _chain(nodes: int) -> bytes:
+    """Blocks of four nodes, each with a weight of its own and a shape computed from its input."""
+    from onnx import parser
+
+    blocks = range(nodes // 4)
+    weights = ", ".join(f"float[2, 2] w{k} = {{1, 0, {k}, 1}}" for k in blocks)
+    body = "\n".join(
+        f"p{k} = MatMul(x{k}, w{k}) t{k} = Tanh(p{k}) s{k} = Shape(x{k}) x{k + 1} = Reshape(t{k}, s{k})" for k in blocks
+    )
+    head = f'<ir_version: 10, opset_import: ["" : 20]> chain (float[batch, n, 2] x0) => (x{len(blocks)})'
+    return bytes(parser.parse_model(f"{head} <{weights}> {{ {body} }}").SerializeToString())
 
 
-def _working_memory(copies: int, threads: int) -> float:
-    """The peak during a first call, less what was held before it and less the result."""
-    model, rows = sr.Model(model_path(), threads=threads), sentences(natural_lengths(256) * copies)
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = _memory("VmRSS")
-    result = embed(model, rows)
-    return (_memory("VmHWM") - before - 4 * result.numel()) / MIB
+def _nodes(count: int, threads: int, _folder: Path) -> Job:
+    file, batch = _chain(count), sr.from_lengths(np.ones((10, 2), "f"), [3, 7])
+    return lambda: sr.Model(file, threads=threads).map({"x0": batch})
 
 
-def _samples(settings: Settings) -> None:
-    model = sr.Model(model_path(), threads=settings.threads)
-    few, many = sentences(natural_lengths(256)), sentences(natural_lengths(256) * 10)
-    embed(model, few)
-    ratios = []
-    for _ in range(3):
-        ten_calls = _seconds(lambda: [embed(model, few).ndim for _ in range(10)])
-        ratios.append(10 * _seconds(lambda: embed(model, many)) / ten_calls)
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        small, large = (pool.apply(_working_memory, (copies, settings.threads)) for copies in (1, 10))
-    print("\n## Ten times the samples\n")
-    print(f"- 2,560 sentences take {statistics.median(ratios):.1f} times as long as 256")
-    print(f"- Working memory beyond the result: {small:.1f} MiB for 256, {large:.1f} MiB for 2,560")
+def _samples(count: int, threads: int, _folder: Path) -> Job:
+    return mapping(sr.Model(model_path(), threads=threads), sentences(natural_lengths(128) * (count // 128)))
 
 
-def _lengths(settings: Settings) -> None:
+def _keys(count: int, _threads: int, folder: Path) -> Job:
+    records = [{f"key {key}": key * sample for key in range(count)} for sample in range(16)]
+
+    def job() -> object:
+        batch = sr.stack([sr.asarray(np.ones(1 + k), meta=record) for k, record in enumerate(records)])
+        sr.save(folder / "batch.safetensors", (batch + batch)[::2])
+        return pickle.dumps(sr.load(folder / "batch.safetensors").unbind())
+
+    return job
+
+
+def _files(count: int, threads: int, folder: Path) -> Job:
+    """The job gives the command's own peak."""
+    (folder / "model.onnx").write_bytes(_chain(4))
+    (folder / "in").mkdir()
+    for k in range(count):
+        np.save(folder / "in" / f"{k}.npy", np.ones((1 + k % 50, 2), "f"))
+    program = Path(sr.__file__).parents[2] / "cli" / "serrate"
+    command = ["/usr/bin/time", "-f%M", str(program), "run", "model.onnx", "in", "-o", "out", f"--threads={threads}"]
+    return lambda: int(subprocess.run(command, cwd=folder, check=True, capture_output=True).stderr.split()[-1]) / 1024
+
+
+Prepare = Callable[[int, int, Path], Job]
+JOBS: dict[str, tuple[Prepare, int]] = {
+    "Nodes: load and map": (_nodes, 4000),
+    "Sentences: map, with the result": (_samples, 128),
+    "Metadata keys: stack, add, slice, save, load, unbind and pickle": (_keys, 1000),
+    "Files: `serrate run`": (_files, 1000),
+}
+
+
+def _cost(prepare: Prepare, count: int, threads: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        result, time, mib = peak(prepare(count, threads, Path(folder)))
+    return time, result if prepare is _files else mib
+
+
+def _growth(settings: Settings) -> Findings:
+    lines = []
+    for name, (prepare, count) in JOBS.items():
+        turns = [[in_fresh_process(_cost, prepare, n, settings.threads) for n in (count, 10 * count)] for _ in range(3)]
+        (time, mib), (more_time, more_mib) = np.median(turns, axis=0)
+        lines.append([name, f"{count:,}", duration(time), f"{more_time / time:.1f}", f"{mib:.0f}", f"{more_mib:.0f}"])
+    head = ["What grows", "Usual", "Time", "Times that at 10×", "Peak MiB", "Peak MiB at 10×"]
+    yield Detail("Ten times the usual size, each in three fresh processes", table(head, lines))
+
+
+def _lengths(settings: Settings) -> Findings:
     model = sr.Model(model_path(), threads=settings.threads)
     for _ in range(2):
-        embed(model, sentences([256]))
-    before, ratios = _memory("VmRSS"), []
-    for length in range(1, 256):
-        rows = sentences([length])
-        first, again = (_seconds(lambda rows=rows: embed(model, rows)) for _ in range(2))  # type: ignore[misc]
-        ratios.append(first / again)
-    print("\n## 255 lengths never seen before\n")
-    print(f"- The first call at a length takes {statistics.median(ratios):.2f} times as long as the second")
-    print(f"- Memory grows by {(_memory('VmRSS') - before) / MIB:.1f} MiB")
+        mapping(model, sentences([256]))()
+    before = resident()
+    jobs = (partial(seconds, mapping(model, sentences([length]))) for length in range(1, 256))
+    ratio = statistics.median(job() / job() for job in jobs)
+    yield Detail(
+        "MiniLM at 255 lengths never seen before",
+        f"The first call at a length takes {ratio:.2f} times as long as the second, "
+        f"and memory grows by {resident() - before:.1f} MiB.",
+    )
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"samples": _samples, "lengths": _lengths}
+ROWS: dict[str, Row] = {"growth": _growth, "lengths": _lengths}

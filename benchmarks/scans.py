@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import SERRATE, Contestant, Job, Settings, race, report
+from benchmarks.race import LIMIT, SERRATE, Contestant, Job, race, within
+from benchmarks.results import Findings, Row, Settings
 
-HEAD = Path("/usr/share/mricron/templates/ch2.nii.gz")
+HEAD = Path("/usr/share/mricron/templates/ch2.nii.gz")  # From Debian's mricron-data.
 AXES, SPACING = "LPS", 1.5
 BATCH, HEAD_DIM, PATCH = (2, 32, 64, 72, 80), 8, 8
-EINOPS = "einops and PyTorch"
+EINOPS = "einops"
 
 
 def _prepare(threads: int) -> Job:
@@ -39,20 +40,14 @@ def _load(threads: int) -> Job:
     return lambda: [sr.load(HEAD)]
 
 
-def _prepare_row(settings: Settings) -> None:
-    if not HEAD.exists():
-        print(f"\nThe row `scan` needs {HEAD}, from Debian's mricron-data.")
-        return
+def _prepare_row(settings: Settings) -> Findings:
     ways = {"as it comes": ("float64", False), "float32": ("float32", False), "float32, lazy": ("float32", True)}
     contestants = [
         Contestant("MONAI", how, partial(_prepare_in_monai, settings.threads, *way)) for how, way in ways.items()
     ]
     contestants.append(Contestant(SERRATE, "sr.image", partial(_prepare, settings.threads)))
-    race(contestants, settings, tolerance=1e-3)
-    report("Load a gzipped head, orient, resample to 1.5 mm, normalise", contestants, settings, {"MONAI": 3})
-    loading = Contestant(SERRATE, "sr.load", partial(_load, settings.threads))
-    race([loading], settings)
-    print(f"- Loading alone, which is gzip on one thread, takes {loading.median * 1e3:.3g} ms")
+    contestants.append(Contestant(LIMIT, "loading alone", partial(_load, settings.threads)))
+    yield race("Load a gzipped head, orient, resample, normalise", contestants, settings, {"MONAI": 3}, within(1e-3))
 
 
 def _batch() -> np.ndarray:
@@ -92,16 +87,13 @@ def _copies(threads: int) -> Job:
     return lambda: [(twice := sr.concat([x, x]))[0, 0], (twice[: len(x)] + twice[len(x) :])[0, 0]]
 
 
-def _matricize_row(settings: Settings) -> None:
+def _matricize_row(settings: Settings) -> Findings:
     contestants = [
         Contestant(EINOPS, "roll and rearrange", partial(_matricize_in_einops, settings.threads), warms_up=True),
         Contestant(SERRATE, "Matricize", partial(_matricize, settings.threads), warms_up=True),
+        Contestant(LIMIT, "copies", partial(_copies, settings.threads), warms_up=True),
     ]
-    race(contestants, settings, tolerance=0)
-    report(f"Matricize and back, {BATCH}, head {HEAD_DIM}, patch {PATCH}", contestants, settings, {EINOPS: 4})
-    copying = Contestant(SERRATE, "copies", partial(_copies, settings.threads), warms_up=True)
-    race([copying], settings)
-    print(f"- Moving as many bytes in order takes {copying.median * 1e3:.3g} ms")
+    yield race(f"`Matricize` and back, {BATCH}", contestants, settings, {EINOPS: 4}, within(0))
 
 
-ROWS = {"matricize": _matricize_row, "scan": _prepare_row}
+ROWS: dict[str, Row] = {"scan": _prepare_row, "matricize": _matricize_row}

@@ -1,4 +1,4 @@
-"""Work on a million short rows that has no target, against NumPy by hand on the values and offsets."""
+"""Work on a million short rows, against NumPy by hand on the values and offsets."""
 
 import statistics
 import timeit
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import Settings
+from benchmarks.race import lead
+from benchmarks.results import Findings, Result, Row, Settings
 
 
-def _selections(settings: Settings) -> None:
+def _selections(settings: Settings) -> Findings:
     sr.set_threads(settings.threads)
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 31, 1_000_000)
@@ -37,12 +38,11 @@ def _selections(settings: Settings) -> None:
         "sort(x, 1)": (lambda: sr.sort(x, 1), lambda: np.sort(padded())[filled]),
         'x.transpose(0, 1, align="left")': (lambda: x.transpose(0, 1, align="left"), lambda: padded().T[filled.T]),
     }
-    print("\n## A million float32 rows of 1 to 30\n\n| Work | Serrate ms | NumPy's time over it |\n|---|--:|--:|")
     for name, (ours, theirs) in ways.items():
         np.testing.assert_array_equal(ours().flatten().numpy(), theirs())
         turns = [(timeit.timeit(ours, number=1), timeit.timeit(theirs, number=1)) for _ in range(settings.rounds)]
-        time, lead = statistics.median(own for own, _ in turns), statistics.median(other / own for own, other in turns)
-        print(f"| `{name}` | {time * 1e3:.0f} | {lead:.2f} |", flush=True)
+        own, other = zip(*turns, strict=True)
+        yield Result(f"`{name}` on a million rows", statistics.median(own), [lead("NumPy by hand", other, own)])
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"selections": _selections}
+ROWS: dict[str, Row] = {"selections": _selections}

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import Job, Settings
+from benchmarks.race import Job, lead
+from benchmarks.results import Detail, Findings, Lead, Result, Row, Settings, cell, table
 
 KINDS = ("plain", "Serrate", "MetaTensor")
 
@@ -67,25 +68,27 @@ def _operations() -> dict[str, Callable[[Any], Any]]:
     }
 
 
-def _operation_table(title: str, tensors: dict[str, Any], settings: Settings) -> None:
-    print(f"\n## One operation on {title}\n")
-    print("| Operation | Plain µs | Serrate µs | MetaTensor µs | Share of MetaTensor's added cost | Target 0.33 |")
-    print("|---|--:|--:|--:|--:|---|")
-    for name, operation in _operations().items():
-        seconds = _take_turns({kind: partial(operation, x) for kind, x in tensors.items()}, settings.rounds, 100)
-        plain, ours, theirs = (statistics.median(seconds[kind]) * 1e6 for kind in KINDS)
-        share = (ours - plain) / (theirs - plain)
-        verdict = "met" if share < 1 / 3 else "MISSED"
-        print(f"| `{name}` | {plain:.1f} | {ours:.1f} | {theirs:.1f} | {share:.2f} | {verdict} |")
+def _added_cost(operation: Callable[[Any], Any], tensors: dict[str, Any], rounds: int) -> tuple[list[str], Lead]:
+    seconds = _take_turns({kind: partial(operation, x) for kind, x in tensors.items()}, 3 * rounds, 100)
+    plain, ours, theirs = (statistics.median(seconds[kind]) * 1e6 for kind in KINDS)
+    microseconds = [f"{time:.1f}" for time in (plain, ours - plain, theirs - plain)]
+    return microseconds, Lead("MetaTensor", (theirs - plain) / (ours - plain), target=3)
 
 
-def _operation_row(settings: Settings) -> None:
+def _operation_row(settings: Settings) -> Findings:
     import torch
 
     torch.set_num_threads(settings.threads)
     batches = _batches(4, (4, 4, 4, 4))
-    _operation_table("a small sample", {kind: x[1] for kind, x in batches.items()}, settings)
-    _operation_table("a batch of four", batches, settings)
+    samples, lines, leads = {kind: x[1] for kind, x in batches.items()}, [], []
+    for name, operation in _operations().items():
+        microseconds, on_batch = _added_cost(operation, batches, settings.rounds)
+        leads += [on_batch, _added_cost(operation, samples, settings.rounds)[1]]
+        lines.append([f"`{name}`", *microseconds, *(cell(each, brief=True) for each in leads[-2:])])
+    worst = min(leads, key=lambda each: each.ratio)
+    yield Result(f"Time added to a PyTorch operation: the worst of {len(leads)} cells", None, [worst])
+    head = ["Operation", "Plain µs", "Serrate adds", "MetaTensor adds", "Ratio", "Ratio on one sample"]
+    yield Detail("One PyTorch operation on four scans, each with an affine and eight entries", table(head, lines))
 
 
 def _training_step(x: Any) -> Job:
@@ -107,19 +110,15 @@ def _training_step(x: Any) -> Job:
     return step
 
 
-def _unet_row(settings: Settings) -> None:
+def _unet_row(settings: Settings) -> Findings:
     import torch
 
     torch.set_num_threads(settings.threads)
-    jobs = {kind: _training_step(x) for kind, x in _batches(2, (1, 48, 48, 48)).items()}
+    batches = _batches(2, (1, 48, 48, 48))
+    jobs = {kind: _training_step(batches[kind]) for kind in KINDS[:2]}
     seconds = _take_turns(jobs, 5 * settings.rounds, 1)
-    print(
-        "\n## A training step of MONAI's UNet on two scans of 48³\n\n| Tensor | Median ms | Over plain |\n|---|--:|--:|"
-    )
-    ratios = {kind: np.percentile(np.divide(seconds[kind], seconds["plain"]), [25, 50, 75]) for kind in KINDS}
-    for kind, (low, ratio, high) in ratios.items():
-        print(f"| {kind} | {statistics.median(seconds[kind]) * 1e3:.1f} | {ratio:.3f} ({low:.3f} to {high:.3f}) |")
-    print(f"\n- target 1.03: {'met' if ratios['Serrate'][1] <= 1.03 else 'MISSED'}")
+    plain = lead("plain tensors", seconds["plain"], seconds["Serrate"], target=1 / 1.03)
+    yield Result("A training step of UNet on two scans of 48³", statistics.median(seconds["Serrate"]), [plain])
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"torch-operations": _operation_row, "torch-unet": _unet_row}
+ROWS: dict[str, Row] = {"torch-unet": _unet_row, "torch-operations": _operation_row}

@@ -3,7 +3,6 @@
 The tests and the benchmarks share these, and the files in the cache.
 """
 
-import os
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks.cache import CACHE
 
 Feed = dict[str, np.ndarray]
 EXPORTERS = ["torchscript", "dynamo"]
@@ -162,8 +163,7 @@ def export(name: str, module: Any, exporter: str, path: Path, opset: int = 18) -
 
 def pretrained_export(name: str, exporter: str) -> Path:
     """The file in the cache, which is exported on first use."""
-    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "serrate"
-    folder = Path(os.environ.get("SERRATE_CACHE", default)) / "exports" / f"{name}-{exporter}"
+    folder = CACHE / "exports" / f"{name}-{exporter}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

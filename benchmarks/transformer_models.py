@@ -1,96 +1,69 @@
-"""Pretrained transformers for images, text and speech, and the quantised MiniLM, against ONNX Runtime."""
+"""Pretrained transformers for images, text and speech, and the quantised MiniLM, against ONNX Runtime and OpenVINO."""
 
 import json
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
-from itertools import chain, product
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
-import numpy as np
-
-import serrate as sr
-from benchmarks.encoder import natural_lengths, sentences
-from benchmarks.race import SERRATE, Contestant, Job, Settings, race, report
-from benchmarks.transformer_exports import ARCHITECTURES, Feed, pretrained_export
-
-PEER = "ONNX Runtime"
+from benchmarks.encoder import in_serrate, model_path, natural_lengths, peers_on_texts, sentences
+from benchmarks.hardware import large_matmuls
+from benchmarks.measuring import in_fresh_process
+from benchmarks.peers import Feed, Peer, first_outputs, runtimes
+from benchmarks.race import SERRATE, Contestant, Job, race, within
+from benchmarks.results import Findings, Row, Settings
+from benchmarks.transformer_exports import ARCHITECTURES, build, pretrained_export
 
 
-def _serrate(path: str, threads: int, feeds: list[Feed]) -> Job:
-    model = sr.Model(path, threads=threads)
-    batches = {name: sr.stack([feed[name][0] for feed in feeds]) for name in feeds[0]}
-    return lambda: model.map(batches)[model.outputs[0].name]
+def _alone(peer: Peer, path: str, threads: int, feed: Feed) -> Job:
+    run = first_outputs(peer, path, threads, [feed])
+    return lambda: run()[0]
 
 
-def _onnx_runtime(path: str, threads: int, feeds: list[Feed], size: int, side_by_side: bool) -> Job:
-    """Runs sorted buckets of that size. Sorting and padding are done beforehand."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1 if side_by_side else threads
-    session = onnxruntime.InferenceSession(path, options)
-    each: Callable[..., Any] = ThreadPoolExecutor(threads).map if side_by_side else map
-    if len(feeds) == 1:
-        return lambda: session.run(None, feeds[0])[0]
-    lengths = [feed["input_ids"].size for feed in feeds]
-    order = sorted(range(len(feeds)), key=lambda k: -lengths[k])
-    buckets = [
-        {
-            name: sr.stack([feeds[k][name][0] for k in order[start : start + size]]).to_padded().numpy()
-            for name in feeds[0]
-        }
-        for start in range(0, len(order), size)
-    ]
-
-    def job() -> list[np.ndarray]:
-        rows = dict(
-            zip(order, chain.from_iterable(each(lambda feed: session.run(None, feed)[0], buckets)), strict=True)
-        )
-        return [rows[k][:length] for k, length in enumerate(lengths)]
-
-    return job
+def _contestants(path: str, feeds: list[Feed], threads: int, operations: float = 1) -> list[Contestant]:
+    ours = Contestant(SERRATE, "map", partial(in_serrate, path, threads, feeds), operations)
+    if len(feeds) > 1:
+        return [*peers_on_texts(path, feeds, [1, 4], threads), ours]
+    peers = runtimes(1, threads)
+    return [*(Contestant(team, how, partial(_alone, peer, path, threads, feeds[0])) for team, how, peer in peers), ours]
 
 
-def _race(title: str, path: str, feeds: list[Feed], tolerance: float, settings: Settings) -> None:
-    threads = settings.threads
-    contestants = []
-    for size, side_by_side in product([1, 4], [False, True]) if len(feeds) > 1 else [(1, False)]:
-        how = ("alone" if size == 1 else f"sorted buckets of {size}") + ", a call on each thread" * side_by_side
-        contestants.append(Contestant(PEER, how, partial(_onnx_runtime, path, threads, feeds, size, side_by_side)))
-    contestants.append(Contestant(SERRATE, "map", partial(_serrate, path, threads, feeds)))
-    race(contestants, settings, tolerance)
-    report(title, contestants, settings, {PEER: 1.0})
+def _operations(name: str, feeds: list[Feed]) -> float:
+    """In the matrix products and convolutions as they are written, with no use made of a causal mask."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    network = build(name, pretrained=True, attention="eager").requires_grad_(False)
+    with FlopCounterMode(display=False) as counter:
+        for feed in feeds:
+            network(*map(torch.from_numpy, feed.values()))
+    return float(counter.get_total_flops())
 
 
-def _exported(name: str, title: str, sizes: Sequence[Sequence[int]], settings: Settings) -> None:
+def _exported(name: str, work: str, sizes: Sequence[Sequence[int]], settings: Settings) -> Findings:
     from huggingface_hub import hf_hub_download
 
     architecture = ARCHITECTURES[name]
     config = SimpleNamespace(**json.loads(Path(hf_hub_download(architecture.repository, "config.json")).read_text()))
     feeds = [architecture.feed(config, 1, *size) for size in sizes]
-    _race(title, str(pretrained_export(name, "dynamo")), feeds, 2e-2, settings)
+    path = str(pretrained_export(name, "dynamo"))
+    contestants = _contestants(path, feeds, settings.threads, in_fresh_process(_operations, name, feeds))
+    yield race(work, contestants + large_matmuls(settings.threads), settings, check=within(2e-2))
 
 
-def _quantised(title: str, lengths: Sequence[int], settings: Settings) -> None:
-    from huggingface_hub import hf_hub_download
-
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    rows = [row[None] for row in sentences(lengths)]
-    feeds = [{"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0} for ids in rows]
+def _quantised(work: str, lengths: Sequence[int], settings: Settings) -> Findings:
+    contestants = _contestants(model_path("model_quantized.onnx"), sentences(lengths), settings.threads)
     # One rounding that tips the other way grows to the size of the quantisation's own error.
-    _race(title, str(path), feeds, 1.0, settings)
+    yield race(work, contestants, settings, check=within(1.0))
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {
-    "vit": partial(_exported, "vit", "ViT-Base, one image of 224 by 224", [(224, 224)]),
+ROWS: dict[str, Row] = {
+    "quantised": partial(_quantised, "MiniLM in int8, 256 sentences", natural_lengths(256)),
+    "quantised-one": partial(_quantised, "MiniLM in int8, one paragraph of 256 tokens", [256]),
     "gpt2": partial(_exported, "gpt2", "GPT-2, one prompt of 512 tokens", [(512,)]),
     "prompts": partial(_exported, "gpt2", "GPT-2, 16 prompts of natural lengths", [(n,) for n in natural_lengths(16)]),
-    "whisper": partial(_exported, "whisper", "The encoder of Whisper tiny, 30 seconds", [()]),
+    "vit": partial(_exported, "vit", "ViT-Base, one image of 224×224", [(224, 224)]),
+    "detr": partial(_exported, "detr", "DETR, one image of 480×640", [(480, 640)]),
+    "whisper": partial(_exported, "whisper", "Whisper tiny's encoder, 30 seconds", [()]),
     "wav2vec2": partial(_exported, "wav2vec2", "wav2vec2 base, 5 seconds", [(80000,)]),
-    "detr": partial(_exported, "detr", "DETR with ResNet-50, one image of 480 by 640", [(480, 640)]),
-    "quantised": partial(_quantised, "The quantised MiniLM, 256 sentences of natural lengths", natural_lengths(256)),
-    "quantised-one": partial(_quantised, "The quantised MiniLM, one paragraph of 256 tokens", [256]),
 }

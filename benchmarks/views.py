@@ -1,16 +1,15 @@
 """Operations that should move no values, against PyTorch, TensorDict and MONAI."""
 
 import timeit
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import serrate as sr
-from benchmarks.race import SERRATE, Contestant, Job, Settings, race, report
+from benchmarks.race import PEERS, SERRATE, Contestant, Job, race, within
+from benchmarks.results import Detail, Findings, Row, Settings, duration, table
 
-PEERS = "the fastest peer"
 SIDES = (4, 8, 8, 16, 16, 32, 32, 64, 64)
 STEPS = 785
 
@@ -43,15 +42,14 @@ def _some_steps(steps: Any) -> list[Any]:
     return [level for step in steps[::100] for level in (step.values() if hasattr(step, "values") else step)]
 
 
-def _pyramid_row(settings: Settings) -> None:
+def _pyramid_row(settings: Settings) -> Findings:
     ways = [
-        (PEERS, "lists of PyTorch views", _pyramid_of_lists),
+        (PEERS, "PyTorch views", _pyramid_of_lists),
         (PEERS, "TensorDict", _pyramid_of_dicts),
         (SERRATE, "unbind", _pyramid),
     ]
     contestants = [Contestant(team, how, way, repeats=20, to_arrays=_some_steps) for team, how, way in ways]
-    race(contestants, settings, tolerance=0)
-    report("Transpose the pyramid and unbind its 785 time steps", contestants, settings, {PEERS: 3})
+    yield race("Transpose `(9, 785, 1, None, None)` and unbind", contestants, settings, {PEERS: 3}, within(0))
 
 
 def _samples() -> list[tuple[np.ndarray, dict[str, Any]]]:
@@ -85,7 +83,7 @@ def _values_and_entry(half: Any) -> list[Any]:
     return [half, half.meta["key2"]] if hasattr(half, "meta") else [half["values"], half["key2"]]
 
 
-def _slice_row(settings: Settings) -> None:
+def _slice_row(settings: Settings) -> Findings:
     ways = [
         (PEERS, "MONAI", _slice_in_monai, 5),
         (PEERS, "TensorDict", _slice_in_tensordict, 20),
@@ -94,21 +92,19 @@ def _slice_row(settings: Settings) -> None:
     contestants = [
         Contestant(team, how, way, repeats=repeats, to_arrays=_values_and_entry) for team, how, way, repeats in ways
     ]
-    race(contestants, settings, tolerance=0)
-    report("Slice half of a batch of 128 with 40 entries each", contestants, settings, {PEERS: 500})
+    yield race("Slice half of 128 samples with 40 entries each", contestants, settings, {PEERS: 500}, within(0))
 
 
-def _size_row(settings: Settings) -> None:
-    print(
-        "\n## Slicing and permuting regular axes, with metadata\n\n| Samples | Slice µs | Permute µs |\n|--:|--:|--:|"
-    )
+def _size_row(settings: Settings) -> Findings:
+    lines = []
     for count in (10, 1_000_000):
         lengths = np.arange(count) % 3
         x = sr.from_lengths(np.zeros((lengths.sum(), 4), "f"), lengths)
         x.meta.set("id", np.arange(count))
         jobs: list[Job] = [partial(x.__getitem__, slice(1, None, 2)), partial(x.permute, 2, 0, 1)]
-        times = [min(timeit.repeat(job, number=2000, repeat=settings.rounds)) / 2000 * 1e6 for job in jobs]
-        print(f"| {count:,} | {times[0]:.2f} | {times[1]:.2f} |")
+        times = [min(timeit.repeat(job, number=2000, repeat=settings.rounds)) / 2000 for job in jobs]
+        lines.append([f"{count:,}", *map(duration, times)])
+    yield Detail("Views of regular axes, with metadata", table(["Samples", "Slice", "Permute"], lines, words=0))
 
 
-ROWS: dict[str, Callable[[Settings], None]] = {"pyramid": _pyramid_row, "slice": _slice_row, "views": _size_row}
+ROWS: dict[str, Row] = {"pyramid": _pyramid_row, "slice": _slice_row, "views": _size_row}

@@ -30,6 +30,7 @@ if [[ $purpose == test ]]; then
   programs+=(clang++:clang clang-format:clang-format clang-tidy:clang-tidy)
   libraries+=(libclang-rt-dev libomp-dev) # Clang's sanitizers, libFuzzer and OpenMP.
   libraries+=(mricron-data) # Real scans.
+  libraries+=(time)         # The peak memory of the command, in the benchmarks.
 fi
 
 is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
