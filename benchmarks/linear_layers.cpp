@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/memory.h"
 #include "kernels/products/linear.h"
 
 namespace {
