@@ -27,6 +27,7 @@ std::optional<std::vector<DenseValues>> point_coordinates(std::span<const Index>
            layout_of(*array).structure.is_regular() && array->shape() == indices[0].get<Tensor>()->shape();
   };
   if (indices.empty() || !std::all_of(indices.begin(), indices.end(), is_usable)) return std::nullopt;
+  if (indices[0].get<Tensor>()->numel() == 0) return std::nullopt;
   std::vector<DenseValues> coordinates;
   for (const Index& index : indices) {
     const Tensor& array = *index.get<Tensor>();
@@ -35,8 +36,16 @@ std::optional<std::vector<DenseValues>> point_coordinates(std::span<const Index>
   return coordinates;
 }
 
-/// Copies the points from `begin` up to `end` to their places in `out`. Says whether all were in range.
-bool pick_points(std::byte* out, const Tensor& x, std::span<const DenseValues> given, int64_t begin, int64_t end) {
+/// The rows of a placement: as the source finds them, and at each point.
+struct PickedRows {
+  Formula formula;
+  std::vector<int64_t> rows;
+};
+
+/// Copies the points from `begin` up to `end` to their places in `out`, and notes their rows. Says whether all were in
+/// range.
+bool pick_points(std::byte* out, std::span<PickedRows> columns, const Tensor& x, std::span<const DenseValues> given,
+                 int64_t begin, int64_t end) {
   const auto& [structure, offset, metadata] = layout_of(x);
   const auto coordinates = std::make_unique_for_overwrite<Positions::Numbers[]>(given.size());
   Positions positions;
@@ -57,6 +66,10 @@ bool pick_points(std::byte* out, const Tensor& x, std::span<const DenseValues> g
     offset.evaluate(positions, numbers);
     kernels::copy_points({out, x.dtype(), count, {begin, nullptr, 1}},
                          {Access::data(x).get(), x.dtype(), count, kernels::listed(numbers.data())});
+    for (PickedRows& column : columns) {
+      column.formula.evaluate(positions, numbers);
+      std::copy_n(numbers.begin(), count, column.rows.begin() + begin);
+    }
   }
   return true;
 }
@@ -99,18 +112,28 @@ std::optional<Tensor> taken(const Tensor& x, const Tensor& rows) {
 }
 
 std::optional<Tensor> picked(const Tensor& x, std::span<const Index> indices) {
-  const Metadata& metadata = layout_of(x).metadata;
-  if (std::ssize(indices) != x.ndim() || metadata.geometry() != nullptr || metadata.placed_axes() != 0) {
-    return std::nullopt;
-  }
+  if (std::ssize(indices) != x.ndim() || layout_of(x).metadata.geometry() != nullptr) return std::nullopt;
   const std::optional<std::vector<DenseValues>> given = point_coordinates(indices);
   if (!given) return std::nullopt;
-  Tensor result = allocate_tensor(x.dtype(), packed(Structure(given->front().shape), metadata));
-  std::atomic<bool> in_range = true;
-  parallel_for(result.numel(), grain, [&](int64_t begin, int64_t end) {
-    if (!pick_points(Access::data(result).get(), x, *given, begin, end)) in_range = false;
+  Layout layout = packed(Structure(given->front().shape), layout_of(x).metadata);
+  const AxisSet axes = layout.structure.ids();
+  const int64_t count = layout.structure.count(axes);
+  Bytes data = allocate(checked_multiply(count, itemsize(x.dtype())));
+  std::vector<PickedRows> columns;
+  layout.metadata.move_placements([&](const Placement& placement) {
+    if (placement.axes != 0) columns.push_back({placement.row, std::vector<int64_t>(count)});
   });
-  return in_range ? std::optional(std::move(result)) : std::nullopt;
+  std::atomic<bool> in_range = true;
+  parallel_for(count, grain, [&](int64_t begin, int64_t end) {
+    if (!pick_points(data.get(), columns, x, *given, begin, end)) in_range = false;
+  });
+  if (!in_range) return std::nullopt;
+  auto column = columns.begin();
+  layout.metadata.move_placements([&](Placement& placement) {
+    if (placement.axes == 0) return;
+    placement = {axes, placement.sample_axes != 0 ? axes : 0, layout.structure.lookup(axes, std::move(column++->rows))};
+  });
+  return Access::make(std::move(data), x.dtype(), std::move(layout));
 }
 
 }  // namespace serrate::tensor

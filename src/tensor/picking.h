@@ -17,7 +17,7 @@ std::optional<Tensor> compressed(const Tensor& x, const Tensor& mask, bool keeps
 std::optional<Tensor> taken(const Tensor& x, const Tensor& rows);
 
 /// `x[i, j, ...]`, checked and copied in one pass. There is nothing unless each axis has a dense array of signed
-/// integers, all of one shape and in range, and no metadata has to follow the elements.
+/// integers, all of one shape, not empty and in range, and there is no geometry.
 std::optional<Tensor> picked(const Tensor& x, std::span<const Index> indices);
 
 }  // namespace serrate::tensor

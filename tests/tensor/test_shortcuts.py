@@ -143,10 +143,20 @@ def test_points_of_ragged_rows_are_those_of_their_values(count, dtype):
     assert_same(x[rows, columns], expected)
     assert_same(x[::-1, ::-1][~rows.T, ~columns.T], expected.T)
     assert x[rows, columns].meta == {"source": "test"}
+    x.meta.set("row", np.arange(300))
+    x.meta.set("value", x, axis=1)
+    points = x[rows, columns]
+    assert points.meta == {"source": "test", "row": rows % 300, "value": expected}
+    assert points.meta.axes("row") == (0, 1)
 
     columns[-1, 1] = lengths[rows[-1, 1]]
     with pytest.raises(IndexError, match=f"in row {rows[-1, 1] % 300}, of length {columns[-1, 1]}"):
         x[rows, columns]
+
+
+def test_a_point_lacks_the_entries_that_its_sample_lacks():
+    x = sr.stack([sr.asarray([1, 2], meta={"id": "a"}), sr.asarray([3])])
+    assert [dict(point.meta) for point in x[[1, 0], [0, 1]]] == [{}, {"id": "a"}]
 
 
 @pytest.mark.parametrize("inner", [(), (1,), (2, 3), (0,)])
