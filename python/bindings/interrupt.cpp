@@ -13,19 +13,27 @@ namespace {
 struct sigaction pythons_action;
 std::stop_source source;
 
+void on_interrupt(int signal) {
+  pythons_action.sa_handler(signal);
+  // Nothing registers a callback on the token, so this is an atomic write, which a handler may make.
+  source.request_stop();
+}
+
 /// While it lives, SIGINT reaches Python's handler as ever, and also requests a stop.
 class Listener {
  public:
   Listener() {
+    struct sigaction action {};
+    sigaction(SIGINT, nullptr, &action);
+    // A child inherits this handler if another thread forked it during the main thread's call.
+    if (action.sa_handler == on_interrupt) {
+      action = pythons_action;
+      sigaction(SIGINT, &action, nullptr);
+    }
+    pythons_action = action;
     if (source.stop_requested()) source = {};
-    sigaction(SIGINT, nullptr, &pythons_action);
-    struct sigaction action = pythons_action;
     if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN || (action.sa_flags & SA_SIGINFO) != 0) return;
-    action.sa_handler = [](int signal) {
-      pythons_action.sa_handler(signal);
-      // Nothing registers a callback on the token, so this is an atomic write, which a handler may make.
-      source.request_stop();
-    };
+    action.sa_handler = on_interrupt;
     sigaction(SIGINT, &action, nullptr);
   }
   Listener(const Listener&) = delete;
@@ -40,6 +48,8 @@ void interruptibly(FunctionRef<void(const std::stop_token&)> work) {
   while (true) {
     try {
       const Listener listener;
+      // One that came while the arguments were converted would otherwise wait for the whole call.
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
       return without_gil([&] { work(source.get_token()); });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::stopped) throw;

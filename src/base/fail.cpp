@@ -3,15 +3,19 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/plain_text.h"
+
 namespace serrate {
 
 void throw_formatted(ErrorKind kind, fmt::string_view text, fmt::format_args arguments) {
-  throw Error(kind, fmt::vformat(text, arguments));
+  // Messages quote names from files, in which a null character would also end `what()`.
+  throw Error(kind, plain_lines(fmt::vformat(text, arguments)));
 }
 
 void fail_os(std::string_view action, std::string_view path) {
   const int code = errno;
-  throw Error(ErrorKind::os, fmt::format("cannot {} \"{}\": {}", action, path, std::generic_category().message(code)),
+  throw Error(ErrorKind::os,
+              fmt::format("cannot {} \"{}\": {}", action, plain_text(path), std::generic_category().message(code)),
               code);
 }
 

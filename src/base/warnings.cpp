@@ -13,8 +13,9 @@ thread_local Warnings* collector = nullptr;
 }  // namespace
 
 void warn(std::string message) {
+  message = plain_text(message);
   if (collector != nullptr) return collector->messages_.push_back(std::move(message));
-  std::fprintf(stderr, "serrate: warning: %s\n", plain_text(message).c_str());
+  std::fprintf(stderr, "serrate: warning: %s\n", message.c_str());
 }
 
 Warnings::Warnings() : previous_(std::exchange(collector, this)) {}

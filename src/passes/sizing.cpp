@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
-#include "graph/builder.h"
+#include "base/fork_delay.h"
 #include "graph/control.h"
 #include "graph/folding.h"
 
@@ -93,10 +92,10 @@ class Sizer {
         types = original.op->infer(in);
         constants = fold(*original.op, in, types);
       } catch (...) {
-        graph::rethrow_at(original.label);
+        graph::rethrow_at_node(original.label);
       }
-    } catch (const Error&) {
-      if (!failure_) failure_ = std::current_exception();
+    } catch (const graph::NodeError& error) {
+      if (!failure_) failure_ = error;
       types.clear();
       for (const ValueId id : original.outputs)
         types.push_back({source[id].dtype, in.unknown_shape(source[id].rank())});
@@ -112,12 +111,13 @@ class Sizer {
 
   graph::Graph graph_;
   ops::Findings findings_;
-  std::exception_ptr failure_;
+  std::optional<graph::NodeError> failure_;
 };
 
 }  // namespace
 
 SizedGraph size_graph(const graph::Graph& imported, std::span<const ops::Constant> inputs) {
+  const ForkDelay delay;
   return Sizer().run(imported, inputs);
 }
 

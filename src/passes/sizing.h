@@ -1,9 +1,10 @@
 #pragma once
 
-#include <exception>
+#include <optional>
 #include <span>
 
 #include "graph/graph.h"
+#include "graph/node_error.h"
 
 namespace serrate::passes {
 
@@ -12,7 +13,7 @@ struct SizedGraph {
   /// A length is a number unless the data decides it, and small values that the lengths decide are constants.
   graph::Graph graph;
   /// The error of the first node that cannot take such inputs.
-  std::exception_ptr failure;
+  std::optional<graph::NodeError> failure;
 };
 
 /// Only small inputs, such as a Resize's scales, need their data.

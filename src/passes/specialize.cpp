@@ -40,11 +40,23 @@ class Inputs {
         const Expr narrowed =
             Expr::symbol(symbol->name, symbol->slot, assumptions.not_empty ? usual_lengths : any_length);
         length = assumptions.names_agree ? by_name.emplace(symbol->name, narrowed).first->second : narrowed;
+        symbols_.emplace(input_symbol(length)->slot, length);
       }
     }
   }
 
-  const std::vector<graph::Type>& types() const { return types_; }
+  std::vector<graph::Type> types() const {
+    // A symbol merges into an earlier one, which is therefore resolved first.
+    std::map<int, Expr> resolved = symbols_;
+    for (const auto& [slot, kept] : merged_into_) resolved.emplace(slot, resolved.at(kept));
+    std::vector<graph::Type> types = types_;
+    for (graph::Type& type : types) {
+      for (Expr& length : type.shape) {
+        if (const Atom* symbol = input_symbol(length)) length = resolved.at(symbol->slot);
+      }
+    }
+    return types;
+  }
 
   /// Narrows the types so that two lengths are equal, where that is simple. Returns whether anything changed.
   bool equate(const Expr& a, const Expr& b) {
@@ -76,12 +88,8 @@ class Inputs {
  private:
   /// What the symbol of that slot is now, or null if it has been replaced.
   const Atom* current(int slot) const {
-    for (const graph::Type& type : types_) {
-      for (const Expr& length : type.shape) {
-        if (const Atom* symbol = input_symbol(length); symbol != nullptr && symbol->slot == slot) return symbol;
-      }
-    }
-    return nullptr;
+    const auto found = symbols_.find(slot);
+    return found == symbols_.end() ? nullptr : input_symbol(found->second);
   }
 
   bool narrow(int slot, int other_slot, symbolic::Range range) {
@@ -91,12 +99,10 @@ class Inputs {
     range = {std::max({range.low, kept->range.low, other->range.low}),
              std::min({range.high, kept->range.high, other->range.high})};
     if (range.low > range.high || (slot == other_slot && range == kept->range)) return false;
-    const Expr replacement = Expr::symbol(kept->name, slot, range);
-    for (graph::Type& type : types_) {
-      for (Expr& length : type.shape) {
-        const Atom* symbol = input_symbol(length);
-        if (symbol != nullptr && (symbol->slot == slot || symbol->slot == other_slot)) length = replacement;
-      }
+    symbols_.at(slot) = Expr::symbol(kept->name, slot, range);
+    if (other_slot != slot) {
+      symbols_.erase(other_slot);
+      merged_into_.emplace(other_slot, slot);
     }
     return true;
   }
@@ -114,7 +120,11 @@ class Inputs {
                                       {.high = least->right.constant()});
   }
 
+  /// As they were at first.
   std::vector<graph::Type> types_;
+  /// By slot: what each symbol is now, or else the slot that has taken its place.
+  std::map<int, Expr> symbols_;
+  std::map<int, int> merged_into_;
 };
 
 /// Assumes that every convolution and pooling has room for a window. Returns whether anything changed.

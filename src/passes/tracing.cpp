@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/fail.h"
+#include "base/fork_delay.h"
 
 namespace serrate::passes {
 namespace {
@@ -242,6 +242,7 @@ bool Course::returns_to(int64_t traced_length) const {
 }
 
 std::vector<Trace> trace(const graph::Graph& graph, std::span<const Start> starts) {
+  const ForkDelay delay;
   return Tracer(graph, starts).run();
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/arguments.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "base/fail.h"
@@ -16,29 +17,35 @@ std::string names_text(const std::vector<ValueInfo>& infos) {
   return text.empty() ? "none" : text;
 }
 
+[[noreturn]] void fail_unknown(const std::vector<ValueInfo>& infos, const std::string& name, std::string_view kind) {
+  fail(ErrorKind::model, "the model has no {0} \"{1}\"; its {0}s are {2}", kind, name, names_text(infos));
+}
+
 }  // namespace
 
 size_t index_of(const std::vector<ValueInfo>& infos, const std::string& name, std::string_view kind) {
   const auto found = std::find_if(infos.begin(), infos.end(), [&](const ValueInfo& info) { return info.name == name; });
-  if (found == infos.end()) {
-    fail(ErrorKind::model, "the model has no {0} \"{1}\"; its {0}s are {2}", kind, name, names_text(infos));
-  }
+  if (found == infos.end()) fail_unknown(infos, name, kind);
   return found - infos.begin();
 }
 
 std::vector<const Tensor*> match_inputs(const std::vector<ValueInfo>& inputs, const NamedTensors& given,
                                         const NamedTensors& shared) {
   std::vector<const Tensor*> tensors(inputs.size());
-  for (const NamedTensors* source : {&given, &shared}) {
-    for (const auto& [name, tensor] : *source) {
-      if (std::exchange(tensors[index_of(inputs, name, "input")], &tensor) != nullptr) {
-        fail(ErrorKind::model, "input \"{}\" is given both as a batch and as shared", name);
-      }
-    }
-  }
   std::vector<ValueInfo> missing;
   for (size_t index = 0; index < inputs.size(); ++index) {
+    for (const NamedTensors* source : {&given, &shared}) {
+      const auto found = source->find(inputs[index].name);
+      if (found != source->end() && std::exchange(tensors[index], &found->second) != nullptr) {
+        fail(ErrorKind::model, "input \"{}\" is given both as a batch and as shared", found->first);
+      }
+    }
     if (tensors[index] == nullptr) missing.push_back(inputs[index]);
+  }
+  if (given.size() + shared.size() + missing.size() > inputs.size()) {
+    for (const NamedTensors* source : {&given, &shared}) {
+      for (const auto& [name, tensor] : *source) index_of(inputs, name, "input");
+    }
   }
   if (!missing.empty()) {
     fail(ErrorKind::model, "missing input{} {}; the model takes {}", missing.size() > 1 ? "s" : "", names_text(missing),
@@ -57,9 +64,14 @@ std::vector<size_t> match_outputs(const std::vector<ValueInfo>& outputs,
   std::vector<size_t> places(names ? 0 : outputs.size());
   std::iota(places.begin(), places.end(), 0);
   if (!names) return places;
+  std::map<std::string_view, size_t> by_name;
+  for (size_t place = 0; place < outputs.size(); ++place) by_name.emplace(outputs[place].name, place);
+  std::vector<bool> is_taken(outputs.size());
   for (const std::string& name : *names) {
-    const size_t place = index_of(outputs, name, "output");
-    if (std::find(places.begin(), places.end(), place) == places.end()) places.push_back(place);
+    const auto found = by_name.find(name);
+    if (found == by_name.end()) fail_unknown(outputs, name, "output");
+    if (!is_taken[found->second]) places.push_back(found->second);
+    is_taken[found->second] = true;
   }
   return places;
 }

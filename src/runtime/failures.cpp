@@ -1,23 +1,13 @@
 #include "runtime/failures.h"
 
-#include "base/fail.h"
 #include "passes/sizing.h"
 
 namespace serrate::runtime {
 
-void reword_failure(const Error& error, const graph::Graph& imported, std::span<const ops::Constant> inputs,
-                    std::string_view place) {
-  const std::string_view message = error.what();
-  const size_t end = message.find(fmt::format("){}: ", place));
-  if (error.kind() != ErrorKind::model || end == std::string_view::npos) return;
-  const std::string_view label = message.substr(0, end + 1);
-  try {
-    if (const std::exception_ptr failure = passes::size_graph(imported, inputs).failure)
-      std::rethrow_exception(failure);
-  } catch (const Error& written) {
-    const std::string_view account = written.what();
-    if (account.starts_with(label)) fail(ErrorKind::model, "{}{}{}", label, place, account.substr(label.size()));
-  }
+void throw_as_written(const graph::NodeError& error, const graph::Graph& imported,
+                      std::span<const ops::Constant> inputs) {
+  const std::optional<graph::NodeError> written = passes::size_graph(imported, inputs).failure;
+  (written && written->label() == error.label() ? *written : error).throw_for(error.sample());
 }
 
 }  // namespace serrate::runtime

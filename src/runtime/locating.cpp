@@ -134,9 +134,9 @@ std::string key_of(std::span<const ops::Constant> inputs, const Locations& given
 }
 
 std::vector<size_t> places_of(const Program& program, const NamedTensors& results) {
-  std::vector<size_t> outputs;
-  for (const auto& [name, result] : results) outputs.push_back(index_of(program.outputs(), name, "output"));
-  return outputs;
+  std::vector<std::string> names;
+  for (const auto& [name, result] : results) names.push_back(name);
+  return match_outputs(program.outputs(), names);
 }
 
 }  // namespace
@@ -266,6 +266,7 @@ void locate_results(const Batch& batch, const MapOptions& options, FunctionRef<c
   Locator locator(outputs);
   std::vector<Locations> locations(outputs.size());
   for (int64_t sample = 0; sample < batch.count(); ++sample) {
+    check_stop(options.stop);
     const std::vector<Tensor> tensors = batch.views(sample);
     Locations found = locator.locate(program_of(sample).imported(), outlines_of(tensors), locations_of(tensors));
     for (size_t index = 0; index < found.size(); ++index) locations[index].push_back(std::move(found[index]));

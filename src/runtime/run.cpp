@@ -26,11 +26,10 @@ NamedTensors run(const Program& program, const NamedTensors& inputs, const RunOp
     std::vector<ops::Constant> values;
     try {
       values = runner.run(blocks);
-    } catch (const Error& error) {
+    } catch (const graph::NodeError& error) {
       std::vector<Tensor> given;
       for (const Tensor* tensor : tensors) given.push_back(*tensor);
-      reword_failure(error, variant.imported(), outlines_of(given));
-      throw;
+      throw_as_written(error, variant.imported(), outlines_of(given));
     }
     for (size_t index = 0; index < values.size(); ++index) {
       ops::Constant& value = values[index];

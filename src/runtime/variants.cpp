@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/fork_delay.h"
 #include "ops/check.h"
 
 namespace serrate::runtime {
@@ -18,6 +19,7 @@ Variants::Variants(onnx::File file, ModelOptions options, const Program& first)
     : file_(std::move(file)), options_(std::move(options)), first_(Pointer(), &first), latest_(first_) {}
 
 Variants::Pointer Variants::latest() const {
+  const ForkDelay delay;
   const std::lock_guard lock(mutex_);
   return latest_;
 }
@@ -27,6 +29,7 @@ Variants::Pointer Variants::find(FunctionRef<void(const Program&)> attempt) cons
   for (Pointer program = latest();;) {
     try {
       attempt(*program);
+      const ForkDelay delay;
       const std::lock_guard lock(mutex_);
       return latest_ = program;
     } catch (const ops::Divergence& divergence) {
@@ -55,6 +58,7 @@ Variants::Pointer Variants::program_for(const onnx::Decisions& known) const {
     return known.size() <= assumed.size() && std::equal(known.begin(), known.end(), assumed.begin());
   };
   if (fits(first_)) return first_;
+  const ForkDelay delay;
   const std::lock_guard lock(mutex_);
   if (const auto found = programs_.find(known); found != programs_.end()) return found->second;
   if (programs_.size() == most_kept) programs_.clear();

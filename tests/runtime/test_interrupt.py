@@ -1,8 +1,11 @@
-"""Ctrl-C in a long call from Python."""
+"""Ctrl-C in a long call."""
 
+import multiprocessing
 import os
 import signal
+import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,3 +46,43 @@ def test_a_handler_that_raises_nothing_lets_the_call_finish(model, press):
     turns = np.array(2**62)
     press(lambda *_: turns.fill(5))
     assert model.run({"turns": turns})["y"].tolist() == 10
+
+
+def test_it_ends_a_call_between_windows(press):
+    text = '<ir_version: 10, opset_import: ["" : 18]> g (float[b, 1, h, w] x) => (y) { y = Tanh(x) }'
+    model = sr.Model(onnx.parser.parse_model(text).SerializeToString())
+    # A million windows of a million pixels each.
+    image, window = np.zeros((1, 1, 2000, 2000), "f"), sr.Window(1000, overlap=0.9999)
+    with pytest.raises(KeyboardInterrupt):
+        press(signal.default_int_handler)
+        model.map({"x": image}, window=window)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_it_works_in_a_child_that_was_forked_during_a_call(model):
+    def interrupt_a_call():
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            model.run({"turns": np.array(2**62)})
+
+    child = multiprocessing.get_context("fork").Process(target=interrupt_a_call, daemon=True)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    forker = threading.Timer(0.05, lambda: (child.start(), child.join(60), os.kill(os.getpid(), signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        forker.start()
+        model.run({"turns": np.array(2**62)})
+    forker.join()
+    signal.signal(signal.SIGINT, before)
+    assert child.exitcode == 0
+
+
+def test_it_ends_the_command_inside_a_loop(program):
+    onnx.save(onnx.parser.parse_model(COUNT), "count.onnx")
+    np.save("endless.npy", 2**62)
+    Path("bad.npy").touch()
+    arguments = [program, "run", "count.onnx", "bad.npy", "endless.npy", "-o", "out"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        assert "bad.npy" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert "interrupted" in process.stderr.read()
+    assert (process.returncode, os.listdir("out")) == (1, [])

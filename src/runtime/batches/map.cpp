@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/parallel.h"
+#include "graph/builder.h"
 #include "ops/check.h"
 #include "runtime/arguments.h"
 #include "runtime/batches/batch.h"
@@ -12,6 +13,7 @@
 #include "runtime/failures.h"
 #include "runtime/locating.h"
 #include "runtime/plans/runner.h"
+#include "runtime/timings.h"
 #include "runtime/variants.h"
 #include "runtime/windows/windows.h"
 
@@ -88,6 +90,7 @@ class Mapping {
     std::vector<Dims> results(outputs_.size());
     std::vector<int64_t> symbols;
     for (int64_t sample = 0; sample < batch_.count(); ++sample) {
+      check_stop(options_.stop);
       batch_.shapes(sample, shapes);
       const Plan& plan = ladder_of(sample).choose(shapes, symbols);
       const bool is_foreseen = foresee(plan, sample, symbols, results);
@@ -168,9 +171,10 @@ class Mapping {
       batch_.load(*frame, plan, samples);
       try {
         frame->run(schedule.varying, options_.stop);
-      } catch (const Error& error) {
-        reword(error, samples);
-        throw;
+      } catch (const graph::NodeError& error) {
+        const std::optional<int64_t> sample = error.sample();
+        if (!sample) throw;
+        throw_as_written(error, ladder_of(*sample).graph(), outlines_of(batch_.views(*sample)));
       }
       collect(group, *frame, samples);
     };
@@ -179,17 +183,10 @@ class Mapping {
     parallel_each(std::ssize(chunks.narrow),
                   [&](int64_t index, int worker) { run_chunk(chunks.narrow[index], worker); });
 
-    record_time(plan, shared);
+    if (timings_ == nullptr) return;
+    record_time(*timings_, shared);
     for (const std::optional<Frame>& frame : frames) {
-      if (frame) record_time(plan, *frame);
-    }
-  }
-
-  void reword(const Error& error, std::span<const int64_t> samples) const {
-    for (const int64_t sample : samples) {
-      const std::string place = fmt::format(", sample {}", sample);
-      if (std::string_view(error.what()).find(place + ':') == std::string_view::npos) continue;
-      reword_failure(error, ladder_of(sample).graph(), outlines_of(batch_.views(sample)), place);
+      if (frame) record_time(*timings_, *frame);
     }
   }
 
@@ -203,15 +200,6 @@ class Mapping {
           collectors_[index].hold(samples[place], result);
         }
       }
-    }
-  }
-
-  void record_time(const Plan& plan, const Frame& frame) {
-    if (timings_ == nullptr) return;
-    auto& times = (*timings_)[&plan];
-    times.resize(frame.seconds().size());
-    for (size_t node = 0; node < times.size(); ++node) {
-      times[node] = {plan.graph().nodes[node].op->name(), times[node].second + frame.seconds()[node]};
     }
   }
 
@@ -253,7 +241,7 @@ NamedTensors map(const Program& program, const NamedTensors& batches, const MapO
   const Batch batch(program, batches, options);
   for (const auto& [name, axis] : options.out_axes) index_of(program.outputs(), name, "output");
   if (options.window) options.window->check();
-  if (options.window && batch.count() > 0) return map_windows(program, batch, options);
+  if (options.window && batch.count() > 0) return map_windows(program, batch, options, timings);
   if (program.variants() == nullptr || batch.count() == 0) return Mapping(program, batch, options, timings).run();
   const auto by_sample = [&](const std::vector<size_t>& outputs) {
     const std::vector<Variants::Pointer> variants = find_variants(program, batch, outputs, options.stop);

@@ -4,8 +4,9 @@
 #include <chrono>
 
 #include "base/fail.h"
+#include "base/fork_delay.h"
 #include "base/parallel.h"
-#include "graph/builder.h"
+#include "graph/node_error.h"
 #include "kernels/copy.h"
 #include "runtime/plans/runner.h"
 
@@ -31,6 +32,10 @@ Dims joined_shape(const Slot& slot, size_t samples, size_t inner) {
 }
 
 }  // namespace
+
+void check_stop(const std::stop_token& stop) {
+  if (stop.stop_requested()) fail(ErrorKind::stopped, "the model was asked to stop");
+}
 
 Frame::Frame(const Plan& plan, WorkspacePool& pool, const Frame* shared)
     : plan_(plan), shared_(shared), pool_(pool), workspace_(pool.lease()), slots_(plan.graph().values.size()) {}
@@ -58,16 +63,16 @@ kernels::Strided Frame::block(ValueId id, size_t sample) const {
   return kernels::contiguous(found.start(index), found.dtype, found.shape(index));
 }
 
-Bytes Frame::claim(ValueId id) { return std::erase(claimable_, slot(id).data) > 0 ? slot(id).data : nullptr; }
+Bytes Frame::claim(ValueId id) { return claimable_.erase(slot(id).data) > 0 ? slot(id).data : nullptr; }
 
-std::string Frame::place(const Node& node, size_t sample) const {
-  return samples_.empty() ? node.label : fmt::format("{}, sample {}", node.label, samples_[sample]);
+std::optional<int64_t> Frame::number_of(size_t sample) const {
+  return samples_.empty() ? std::nullopt : std::optional(samples_[sample]);
 }
 
 void Frame::run(std::span<const Step> steps, const std::stop_token& stop) {
   using Clock = std::chrono::steady_clock;
   for (const Step& step : steps) {
-    if (stop.stop_requested()) fail(ErrorKind::stopped, "the model was asked to stop");
+    check_stop(stop);
     const Node& node = plan_.graph().nodes[step.node];
     const Clock::time_point start = seconds_.empty() ? Clock::time_point() : Clock::now();
     if (plan_.bodies(step.node).empty()) {
@@ -82,6 +87,8 @@ void Frame::run(std::span<const Step> steps, const std::stop_token& stop) {
 }
 
 void Frame::run_node(const Node& node, const passes::Placement& placement) {
+  // Kernels have locks and lazy tables of their own, and so has oneDNN.
+  const ForkDelay delay;
   operands_.resize(std::max(operands_.size(), node.inputs.size()));
   operand_pointers_.assign(node.inputs.size(), nullptr);
   if (placement.mode == Mode::packed && count() > 1) {
@@ -107,7 +114,7 @@ void Frame::allocate_results(const Node& node) {
     const int64_t size = slots_[id].offsets.back();
     const bool leaves = shared_ == nullptr && plan_.reaches_result(id);
     slots_[id].data = leaves ? allocate(size) : take(size);
-    if (leaves) claimable_.push_back(slots_[id].data);
+    if (leaves) claimable_.insert(slots_[id].data);
   }
 }
 
@@ -167,7 +174,7 @@ bool Frame::infer_per_sample(const Node& node) {
         slots_[node.outputs[index]].append(*ops::to_numbers(types[index].shape));
       }
     } catch (...) {
-      graph::rethrow_at(place(node, sample));
+      graph::rethrow_at_node(node.label, number_of(sample));
     }
   }
   return is_view;
@@ -181,7 +188,7 @@ void Frame::evaluate_sample(const Node& node, size_t sample, std::vector<kernels
   try {
     node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(sample)});
   } catch (...) {
-    graph::rethrow_at(place(node, sample));
+    graph::rethrow_at_node(node.label, number_of(sample));
   }
 }
 
@@ -203,7 +210,7 @@ void Frame::produce_per_sample(const Node& node, FunctionRef<std::vector<ops::Co
     try {
       results[sample] = produce({blocks_, {}, symbols(sample)});
     } catch (...) {
-      graph::rethrow_at(place(node, sample));
+      graph::rethrow_at_node(node.label, number_of(sample));
     }
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       slots_[node.outputs[index]].append(results[sample][index].shape);
@@ -214,7 +221,7 @@ void Frame::produce_per_sample(const Node& node, FunctionRef<std::vector<ops::Co
     Slot& slot = slots_[node.outputs[index]];
     if (count() == 1) {
       slot.data = std::move(results[0][index].data);
-      if (shared_ == nullptr && plan_.reaches_result(node.outputs[index])) claimable_.push_back(slot.data);
+      if (shared_ == nullptr && plan_.reaches_result(node.outputs[index])) claimable_.insert(slot.data);
       continue;
     }
     for (size_t sample = 0; sample < count(); ++sample) {
@@ -234,7 +241,7 @@ void Frame::run_per_sample(const Node& node) {
   try {
     allocate_results(node);
   } catch (...) {
-    graph::rethrow_at(count() == 1 ? place(node, 0) : node.label);
+    graph::rethrow_at_node(node.label, count() == 1 ? number_of(0) : std::nullopt);
   }
   const int threads = available_threads();
   if (threads > 1 && count() >= size_t{4} * threads && slots_[node.outputs[0]].offsets.back() >= threaded_bytes) {
@@ -255,8 +262,8 @@ void Frame::check_types(const Node& node) {
         return !length.is_closed() || length.evaluate(symbols(sample)) == real;
       };
       if (!std::equal(type.shape.begin(), type.shape.end(), shape.begin(), shape.end(), agrees)) {
-        throw std::logic_error(
-            fmt::format("{}: typed {}, and got {}", place(node, sample), type.text(), shape_text(shape)));
+        throw std::logic_error(fmt::format("{}: typed {}, and got {}", graph::place_text(node.label, number_of(sample)),
+                                           type.text(), shape_text(shape)));
       }
     }
   }

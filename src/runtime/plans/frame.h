@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <stop_token>
 #include <vector>
@@ -9,11 +10,16 @@
 
 namespace serrate::runtime {
 
+/// Throws an `ErrorKind::stopped` if a stop has been requested.
+void check_stop(const std::stop_token& stop);
+
 /// The values of a plan while its steps run over a group of samples. One thread drives it.
 class Frame {
  public:
   /// A frame for the steps that run once has no `shared`. A frame for samples reads such a one.
   Frame(const Plan& plan, WorkspacePool& pool, const Frame* shared = nullptr);
+
+  const Plan& plan() const { return plan_; }
 
   /// Drops the values of the last group, and starts one with these samples, by their numbers in the batch. A frame
   /// that runs once counts as one sample, and is given none.
@@ -23,7 +29,7 @@ class Frame {
   Slot& input(size_t index) { return slots_[plan_.graph().inputs[index].value]; }
   Bytes take(int64_t size) { return workspace_->take(size); }
 
-  /// Errors come back as `ErrorKind::model`, with the node and the sample.
+  /// Errors come back as `graph::NodeError`, with the sample.
   void run(std::span<const Step> steps, const std::stop_token& stop);
 
   /// Valid until the next `begin`.
@@ -38,7 +44,8 @@ class Frame {
  private:
   const Slot& slot(graph::ValueId id) const;
   size_t count() const { return std::max<size_t>(samples_.size(), 1); }
-  std::string place(const graph::Node& node, size_t sample) const;
+  /// In the batch, for messages.
+  std::optional<int64_t> number_of(size_t sample) const;
 
   void run_node(const graph::Node& node, const passes::Placement& placement);
   void run_packed(const graph::Node& node, const passes::Placement& placement);
@@ -61,7 +68,7 @@ class Frame {
   std::span<const int64_t> samples_;
   std::vector<int64_t> symbols_;
   std::vector<Slot> slots_;
-  std::vector<Bytes> claimable_;
+  std::set<Bytes> claimable_;
   std::vector<double> seconds_;
 
   // Kept from node to node, to spare allocations.

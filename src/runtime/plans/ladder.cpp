@@ -1,6 +1,7 @@
 #include "runtime/plans/ladder.h"
 
 #include "base/fail.h"
+#include "base/fork_delay.h"
 
 namespace serrate::runtime {
 namespace {
@@ -16,6 +17,7 @@ constexpr std::array<passes::Assumptions, 3> rungs = {{
 
 const Plan* Ladder::rung(size_t index) const {
   if (compiled_[index]) return plans_[index].get();
+  const ForkDelay delay;
   const std::lock_guard lock(mutex_);
   if (compiled_[index]) return plans_[index].get();
   // The last rung leaves even the batch axis open, so it is typed as the imported graph was.

@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/fail.h"
 #include "kernels/copy.h"
 
 namespace serrate::runtime {
 
 std::vector<ops::Constant> Runner::run(std::span<const kernels::Strided> inputs) {
-  if (stop_.stop_requested()) fail(ErrorKind::stopped, "the model was asked to stop");
+  check_stop(stop_);
   shapes_.clear();
   for (const kernels::Strided& input : inputs) shapes_.push_back(input.shape);
   const Plan& plan = ladder_.choose(shapes_, symbols_);
   if (std::exchange(plan_, &plan) != &plan) {
     steps_ = plan.schedule(outputs_).once;
     frame_.emplace(plan, pool_);
+    if (is_timed_) frame_->start_timing();
   }
   frame_->begin();
   std::copy(symbols_.begin(), symbols_.end(), frame_->symbols(0).begin());

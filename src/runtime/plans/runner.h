@@ -21,11 +21,17 @@ class Runner {
   /// A result never shares memory with an input, a weight or another result.
   std::vector<ops::Constant> run(std::span<const kernels::Strided> inputs);
 
+  /// Has the runs to come add up their seconds in `frame`.
+  void start_timing() { is_timed_ = true; }
+  /// That of the last run.
+  const Frame& frame() const { return *frame_; }
+
  private:
   const Ladder& ladder_;
   WorkspacePool& pool_;
   std::vector<size_t> outputs_;
   std::stop_token stop_;
+  bool is_timed_ = false;
 
   // Those of the last run.
   const Plan* plan_ = nullptr;

@@ -3,14 +3,22 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/fork_delay.h"
+
 namespace serrate::runtime {
 namespace {
 
 constexpr int64_t alignment = 64;
 /// The most that a workspace keeps between runs. Pages that are never touched cost nothing.
 constexpr int64_t largest_block = int64_t{128} << 20;
+/// Finding a place walks those in use, which must not make a wide graph quadratic.
+constexpr size_t most_places = 256;
 
-#ifdef __SANITIZE_ADDRESS__
+// GCC defines the macro, and Clang has the feature.
+#ifndef __has_feature
+#define __has_feature(name) 0  // NOLINT(bugprone-reserved-identifier)
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 /// Inside one block the sanitizer would see no overrun.
 constexpr bool pools = false;
 #else
@@ -20,7 +28,7 @@ constexpr bool pools = true;
 }  // namespace
 
 Bytes Workspace::take(int64_t size) {
-  if (!pools || size > largest_block) return allocate(size);
+  if (!pools || size > largest_block || used_.size() == most_places) return allocate(size);
   if (used_.empty() && wanted_ > capacity_) {
     const auto capacity = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted_)));
     block_ = allocate(capacity);
@@ -42,6 +50,7 @@ Bytes Workspace::take(int64_t size) {
 }
 
 WorkspacePool::Lease WorkspacePool::lease() {
+  const ForkDelay delay;
   const std::lock_guard lock(mutex_);
   if (idle_.empty()) idle_.push_back(std::make_unique<Workspace>());
   Lease lease(idle_.back().release(), {this});
@@ -51,6 +60,7 @@ WorkspacePool::Lease WorkspacePool::lease() {
 
 void WorkspacePool::Return::operator()(Workspace* workspace) const {
   std::unique_ptr<Workspace> returned(workspace);
+  const ForkDelay delay;
   const std::lock_guard lock(pool->mutex_);
   pool->idle_.push_back(std::move(returned));
 }

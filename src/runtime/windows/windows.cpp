@@ -4,12 +4,14 @@
 
 #include "base/fail.h"
 #include "base/parallel.h"
+#include "graph/builder.h"
 #include "kernels/copy.h"
 #include "runtime/arguments.h"
 #include "runtime/batches/collector.h"
 #include "runtime/failures.h"
 #include "runtime/locating.h"
 #include "runtime/plans/runner.h"
+#include "runtime/timings.h"
 #include "runtime/variants.h"
 #include "runtime/windows/stitching.h"
 #include "tensor/elements.h"
@@ -44,10 +46,11 @@ constexpr int64_t narrow_voxels = 1 << 16;
 /// One sample on its way through the model.
 class TiledSample {
  public:
-  TiledSample(const Program& program, const MapOptions& options, const std::vector<size_t>& outputs,
+  TiledSample(const Program& program, const MapOptions& options, Timings* timings, const std::vector<size_t>& outputs,
               std::vector<Tensor> inputs, std::vector<Direction> directions)
       : program_(program),
         options_(options),
+        timings_(timings),
         outputs_(outputs),
         inputs_(std::move(inputs)),
         outlines_(outlines_of(inputs_)),
@@ -154,12 +157,13 @@ class TiledSample {
     Results results;
     const auto attempt = [&](const Program& program) {
       Runner runner(program.ladder(Feeds(blocks.size())), program_.workspaces(), outputs_, options_.stop);
+      if (timings_ != nullptr) runner.start_timing();
       try {
         results = runner.run(blocks);
-      } catch (const Error& error) {
-        reword_failure(error, program.imported(), inputs);
-        throw;
+      } catch (const graph::NodeError& error) {
+        throw_as_written(error, program.imported(), inputs);
       }
+      if (timings_ != nullptr) record_time(*timings_, runner.frame());
     };
     if (program_.variants() == nullptr) {
       attempt(program_);
@@ -173,6 +177,7 @@ class TiledSample {
 
   const Program& program_;
   const MapOptions& options_;
+  Timings* timings_;
   const std::vector<size_t>& outputs_;
   std::vector<Tensor> inputs_;
   std::vector<ops::Constant> outlines_;
@@ -194,16 +199,17 @@ void for_each_sample(int64_t count, const Work& work) {
 
 }  // namespace
 
-NamedTensors map_windows(const Program& program, const Batch& batch, const MapOptions& options) {
+NamedTensors map_windows(const Program& program, const Batch& batch, const MapOptions& options, Timings* timings) {
   const std::vector<size_t> outputs = match_outputs(program.outputs(), options.outputs);
   std::vector<bool> cuttable;
   for (const Feed& feed : batch.feeds()) cuttable.push_back(feed.varies);
   std::vector<TiledSample> samples;
   for_each_sample(batch.count(), [&](int64_t sample) {
+    check_stop(options.stop);
     std::vector<Tensor> inputs = batch.views(sample);
     std::vector<Direction> directions =
         find_directions(*options.window, program.inputs(), inputs, cuttable, batch.has_unit_axis() ? 0 : 1);
-    samples.emplace_back(program, options, outputs, std::move(inputs), std::move(directions));
+    samples.emplace_back(program, options, timings, outputs, std::move(inputs), std::move(directions));
   });
 
   std::vector<Collector> collectors;

@@ -5,6 +5,6 @@
 namespace serrate::runtime {
 
 /// `map` for a batch of one sample or more, each of which the model sees tile by tile.
-NamedTensors map_windows(const Program& program, const Batch& batch, const MapOptions& options);
+NamedTensors map_windows(const Program& program, const Batch& batch, const MapOptions& options, Timings* timings);
 
 }  // namespace serrate::runtime
