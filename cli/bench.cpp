@@ -7,6 +7,7 @@
 #include "base/warnings.h"
 #include "commands.h"
 #include "console.h"
+#include "job/group.h"
 #include "job/job.h"
 #include "runtime/profile.h"
 #include "serrate/threads.h"
@@ -47,10 +48,14 @@ class Bench {
     Progress progress(static_cast<int64_t>(found_.files.size()));
     for (size_t file = 0; file < found_.files.size(); ++file) {
       admit(file);
-      if (group_.full()) measure_group();
+      if (is_complete()) measure_group();
       progress.advance();
     }
     measure_group();
+  }
+
+  bool is_complete() const {
+    return group_.full() || (!group_.samples().empty() && group_.samples().back().goes_alone());
   }
 
   /// Running the sample once keeps a bad one out of the timings, and warms the model up.
@@ -118,9 +123,6 @@ class Bench {
 
 }  // namespace
 
-bool bench(const BenchArguments& arguments) {
-  if (arguments.repeat < 1) throw UsageError(fmt::format("--repeat: expected at least 1, got {}", arguments.repeat));
-  return Bench(arguments).execute();
-}
+bool bench(const BenchArguments& arguments) { return Bench(arguments).execute(); }
 
 }  // namespace serrate::cli

@@ -3,14 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <utility>
 
+#include "base/fail.h"
 #include "base/memory.h"
 #include "commands.h"
 
 namespace serrate::cli {
 namespace {
+
+constexpr int64_t largest_file = 1 << 20;
+constexpr size_t most_settings = 1000;
 
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 constexpr std::string_view no_break_space = "\xc2\xa0";
@@ -22,23 +27,32 @@ struct Word {
   bool quoted = false;
 };
 
-std::string read_text(const std::string& path) {
-  std::string text;
-  try {
-    const MappedFile file = map_file(path);
-    text.assign(reinterpret_cast<const char*>(file.data.get()), file.size);
-  } catch (const Error& error) {
-    throw UsageError(fmt::format("--config: {}", error.what()));
+/// With plain spaces and newlines, however an editor spelt them.
+std::string normalized(std::string_view text) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> spellings = {
+      {{byte_order_mark, ""}, {no_break_space, " "}, {"\r\n", "\n"}, {"\r", "\n"}}};
+  std::string result;
+  while (!text.empty()) {
+    const auto* odd = std::find_if(spellings.begin(), spellings.end(),
+                                   [&](const auto& pair) { return text.starts_with(pair.first); });
+    result += odd == spellings.end() ? text.substr(0, 1) : odd->second;
+    text.remove_prefix(odd == spellings.end() ? 1 : odd->first.size());
   }
+  return result;
+}
+
+std::string read_text(const std::string& path) try {
+  const MappedFile file = map_file(path);
+  if (file.size > largest_file) {
+    fail(ErrorKind::value, "expected at most {} bytes, but \"{}\" has {}", largest_file, path, file.size);
+  }
+  const std::string_view text(reinterpret_cast<const char*>(file.data.get()), file.size);
   if (text.find('\0') != std::string::npos) {
-    throw UsageError(fmt::format("--config: expected text in UTF-8, but \"{}\" is UTF-16 or no text", path));
+    fail(ErrorKind::value, "expected text in UTF-8, but \"{}\" is UTF-16 or no text", path);
   }
-  for (const auto& [odd, plain] :
-       {std::pair(byte_order_mark, ""), {no_break_space, " "}, {"\r\n", "\n"}, {"\r", "\n"}}) {
-    for (size_t at = text.find(odd); at != std::string::npos; at = text.find(odd, at))
-      text.replace(at, odd.size(), plain);
-  }
-  return text;
+  return normalized(text);
+} catch (const Error& error) {
+  throw UsageError(fmt::format("--config: {}", error.what()));
 }
 
 /// Splits a line up to its comment. A name ends at the first = or : too.
@@ -79,10 +93,13 @@ bool is_heading(std::string_view line) {
 
 }  // namespace
 
-std::string flag_named(std::string name) {
+void add_setting(std::vector<Setting>& settings, std::string name, std::string place) {
+  if (settings.size() == most_settings) {
+    throw UsageError(fmt::format("{}: expected at most {} flags in a file, got more", place, most_settings));
+  }
   for (char& letter : name)
     letter = letter == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return name.starts_with('-') ? name : "--" + name;
+  settings.push_back({name.starts_with('-') ? name : "--" + name, "", std::move(place)});
 }
 
 std::vector<Setting> read_config(const std::string& path) {
@@ -103,7 +120,7 @@ std::vector<Setting> read_config(const std::string& path) {
     for (Word& word : split(line, place)) {
       if (is_flag(word) || expects_name) {
         is_typed = is_flag(word);
-        settings.push_back({flag_named(word.text), "", place});
+        add_setting(settings, word.text, place);
       } else {
         settings.back().add(word.text);
       }

@@ -32,7 +32,6 @@ job::Summary run_job(const RunArguments& arguments) {
 }  // namespace
 
 bool run(const RunArguments& arguments) {
-  if (arguments.folder.empty()) throw UsageError("-o: expected the name of a folder, got an empty one");
   const job::Summary summary = run_job(arguments);
   report(summary_text(summary, arguments.folder));
   return summary.failed == 0 && summary.ending.empty();

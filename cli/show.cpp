@@ -22,6 +22,11 @@ using Json = nlohmann::ordered_json;
 /// Everything outside ASCII is escaped, so names from files cannot steer a terminal.
 void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', true, Json::error_handler_t::replace)); }
 
+/// Adds a member without the search for its key, which would make a large object quadratic.
+void append(Json& object, std::string key, Json value) {
+  object.get_ref<Json::object_t&>().emplace_back(std::move(key), std::move(value));
+}
+
 /// The shortest and the longest length of each ragged axis that has any, by its number.
 std::vector<std::pair<std::string, std::array<int64_t, 2>>> ragged_lengths(const Tensor& x) {
   std::vector<std::pair<std::string, std::array<int64_t, 2>>> ranges;
@@ -68,7 +73,7 @@ Json meta_json(const MetaValue& value) {
       break;
     case Kind::dict:
       for (const auto& [key, item] : value.dict())
-        json[key.kind() == Kind::text ? key.text() : key.str()] = meta_json(item);
+        append(json, key.kind() == Kind::text ? key.text() : key.str(), meta_json(item));
   }
   return json;
 }
@@ -123,14 +128,16 @@ Json tensor_json(const Tensor& x) {
     json["orientation"] = nullptr;
     if (const std::optional<std::string> letters = orientation_text(*affine)) json["orientation"] = *letters;
   }
-  for (const std::string& key : x.meta().keys()) json["meta"][key] = meta_json(x.meta().at(key));
+  Json meta = Json::object();
+  for (const std::string& key : x.meta().keys()) append(meta, key, meta_json(x.meta().at(key)));
+  if (!meta.empty()) json["meta"] = std::move(meta);
   return json;
 }
 
 Json contents_json(const io::Contents& contents) {
   if (const auto* tensor = std::get_if<Tensor>(&contents)) return tensor_json(*tensor);
   Json tensors = Json::object();
-  for (const auto& [key, tensor] : std::get<io::Dictionary>(contents)) tensors[key] = tensor_json(tensor);
+  for (const auto& [key, tensor] : std::get<io::Dictionary>(contents)) append(tensors, key, tensor_json(tensor));
   return {{"tensors", tensors}};
 }
 

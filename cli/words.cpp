@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "commands.h"
 #include "config.h"
@@ -29,7 +30,8 @@ std::optional<bool> truth_of(std::string value) {
 struct Sorter {
   const std::function<FlagKind(const std::string&)>& kind_of;
   std::vector<job::StepOption> steps;
-  std::vector<std::string> from_files;
+  /// The other flags. A bare one has no value.
+  std::vector<Setting> from_files;
 
   void add_step(const job::StepFlag& step, const Setting& setting) {
     const std::optional<bool> truth = step.needs_value() ? std::nullopt : truth_of(setting.value);
@@ -44,14 +46,17 @@ struct Sorter {
     if (kind == FlagKind::unknown) throw UsageError(fmt::format("{} is no flag that a file can hold", setting.flag));
     if (kind == FlagKind::with_value) {
       if (setting.value.empty()) throw UsageError(fmt::format("{}: expected a value, got none", setting.flag));
-      from_files.insert(from_files.end(), {setting.flag, setting.value});
-      return;
+      if (setting.words > 1 && (setting.flag == "-o" || setting.flag == "--output-dir")) {
+        throw UsageError(
+            fmt::format("{}: expected one folder, got {} words; put it in quotes", setting.flag, setting.words));
+      }
+      return from_files.push_back(setting);
     }
     const std::optional<bool> truth =
         setting.value == "0" || setting.value == "1" ? setting.value == "1" : truth_of(setting.value);
     if (!truth)
       throw UsageError(fmt::format("{}: expected no value, true or false, got \"{}\"", setting.flag, setting.value));
-    if (*truth) from_files.push_back(setting.flag);
+    if (*truth) from_files.push_back({setting.flag, "", setting.place});
   }
 
   void add_file(const std::string& path) {
@@ -65,6 +70,21 @@ struct Sorter {
         throw UsageError(fmt::format("{}: {}", setting.place, error.what()));
       }
     }
+  }
+
+  /// The files' flags as words, but for those that are typed too.
+  std::vector<std::string> words_beside(const std::vector<std::string>& typed) const {
+    std::set<std::string> typed_flags;
+    for (const std::string& word : typed) {
+      if (word.starts_with('-')) typed_flags.insert(word.substr(0, word.find('=')));
+    }
+    std::vector<std::string> words;
+    for (const Setting& setting : from_files) {
+      if (typed_flags.contains(setting.flag)) continue;
+      words.push_back(setting.flag);
+      if (!setting.value.empty()) words.push_back(setting.value);
+    }
+    return words;
   }
 };
 
@@ -103,8 +123,9 @@ std::vector<job::StepOption> take_steps(std::vector<std::string>& words,
       sorter.steps.push_back({std::string(step->name), value});
     }
   }
+  const std::vector<std::string> from_files = sorter.words_beside(rest);
   rest.insert(rest.end(), word, words.end());
-  rest.insert(rest.begin(), sorter.from_files.begin(), sorter.from_files.end());
+  rest.insert(rest.begin(), from_files.begin(), from_files.end());
   words = std::move(rest);
   return std::move(sorter.steps);
 }

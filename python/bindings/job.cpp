@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/parallel.h"
+#include "base/plain_text.h"
 #include "job/run.h"
 #include "meta_values.h"
 
@@ -20,8 +21,10 @@ using Kind = MetaValue::Kind;
 
 /// Keeps what a terminal would show.
 struct Messages : job::Reporter {
-  void warn(std::string_view message) override { warnings.emplace_back(message); }
-  void fail(const std::string& path, std::string_view message) override { failures.emplace_back(path, message); }
+  void warn(std::string_view message) override { warnings.emplace_back(plain_text(message)); }
+  void fail(const std::string& path, std::string_view message) override {
+    failures.emplace_back(path, plain_text(message));
+  }
 
   MetaValue::Dict report(const job::Summary& summary) const {
     return {{"saved", summary.saved},
@@ -94,6 +97,8 @@ void take_option(job::Options& options, std::string name, const MetaValue& value
     *flag->second = value.boolean();
   } else if (name == "no_restore") {
     finishing.restore = !value.boolean();
+  } else if (name == "precision") {
+    options.precision = value.text();
   } else if (name == "threshold") {
     finishing.threshold = number_in(value);
   } else if (name == "outputs" || name == "channels") {

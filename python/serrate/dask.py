@@ -21,6 +21,11 @@ except ModuleNotFoundError as error:
 
 __all__ = ["Summary", "run"]
 
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 _Path = str | os.PathLike[str]
 # A sample's files, and where its result goes below the folder.
 _Sample = tuple[list[str], str]
@@ -189,7 +194,7 @@ def _do_all(client: distributed.Client, work: _Work, tasks: Iterable[list[_Sampl
                 # One of these samples may be too much for a worker. Each alone shows which.
                 (paths, _), *others = waiting[future]
                 if not others:
-                    tally.fail(paths[0], f"{paths[0]}: every worker that tried it died, perhaps for lack of memory")
+                    tally.fail(paths[0], f"{paths[0]!r}: every worker that tried it died, perhaps for lack of memory")
                 for sample in waiting[future] if others else []:
                     submit([sample])
             del waiting[future]

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
+#include "serrate/math.h"
 #include "tensor/elements.h"
 #include "tensor/samples.h"
 
@@ -58,8 +59,9 @@ Tensor convert_safely(const Tensor& x, const ValueInfo& input) {
   if (x.dtype() == input.dtype) return x;
   const std::string mismatch =
       fmt::format("input \"{}\": expected {}, got {}", input.name, name(input.dtype), name(x.dtype()));
-  // NumPy makes an empty list float64.
-  if (is_float(x.dtype()) && !is_float(input.dtype) && x.numel() > 0) fail(ErrorKind::value, "{}", mismatch);
+  // NumPy makes `ones` and an empty list float64. Floats of another type were meant as floats.
+  const bool drops_fractions = is_float(x.dtype()) && !is_float(input.dtype) && x.numel() > 0;
+  if (drops_fractions && x.dtype() != DType::float64) fail(ErrorKind::value, "{}", mismatch);
   const Range room = capacity(input.dtype, !is_float(x.dtype()));
   Range values = capacity(x.dtype(), false);
   if (values.low < room.low || values.high > room.high) values = range_of(x);
@@ -67,7 +69,11 @@ Tensor convert_safely(const Tensor& x, const ValueInfo& input) {
     fail(ErrorKind::value, "{} with the value {:.20g}, which cannot be converted safely", mismatch,
          values.low < room.low ? values.low : values.high);
   }
-  return x.astype(input.dtype);
+  Tensor converted = x.astype(input.dtype);
+  if (drops_fractions && !(converted.astype(x.dtype()) == x).all().item<bool>()) {
+    fail(ErrorKind::value, "{} with values that are not whole numbers", mismatch);
+  }
+  return converted;
 }
 
 }  // namespace serrate::job

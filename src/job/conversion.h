@@ -5,7 +5,7 @@
 namespace serrate::job {
 
 /// Gives `x` the type of a model's input if every value stays what it is, apart from rounding one float to another.
-/// Throws an `ErrorKind::value` if not. Floats never become integers: such a file is more likely the wrong one.
+/// Throws an `ErrorKind::value` if not. Of floats, only float64 becomes integers, as NumPy's default type.
 Tensor convert_safely(const Tensor& x, const ValueInfo& input);
 
 }  // namespace serrate::job

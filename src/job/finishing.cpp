@@ -83,14 +83,6 @@ Tensor restored(const Tensor& y) {
 
 }  // namespace
 
-void check(const Finishing& finishing) {
-  if (finishing.softmax && finishing.sigmoid) throw UsageError("expected --softmax or --sigmoid, got both");
-  if (finishing.argmax && finishing.threshold) throw UsageError("expected --argmax or --threshold, got both");
-  if (!std::isfinite(finishing.threshold.value_or(0))) {
-    throw UsageError(fmt::format("--threshold: expected a finite number, got {}", *finishing.threshold));
-  }
-}
-
 Tensor place_on_grid(const Tensor& y, const Tensor& scan) {
   Tensor placed = io::as_nifti_scan(y);
   placed.set_meta(scan.meta());

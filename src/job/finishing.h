@@ -6,9 +6,6 @@
 
 namespace serrate::job {
 
-/// Throws a `UsageError` for choices that exclude each other.
-void check(const Finishing& finishing);
-
 /// The output as (C, I, J, K) with geometry, and with the source of `scan`, which is what the model saw. An output
 /// without geometry takes the grid whose sizes it has, with a warning; if there is none, this throws.
 Tensor place_on_grid(const Tensor& y, const Tensor& scan);

@@ -8,37 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "io/files.h"
+#include "job/inputs.h"
 #include "job/options.h"
+#include "job/sample.h"
 #include "job/sample_files.h"
 #include "job/steps.h"
 #include "serrate/model.h"
 
 namespace serrate::job {
-
-struct Sample {
-  /// As `Model::run` takes them.
-  NamedTensors inputs;
-  /// The file came without the model's batch axis, so its result goes without.
-  bool batch_axis_added = false;
-  int64_t bytes = 0;
-  /// It came as NIfTI, and so goes through the model alone.
-  bool is_scan = false;
-  /// The scan before any step, if there is to be a preview.
-  std::optional<Tensor> original;
-  /// It is a saved batch of samples.
-  bool is_batch = false;
-
-  bool goes_alone() const { return is_scan || is_batch; }
-};
-
-/// What is saved for one sample.
-struct Result {
-  io::Dictionary outputs;
-  std::optional<Tensor> preview;
-};
-
-int64_t bytes_in(const NamedTensors& tensors);
 
 /// Samples that go through one call of `Model::map`.
 struct Batch {
@@ -50,34 +27,16 @@ struct Batch {
   bool on_model_axis = false;
 };
 
-/// Samples read ahead, as many as keep their inputs and results within a fixed amount of memory.
-class Group {
- public:
-  void add(Sample sample);
-  bool full() const;
-  const std::vector<Sample>& samples() const { return samples_; }
-
-  /// Only running a sample tells how large results are. Until this is first called, one sample fills the group.
-  void observe(const Sample& sample, const NamedTensors& result);
-  void clear();
-
- private:
-  std::vector<Sample> samples_;
-  int64_t bytes_ = 0;
-  /// The most bytes of input and result seen for one byte of input.
-  double growth_ = 0;
-};
-
 class Job {
  public:
-  /// Checks the options, loads the model, and warns of its repairs.
+  /// Checks the options, loads the model, and passes on its warnings and repairs.
   Job(const Options& options, Reporter& reporter);
 
   const Options& options() const { return options_; }
   const Model& model() const { return model_; }
   /// The chosen ones.
   const std::vector<ValueInfo>& outputs() const { return outputs_; }
-  /// Whether the output at this position has the three axes that NIfTI needs.
+  /// Whether the output at this position has the three axes that NIfTI needs, and is more than a list of scores.
   bool is_volume(size_t output) const;
   void stop_with(std::stop_token stop) { run_options_.stop = std::move(stop); }
 
@@ -96,7 +55,6 @@ class Job {
   Result finish(const Sample& sample, const NamedTensors& outputs) const;
 
  private:
-  NamedTensors read_inputs(const SampleFile& file);
   Tensor finish_array(const Tensor& y, bool has_batch_axis) const;
   MapOptions map_options() const;
   bool leads_with_batch_axis(const ValueInfo& value) const;
@@ -108,8 +66,7 @@ class Job {
   std::vector<ValueInfo> outputs_;
   std::set<std::string> batched_outputs_;
   RunOptions run_options_;
-  /// Arrays that are no input, and have been warned of.
-  std::set<std::string> ignored_names_;
+  InputReader reader_;
 };
 
 }  // namespace serrate::job

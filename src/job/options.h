@@ -43,6 +43,7 @@ struct Options {
   /// Empty for all.
   std::vector<std::string> outputs;
   std::optional<int> threads;
+  std::string precision = "float32";
   bool strict = false;
   /// The endings of the names of one sample's files.
   std::vector<std::string> channels;
@@ -53,6 +54,9 @@ struct Options {
   /// Each file is a whole batch.
   bool batch = false;
 };
+
+/// Throws a `UsageError` for all that is wrong whatever the model.
+void check(const Options& options);
 
 /// Where a job's messages go. Calls may come from any thread, but one at a time.
 class Reporter {

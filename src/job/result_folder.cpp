@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "io/nifti/nifti.h"
 #include "io/nifti/nifti_names.h"
 #include "io/png.h"
@@ -13,6 +14,9 @@ namespace serrate::job {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// In bytes, of the 255 that the name of a file can have.
+constexpr size_t longest_output_name = 100;
 
 void create_folder(const fs::path& folder) {
   std::error_code error;
@@ -34,16 +38,26 @@ Tensor storable(Tensor y, const fs::path& path) {
   return y.dtype() == DType::bfloat16 ? y.astype(DType::float32) : y;
 }
 
-/// The names of outputs may hold anything, slashes too.
+/// The name of an output may hold anything, slashes too, and be longer than that of a file can.
+std::string suffix_for(const std::string& name) {
+  const bool is_plain = plain_text(name) == name;
+  const auto continues_character = [](unsigned char byte) { return (byte & 0xc0) == 0x80; };
+  std::string suffix = "_";
+  for (const unsigned char byte : name) {
+    if (suffix.size() > longest_output_name && !(is_plain && continues_character(byte))) break;
+    const bool stays = byte < 0x80 ? std::isalnum(byte) != 0 || byte == '-' || byte == '.' : is_plain;
+    suffix += stays ? static_cast<char>(byte) : '_';
+  }
+  return suffix;
+}
+
 std::vector<std::string> suffixes_for(const std::vector<ValueInfo>& outputs) {
   if (outputs.size() == 1) return {""};
   std::vector<std::string> suffixes;
+  std::set<std::string> taken;
   for (const ValueInfo& output : outputs) {
-    std::string suffix = "_" + output.name;
-    std::replace_if(
-        suffix.begin(), suffix.end(),
-        [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-' && letter != '.'; }, '_');
-    while (std::find(suffixes.begin(), suffixes.end(), suffix) != suffixes.end()) suffix += '_';
+    std::string suffix = suffix_for(output.name);
+    while (!taken.insert(suffix).second) suffix += fmt::format("_{}", suffixes.size() + 1);
     suffixes.push_back(std::move(suffix));
   }
   return suffixes;

@@ -8,7 +8,9 @@
 
 #include "base/fail.h"
 #include "base/parallel.h"
+#include "base/plain_text.h"
 #include "base/warnings.h"
+#include "job/group.h"
 #include "job/handover.h"
 
 namespace serrate::job {
@@ -145,7 +147,7 @@ class Pipeline {
       const SampleFile& file = samples_[work->file];
       work->attempt([&] { results_.save(file, work->result); });
       for (const std::string& warning : work->warnings) {
-        reporter_.warn(warning.find(file.path) == std::string::npos ? file.path + ": " + warning : warning);
+        reporter_.warn(warning.find(plain_text(file.path)) == std::string::npos ? file.path + ": " + warning : warning);
       }
       if (!settle(*work)) return static_cast<void>(stop_.request_stop());
       reporter_.advance();

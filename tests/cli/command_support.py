@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 VOCABULARY = 50
+# The fixture `command`.
+Command = Callable[..., subprocess.CompletedProcess[str]]
 
 
 def value(name, dtype, shape):

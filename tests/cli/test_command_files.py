@@ -17,7 +17,7 @@ def test_folders_are_walked_without_hidden_files_and_sidecars(command):
     for folder in ["in", "in/deep/größe 1", "in/.cache", "elsewhere"]:
         save_samples(folder, a=random_ids(3))
     Path("in/B.NPY").write_bytes(Path("in/a.npy").read_bytes())
-    for sidecar in ["._a.npy", "a.json", "a.npy.md5", "notes.txt"]:
+    for sidecar in ["._a.npy", "a.json", "a.npy.md5", "notes.txt", ".DS_Store", "Thumbs.db"]:
         Path("in", sidecar).write_text("not a sample")
     Path("in/linked").symlink_to("../elsewhere")
     Path("in/deep/loop").symlink_to("..")

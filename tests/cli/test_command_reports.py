@@ -15,9 +15,6 @@ from command_support import VOCABULARY, encoder, files_in, random_ids, save_mode
 import serrate as sr
 from onnx import helper
 
-UNRULY_NAME = "é\x1b[2J\n\x9b\u202e"
-ESCAPED_NAME = r"é\x1b[2J\x0a\u009b\u202e"
-
 
 def test_show_prints_a_models_graph_and_on_request_its_plan(command):
     model = sr.Model(encoder())
@@ -45,23 +42,6 @@ def test_show_describes_arrays_and_archives(command):
     assert json.loads(command("show", "--json", "a.npz").stdout) == {
         "tensors": {"z": {"dtype": "int64", "shape": [3]}, "a": {"dtype": "bool", "shape": []}}
     }
-
-
-def test_names_from_files_stay_plain_text(command):
-    key = "é\r\x9b\u202e"
-    np.savez("a.npz", **{key: 1})
-    assert command("show", "a.npz").stdout == r"é\x0d\u009b\u202e: int64 ()" + "\n"
-    printed = command("show", "a.npz", "--json").stdout
-    assert printed.isascii()
-    assert list(json.loads(printed)["tensors"]) == [key]
-
-    Path("in").mkdir()
-    Path(os.fsdecode(b"in/\xff" + UNRULY_NAME.encode() + b".npy")).touch()
-    assert rf"in/\xff{ESCAPED_NAME}.npy" in command("run", encoder(), "in", "-o", "out", status=1).stderr
-
-    nodes = [helper.make_node("Tanh", [UNRULY_NAME], ["y"])]
-    model = save_model(nodes, [value(UNRULY_NAME, "f4", ["n"])], [value("y", "f4", ["n"])])
-    assert not set("\x1b\x9b\u202e") & set(command("show", model, "--explain").stdout)
 
 
 @pytest.mark.parametrize("arguments", [["show"], ["bench", "in"], ["run", "in", "-o", "out"]], ids=lambda a: a[0])
@@ -101,6 +81,11 @@ def test_bench_reports_throughput_and_time_per_operator(command):
     assert sum(map(float, shares.values())) == pytest.approx(100, abs=0.5)
 
 
+def test_bench_times_the_operators_of_windows(command):
+    save_samples("in", a=random_ids(40))
+    assert re.search(r"^softmax +1 ", command("bench", encoder(), "in", "--window", "8").stdout, re.MULTILINE)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -112,6 +97,7 @@ def test_bench_reports_throughput_and_time_per_operator(command):
         ("run model.onnx in -o out --threads 0", "--threads"),
         ("run model.onnx in -o out --threads two", "--threads"),
         ("run model.onnx in -o out --outputs hiden", 'has "hidden", but no "hiden"'),
+        ("bench model.onnx in --precision int8", "--precision"),
         ("bench model.onnx in --repeat 0", "--repeat"),
         ("show in/a.npy --explain", "for models"),
     ],

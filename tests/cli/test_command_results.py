@@ -126,6 +126,8 @@ def test_a_bfloat16_output_is_saved_as_float32(command):
         (np.array([0.1, np.inf, np.nan, 3e38]), "f4"),
         (np.array([-(2**24), 255]), "f4"),
         (np.array([]), "i8"),
+        (np.array([1.0, 0.0, -(2.0**53)]), "i8"),
+        (np.ones(2), "?"),
     ],
     ids=str,
 )
@@ -138,7 +140,12 @@ def test_a_sample_is_converted_where_its_values_survive(command, sample, dtype):
 @pytest.mark.parametrize(
     ("sample", "dtype", "message"),
     [
-        (np.array([1.0]), "i8", "expected int64, got float64"),
+        (np.array([1.0], "f4"), "i8", "expected int64, got float32"),
+        (np.array([1.0, 1.5]), "i8", "not whole numbers"),
+        (np.array([np.nan]), "i8", "not whole numbers"),
+        (np.array([np.inf]), "u1", "not whole numbers"),
+        (np.array([0.5]), "?", "not whole numbers"),
+        (np.array([2.0**63]), "i8", "9223372036854775808"),
         (np.array([2**63], "u8"), "i8", "9223372036854775808"),
         (np.array([0, -(2**31) - 1]), "i4", "-2147483649"),
         (np.array([2]), "?", "expected bool, got int64"),
@@ -151,6 +158,22 @@ def test_a_conversion_that_would_change_values_is_refused(command, sample, dtype
     save_samples("in", a=sample)
     assert message in command("run", identity(dtype), "in", "-o", "out", status=1).stderr
     assert files_in("out") == []
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_arrays_may_lie_in_any_order_of_axes_and_of_bytes(command, save):
+    x = random_floats(3, 5)
+    forms = {
+        f"{order} {dtype}": x.astype(dtype, order=order) for order in "CF" for dtype in ["<f4", ">f4", "<f8", ">f8"]
+    }
+    save_samples("Données d'été", **forms)
+    for name, array in forms.items():
+        with open(f"Données d'été/{name}.NPZ", "wb") as file:
+            save(file, x=array)
+    command("run", identity("f4"), "Données d'été", "-o", "結 果")
+    for name in forms:
+        np.testing.assert_array_equal(np.load(f"結 果/{name}.npy"), x, strict=True)
+        np.testing.assert_array_equal(load_archive(f"結 果/{name}.NPZ")["y"], x, strict=True)
 
 
 def test_bad_samples_are_named_and_the_rest_go_on(command, tmp_path):

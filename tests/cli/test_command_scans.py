@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_support import expected, files_in, peak_megabytes, random_floats, save_model, value
+from config_texts import ONE_JOB
 
 import serrate as sr
 from onnx import helper
@@ -174,6 +175,16 @@ def test_several_outputs_make_a_file_each(command):
     assert "saved 1 result" in command("run", model, "a.nii.gz", "-o", "out", "--resume").stderr
 
 
+def test_scores_that_keep_the_scans_axes_with_length_one_are_an_array(command):
+    x = save_scan("a.nii", shape=(9, 12, 7, 4))
+    means = x.numpy().mean((1, 2, 3), np.float32, keepdims=True)
+    command("run", passing_through("GlobalAveragePool"), "a.nii", "-o", "out")
+    command("run", passing_through("GlobalAveragePool"), "a.nii", "-o", "labels", "--softmax", "--argmax")
+    assert files_in("out") == ["a.npy"]
+    np.testing.assert_allclose(np.load("out/a.npy"), means, rtol=1e-5, strict=True)
+    assert np.load("labels/a.npy").tolist() == [[[[means.argmax()]]]]
+
+
 def test_a_result_without_geometry_takes_the_grid_only_if_it_has_its_sizes(command):
     def reshaping(*shape):
         inputs, outputs = [value("x", "f4", [1, 1, 9, 12, 7])], [value("y", "f4", shape)]
@@ -226,19 +237,7 @@ def test_channels_join_the_files_of_one_patient(command):
     assert "no name has" in command("run", model, "in", "-o", "out", "--channels", "_a,_b", status=1).stderr
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "--orient LPS --scale-intensity=-10,90 --size 8,9,10 --argmax --no-restore -o elsewhere",
-        "\ufeff# Steps\r\n--orient 'LPS' \\\r\n--scale-intensity\r\n-10,90\r\n"
-        "--size 8 9 10  # voxels\r\n--argmax\r\n--no-restore",
-        '[run]\norient = "LPS"\nscale_intensity = [-10, 90]\nnormalize = false\nsize = [\n  8,\n  9, 10\n]\n'
-        "argmax = true\nsoftmax = false\nno-restore = True\nthreads = 0",
-        "Orient: LPS\nscale-intensity -10,90\nsize=8,9,10\nargmax\nno-restore\n",
-        '{"orient": "LPS", "scale-intensity": [-10, 90], "size": [8, 9, 10], "argmax": true, "no_restore": true}',
-    ],
-    ids=["line", "lines", "toml", "plain", "json"],
-)
+@pytest.mark.parametrize("text", ONE_JOB.values(), ids=ONE_JOB)
 def test_a_config_file_holds_the_same_flags(command, text):
     model = segmenter()
     save_scan("a.nii")
@@ -252,39 +251,30 @@ def test_a_config_file_holds_the_same_flags(command, text):
 
 
 @pytest.mark.parametrize(
-    ("flags", "config", "message"),
+    ("flags", "message"),
     [
-        ("--orient RAX", "", "--orient: expected three letters"),
-        ("--orient", "", "expected a value"),
-        ("--spacing 1,2", "", "one number or three"),
-        ("--spacing 0", "", "positive"),
-        ("--size 1.5", "", "whole numbers"),
-        ("--size 8 9 10", "", "commas"),
-        ("--size 8,", "", "one number or three"),
-        ("--scale-intensity 5,1", "", "below"),
-        ("--scale-intensity 5", "", "LOW,HIGH"),
-        ("--softmax --sigmoid", "", "both"),
-        ("--argmax --threshold 1", "", "both"),
-        ("--threshold nan", "", "finite"),
-        ("--channels _a,_a", "", "differ"),
-        ("--overlap 0.5", "", "requires --window"),
-        ("--window 8 --overlap 1", "", "overlap"),
-        ("--window 8 --margin wide", "", "whole number"),
-        ("--config absent", "", "absent"),
-        ("--config job", "argmax\nspaceing = 2", "job, line 2: --spaceing"),
-        ("--config job", "\n\nsize = big", "job, line 3: --size"),
-        ("--config job", "# nothing", "got none"),
-        ("--config job", '{"orient": null}', "null"),
-        ("--config job", "argmax = maybe", "true or false"),
-        ("--config job", "--config job", "no flag that a file"),
-        ("--config job", 'orient = "RAS', "quote"),
-        ("--config job", '{"orient": ', "JSON"),
-        ("--config job", "a\0r\0", "UTF-16"),
+        ("--orient RAX", "--orient: expected three letters"),
+        ("--orient", "expected a value"),
+        ("--spacing 1,2", "one number or three"),
+        ("--spacing 0", "positive"),
+        ("--size 1.5", "whole numbers"),
+        ("--size 8 9 10", "commas"),
+        ("--size 8,", "one number or three"),
+        ("--scale-intensity 5,1", "below"),
+        ("--scale-intensity 5", "LOW,HIGH"),
+        ("--softmax --sigmoid", "both"),
+        ("--argmax --threshold 1", "both"),
+        ("--threshold nan", "finite"),
+        ("--channels _a,_a", "differ"),
+        ("--overlap 0.5", "requires --window"),
+        ("--window 8 --overlap 1", "overlap"),
+        ("--window 8 --margin wide", "whole number"),
+        ("--precision float16", "float32 or bfloat16"),
+        ("--config absent", "absent"),
     ],
 )
-def test_wrong_flags_are_status_2_and_do_nothing(command, flags, config, message):
+def test_wrong_flags_are_status_2_and_do_nothing(command, flags, message):
     save_scan("a.nii")
-    Path("job").write_text(config)
     assert message in command("run", segmenter(), "a.nii", "-o", "out", *flags.split(), status=2).stderr
     assert not Path("out").exists()
 

@@ -56,6 +56,15 @@ def test_results_are_the_command_s_and_a_bad_file_stops_nothing(client, command,
     assert client.run(lambda: len(sys.modules["serrate.dask"]._jobs)) == dict.fromkeys(client.nthreads(), 0)
 
 
+def test_names_that_are_not_plain_text_travel_whole_and_are_logged_escaped(client, program, caplog):
+    model = softmax_samples(1)
+    os.rename("in/0.npy", "in/good\udce9.npy")
+    Path("in/bad\udce9\x1b.npy").touch()
+    summary = serrate.dask.run(client, model, "in", "out")
+    assert (os.listdir("out"), list(summary.failed)) == (["good\udce9.npy"], [os.path.abspath("in/bad\udce9\x1b.npy")])
+    assert r"bad\xe9\x1b.npy" in caplog.text
+
+
 def test_the_options_are_the_command_s_flags(client, command):
     model = save_model(
         "(float[b, 2, i, j, k] x) => (float[b, 2, i, j, k] y, float[b, 2, i, j, k] z)", "y = Neg(x) z = Relu(x)"
@@ -80,6 +89,7 @@ def test_the_options_are_the_command_s_flags(client, command):
     [
         ({"colour": 1}, TypeError, "colour"),
         ({"argmax": "yes"}, TypeError, "argmax"),
+        ({"precision": "half"}, ValueError, "float32 or bfloat16"),
         ({"outputs": "z"}, ValueError, '"z"'),
         ({"spacing": (1, 2)}, ValueError, "spacing"),
     ],
