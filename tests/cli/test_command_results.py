@@ -1,5 +1,8 @@
 """What `serrate run` computes from each kind of sample."""
 
+import os
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -105,6 +108,25 @@ def test_several_outputs_make_an_archive_unless_one_is_chosen(command):
     assert_close(np.load("one/a.npy"), desired["pooled"])
     for name in ["hidden", "pooled"]:
         assert_close(load_archive("all/a.npz")[name], desired[name])
+
+
+def test_precision_reaches_the_model(command):
+    x, weights = random_floats(40, 64), random_floats(64, 48)
+    node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    model = save_model([node], [value("x", "f4", ["n", 64])], [value("y", "f4", ["n", 48])], {"w": weights})
+    save_samples("in", a=x, b=x)
+    Path("job").write_text("precision = bfloat16")
+
+    lacking = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    for arguments in [["run", model, "in", "-o", "out"], ["bench", model, "in"]]:
+        assert command(*arguments, "--precision", "bfloat16", env=lacking).stderr.count("runs in float32") == 1
+    np.testing.assert_allclose(np.load("out/a.npy"), x @ weights, atol=1e-4)
+
+    emulating = os.environ | {"SERRATE_EMULATE_BFLOAT16": "1"}
+    if "warning" in command("run", model, "in", "-o", "out", "--config", "job", env=emulating).stderr:
+        pytest.skip("this processor cannot even emulate bfloat16")
+    x, weights = (factor.astype(ml_dtypes.bfloat16).astype(np.float32) for factor in (x, weights))
+    np.testing.assert_allclose(np.load("out/a.npy"), x @ weights, atol=1e-4)
 
 
 def test_a_bfloat16_output_is_saved_as_float32(command):

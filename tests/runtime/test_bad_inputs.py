@@ -98,3 +98,17 @@ def test_a_value_of_which_only_the_shape_is_read_must_still_be_possible(build):
         model.run({"x": np.ones(2, "f")})
     with pytest.raises(sr.ModelError, match="sample 0"):
         model.map({"x": np.ones((1, 2), "f")}, in_axes={"x": None})
+
+
+def test_a_failure_has_the_shapes_as_written_whatever_the_node_is_called():
+    g = Graph()
+    x, other = g.input("x", [1, 8, "h", "w"]), g.input("other", [1, 8, "p", "q"])
+    weights = np.ones((16, 8, 3, 3), "f")
+    y = g.Add(g.Conv(x, weights), g.Conv(other, weights))
+    g.nodes[-1].name = "odd), sample 0: (name): "
+    model = sr.Model(g.file(y=y))
+    fits, misfit = np.ones((8, 5, 6), "f"), np.ones((8, 5, 7), "f")
+    with pytest.raises(sr.ModelError, match=r"\(Add\), sample 1: .*1, 16, 3, 4.*1, 16, 3, 5"):
+        model.map({"x": sr.stack([fits, fits]), "other": sr.stack([fits, misfit])})
+    with pytest.raises(sr.ModelError, match=r"\(Add\): .*1, 16, 3, 4.*1, 16, 3, 5"):
+        model.run({"x": fits[None], "other": misfit[None]})

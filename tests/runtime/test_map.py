@@ -167,6 +167,14 @@ def test_lengths_that_meet_may_still_broadcast():
     check(g.file(y=y, size=g.Size(y)), [dict(zip("ab", rows(*pair), strict=True)) for pair in lengths])
 
 
+def test_a_graph_may_have_many_inputs_live_values_and_outputs():
+    g = Graph()
+    inputs = [g.input(f"x{k}", [f"n{k}", 4]) for k in range(300)]
+    sums = [g.Add(inputs[0], x) for x in inputs]
+    source = g.file(y=g.Concat(*sums, axis=0), **{f"y{k}": g.Neg(x) for k, x in enumerate(sums)})
+    check(source, [dict(zip(inputs, rows(*lengths), strict=True)) for lengths in ([2] * 300, [3, 1] * 150)])
+
+
 def test_many_threads_share_one_model(projection):
     batches = [sr.stack(rows(*rng.integers(0, 500, 20))) for _ in range(24)]
     with ThreadPoolExecutor(6) as pool:
