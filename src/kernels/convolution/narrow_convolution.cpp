@@ -1,5 +1,8 @@
 #include "kernels/convolution/narrow_convolution.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -20,6 +23,9 @@ namespace {
 constexpr int most_channels = 6;
 /// Longer rows are cut, so that threads can share them.
 constexpr int64_t longest_stretch = 1024;
+/// From so many bytes on, each layer gives up its input's memory when it ends, while the result is still growing. Less
+/// is worth keeping for the next call.
+constexpr int64_t least_released = int64_t{128} << 20;
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 19;
 
@@ -86,6 +92,15 @@ class Ring {
   void place_at(float* memory) {
     first_ = memory + lead_;
     for (int64_t slot = 0; slot < slots_; ++slot) std::fill_n(plane(slot) - lead_, lead_, 0.0F);
+  }
+
+  /// Hands its whole pages back to the system.
+  void release() const {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    auto* start = reinterpret_cast<std::byte*>(first_ - lead_);
+    const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % page);
+    const int64_t pages = (size() * int64_t{sizeof(float)} - skipped) / page;
+    if (pages > 0) madvise(start + skipped, pages * page, MADV_DONTNEED);
   }
 
   int64_t pitch() const { return pitch_; }
@@ -228,7 +243,10 @@ class Pipeline {
     SpareMemory::Block block = spare.take(checked_multiply(size, sizeof(float)));
     auto* next = reinterpret_cast<float*>(block.data.get());
     for (Stage& stage : stages_) stage.input().place_at(std::exchange(next, next + stage.input().size()));
-    for (int64_t sample = samples.begin; sample < samples.end; ++sample) run_sample(sample, data);
+    for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+      releases_ = block.size >= least_released && sample + 1 == samples.end;
+      run_sample(sample, data);
+    }
     spare.keep(std::move(block));
   }
 
@@ -253,6 +271,7 @@ class Pipeline {
                  : compute(index - 1, next, {{ring.plane(next)}, ring.row_size(), ring.pitch(), &ring});
     }
     stages_[index].compute_plane(z, target);
+    if (releases_ && z + 1 == stages_[index].shape().axes[0].out) ring.release();
   }
 
   void read_plane(int64_t z) const {
@@ -275,6 +294,7 @@ class Pipeline {
   /// How many planes of each stage's input have been made.
   std::vector<int64_t> arrived_;
   const float* x_ = nullptr;
+  bool releases_ = false;
 };
 
 }  // namespace
