@@ -15,6 +15,8 @@ static_assert(lanes <= weight_padding);
 
 /// So many lines share the work of laying out a vector's taps.
 constexpr int64_t lines_at_once = 32;
+/// Results are asked for so far ahead, since the processor's own fetching stops at each page.
+constexpr int64_t floats_ahead = 512;
 
 template <Combine How>
 HWY_INLINE Floats nothing() {
@@ -42,7 +44,10 @@ HWY_INLINE void combine_runs(const TapPass<float>& pass, float* out, int64_t sta
     for (int k = 0; k < Count; ++k) results[k] = take_in<How>(results[k], load(run + k * lanes), weight);
   }
   SERRATE_UNROLL
-  for (int k = 0; k < Count; ++k) store(results[k], out + done + k * lanes);
+  for (int k = 0; k < Count; ++k) {
+    __builtin_prefetch(out + done + k * lanes + floats_ahead, 1);
+    store(results[k], out + done + k * lanes);
+  }
 }
 
 /// Runs shorter than a vector.
@@ -114,6 +119,7 @@ HWY_INLINE int64_t shuffle_lines(const TapPass<float>& pass, const Places& place
   for (; line < end; ++line) {
     const int64_t start = line * pass.from + places.base - pass.origin;
     if (start > room) break;
+    __builtin_prefetch(pass.in + std::min(start + lines_at_once * pass.from, room));
     Floats result = nothing<How>();
     for (int64_t tap = 0; tap < taps; ++tap) {
       const float* run = pass.in + (start + tap * pass.step);

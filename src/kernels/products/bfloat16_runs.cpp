@@ -27,6 +27,16 @@ HWY_INLINE void store_rounded(Floats values, uint16_t* to) {
   hn::StoreU(hn::TruncateTo(halves, rounded), halves, to);
 }
 
+/// The rows of a block are too short for the processor to see them coming.
+constexpr int64_t rows_ahead = 2;
+
+HWY_INLINE void fetch_row(float* out, const float* residual, int64_t first, int64_t count) {
+  for (int64_t place = first; place < first + count; place += 64 / sizeof(float)) {
+    __builtin_prefetch(out + place, 1, 2);
+    if (residual != nullptr) __builtin_prefetch(residual + place, 0, 2);
+  }
+}
+
 }  // namespace
 
 void round_each_row(uint16_t* out, int64_t out_stride, const float* x, int64_t rows, int64_t columns) {
@@ -53,6 +63,8 @@ void finish_each_row(float* out, const SumBlock& block, const Epilogue& epilogue
   const float* sums = block.sums;
   for (int64_t row = block.rows.begin; row < block.rows.end; ++row, sums += block.sum_stride) {
     const int64_t place = row * block.out_stride + block.columns.begin;
+    if (row + rows_ahead < block.rows.end)
+      fetch_row(out, epilogue.residual, place + rows_ahead * block.out_stride, count);
     const float* residual = epilogue.residual != nullptr ? epilogue.residual + place : nullptr;
     if (bias != nullptr && residual != nullptr) {
       transform(out + place, count, add, sums, bias, residual);
