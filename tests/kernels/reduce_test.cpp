@@ -1,12 +1,14 @@
 #include "kernels/reductions/reduce.h"
 
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <vector>
+
+#include "every_target.h"
+#include "kernels/reductions/lines.h"
 
 namespace serrate::kernels {
 namespace {
@@ -44,7 +46,7 @@ TEST(Reduce, IntegersEqualAPlainLoopAlongAndAcrossMemory) {
           for (int64_t i = 1; i < shape[axis]; ++i) total = combine_slowly(reduction, total, run[i * strides[axis]]);
           expected.push_back(reduction == Reduction::mean ? total / static_cast<int32_t>(shape[axis]) : total);
         }
-        EXPECT_EQ(reduce_matrix(reduction, values, shape, axis), expected);
+        on_every_target([&] { EXPECT_EQ(reduce_matrix(reduction, values, shape, axis), expected); });
       }
     }
   }
@@ -61,11 +63,47 @@ TEST(Reduce, NothingGivesTheIdentity) {
 }
 
 TEST(Reduce, MinAndMaxPropagateNaNFromAnyPlace) {
-  for (int64_t place = 0; place < 19; ++place) {
-    std::vector<float> values(19, 1);
-    values[place] = std::nanf("");
-    EXPECT_TRUE(std::isnan(reduce_matrix(Reduction::min, values, {1, 19}, 1)[0]));
-    EXPECT_TRUE(std::isnan(reduce_matrix(Reduction::max, values, {1, 19}, 1)[0]));
+  on_every_target([] {
+    for (int64_t place = 0; place < 19; ++place) {
+      std::vector<float> values(38, 1);
+      values[place] = std::nanf("");
+      for (const Reduction reduction : {Reduction::min, Reduction::max}) {
+        EXPECT_TRUE(std::isnan(reduce_matrix(reduction, values, {2, 19}, 1)[0]));
+        EXPECT_TRUE(std::isnan(reduce_matrix(reduction, values, {2, 19}, 0)[place]));
+      }
+    }
+  });
+}
+
+TEST(Reduce, SumsOfFloatsEqualAPlainLoopAlongAndAcrossMemory) {
+  std::mt19937 random(0);
+  for (const Dims& shape : {Dims{37, 5}, Dims{19, 31}, Dims{9, 1100}}) {
+    const RandomFloats x(random, shape);
+    for (const int axis : {0, 1}) {
+      std::vector<double> expected(shape[1 - axis]);
+      for (size_t k = 0; k < x.values.size(); ++k) expected[axis == 0 ? k % shape[1] : k / shape[1]] += x.values[k];
+      on_every_target([&] {
+        const std::vector<float> sums = reduce_matrix(Reduction::sum, x.values, shape, axis);
+        for (size_t k = 0; k < sums.size(); ++k) ASSERT_NEAR(sums[k], expected[k], 2e-5);
+      });
+    }
+  }
+}
+
+TEST(Sort, EqualsAStableSort) {
+  std::mt19937 random(0);
+  for (const int64_t length : {5, 3000}) {
+    RandomFloats x(random, {1, length, 1});
+    for (float& value : x.values) value = std::round(value * 20);
+    std::vector<int64_t> expected(length);
+    std::iota(expected.begin(), expected.end(), 0);
+    std::stable_sort(expected.begin(), expected.end(), [&](int64_t a, int64_t b) { return x.values[a] < x.values[b]; });
+    on_every_target([&] {
+      std::vector<int64_t> got(length);
+      const Blocks positions = middle_lines(contiguous(got.data(), DType::int64, x.shape));
+      sort(nullptr, &positions, middle_lines(x.block()), false);
+      EXPECT_EQ(got, expected);
+    });
   }
 }
 
