@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
 #include "every_target.h"
 #include "kernels/convolution/integer_convolution.h"
 #include "kernels/elementwise/quantize.h"
+#include "kernels/products/integer_matmul.h"
 
 namespace serrate::kernels {
 namespace {
@@ -61,25 +63,71 @@ TEST(PackedIntegers, ProductsAreExactWithAndWithoutVnni) {
   });
 }
 
-TEST(IntegerFilters, PaddingCountsAsZero) {
-  std::mt19937 random(0);
-  constexpr int64_t length = 100;
-  Convolution shape{.groups = 2};
-  shape.axes[2] = {.in = length, .out = length, .taps = 2, .dilation = 3, .before = 1};
-  const RandomBytes x(random, DType::int8, {1, 2, length});
-  const RandomBytes weights(random, DType::uint8, {2, 1, 2});
-  const RandomBytes zero(random, DType::int8, {});
-  const RandomBytes zeros(random, DType::uint8, {2});
-  std::vector<int32_t> out(2 * length);
-  IntegerFilters(shape, weights.block(), zeros.block())
-      .convolve(shape, contiguous(out.data(), DType::int32, x.shape), x.block(), zero.block());
-  for (int64_t place = 0; place < 2 * length; ++place) {
-    const int64_t group = place / length;
-    const int before = place % length >= 1 ? x[place - 1] - zero[0] : 0;
-    const int after = place % length + 2 < length ? x[place + 2] - zero[0] : 0;
-    ASSERT_EQ(out[place],
-              before * (weights[2 * group] - zeros[group]) + after * (weights[2 * group + 1] - zeros[group]));
+Convolution random_convolution(std::mt19937& random) {
+  const auto pick = [&](std::initializer_list<int64_t> choices) { return choices.begin()[random() % choices.size()]; };
+  Convolution shape{pick({1, 2}), pick({1, 1, 9}), pick({0, 1, 3, 9}), pick({1, 2, 7, 15})};
+  for (size_t index = random() % 3; index < 3; ++index) {
+    ConvolutionAxis& axis = shape.axes[index];
+    axis = {pick({1, 2, 5, index == 2 ? 70 : 3}),
+            1,
+            pick({1, 1, 2, 3}),
+            pick({1, 1, 2, 3}),
+            pick({1, 2, 9}),
+            pick({0, 0, 1, 4})};
+    axis.out = std::max<int64_t>(axis.in / axis.stride + pick({-1, 0, 0, 1}), 1);
   }
+  return shape;
+}
+
+/// The bytes less their zero points, of which there is one for each index of the first axis, or one for all.
+std::vector<double> centred(const RandomBytes& bytes, const RandomBytes& zeros) {
+  std::vector<double> values(bytes.bits.size());
+  for (size_t k = 0; k < values.size(); ++k) values[k] = bytes[k] - zeros[k * zeros.bits.size() / values.size()];
+  return values;
+}
+
+void expect_exact_convolution(std::mt19937& random, bool pairs) {
+  const Convolution shape = random_convolution(random);
+  const int64_t filters = shape.groups * shape.out_channels;
+  const Dims out_shape = {shape.batch, filters, shape.out_places()};
+  const auto any_type = [&] { return random() % 2 == 0 ? DType::int8 : DType::uint8; };
+  const RandomBytes x(random, any_type(), {shape.batch, shape.groups * shape.in_channels, shape.in_places()});
+  const RandomBytes weights(random, any_type(), {filters, shape.in_channels, shape.taps()});
+  const RandomBytes zero(random, x.dtype, {});
+  const RandomBytes zeros(random, weights.dtype, {random() % 2 == 0 ? filters : 1});
+  std::vector<double> expected(element_count(out_shape));
+  const auto wide = [](const std::vector<double>& values) {
+    return contiguous(values.data(), DType::float64, Dims{std::ssize(values)});
+  };
+  convolve(shape, wide(expected), wide(centred(x, zero)), wide(centred(weights, zeros)), {});
+
+  const IntegerFilters packed(shape, weights.block(), zeros.block(), pairs);
+  std::vector<int32_t> sums(expected.size());
+  packed.convolve(shape, contiguous(sums.data(), DType::int32, out_shape), x.block(), zero.block());
+  ASSERT_EQ(std::vector<double>(sums.begin(), sums.end()), expected);
+
+  const RandomBytes bytes(random, any_type(), out_shape);
+  const RandomBytes out_zero(random, bytes.dtype, {});
+  RandomFloats factors(random, {filters});
+  for (float& factor : factors.values) factor /= 300;
+  const int32_t bias = 1234;
+  packed.convolve(shape, bytes.block(), x.block(), zero.block(),
+                  {contiguous(&bias, DType::int32, Dims{}), factors.block(), out_zero.block()});
+  const float lowest = bytes.dtype == DType::int8 ? -128 : 0;
+  for (int64_t k = 0; k < std::ssize(sums); ++k) {
+    const float whole = std::rint(static_cast<float>(sums[k] + bias) * factors.values[k / out_shape[2] % filters]);
+    ASSERT_EQ(bytes[k], std::clamp(whole + static_cast<float>(out_zero[0]), lowest, lowest + 255)) << "at " << k;
+  }
+}
+
+TEST(IntegerFilters, EqualFloat64WithAndWithoutVnni) {
+  on_every_target([] {
+    std::mt19937 random(0);
+    for (int round = 0; round < 120; ++round) {
+      SCOPED_TRACE(round);
+      expect_exact_convolution(random, round % 2 == 0);
+    }
+  });
 }
 
 TEST(Quantize, AFittedRangeHoldsEveryValueToHalfAStep) {

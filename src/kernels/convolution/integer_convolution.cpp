@@ -4,99 +4,165 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/memory.h"
 #include "base/parallel.h"
+#include "kernels/convolution/word_tile.h"
 #include "kernels/copy.h"
-#include "kernels/intervals.h"
+#include "kernels/products/panel.h"
 
 namespace serrate::kernels {
 namespace {
 
-/// The places of the result whose patches exist at a time.
-constexpr int64_t block_places = 96;
-/// Multiplications that are worth a thread.
-constexpr int64_t thread_work = 1 << 20;
+/// The words to multiply, or to fill, that are worth a thread.
+constexpr int64_t thread_work = 1 << 18;
+constexpr int64_t thread_words = 1 << 13;
+/// The weights of a block of filters stay in the second-level cache while the panels pass.
+constexpr int64_t block_words = 64 << 10;
 
-/// Writes what one place of the result sees of a group, as (taps, channels). `x` has its channels last.
-std::byte* write_patch(std::byte* out, const Convolution& shape, const std::byte* x, int64_t place, std::byte zero) {
-  const auto& [depth, height, width] = shape.axes;
-  const auto reached = [](const ConvolutionAxis& axis, int64_t window, int64_t tap) {
-    const int64_t index = window * axis.stride + tap * axis.dilation - axis.before;
-    return index < axis.in ? index : -1;
-  };
-  const int64_t channels = shape.in_channels;
-  const std::array<int64_t, 3> window = {place / width.out / height.out, place / width.out % height.out,
-                                         place % width.out};
-  for (int64_t i = 0; i < depth.taps; ++i) {
-    const int64_t plane = reached(depth, window[0], i);
-    for (int64_t j = 0; j < height.taps; ++j) {
-      const int64_t row = reached(height, window[1], j);
-      for (int64_t k = 0; k < width.taps; ++k, out += channels) {
-        const int64_t column = reached(width, window[2], k);
-        if (plane < 0 || row < 0 || column < 0) {
-          std::fill_n(out, channels, zero);
-        } else {
-          std::memcpy(out, x + ((plane * height.in + row) * width.in + column) * channels, channels);
-        }
-      }
-    }
-  }
-  return out;
-}
+// Flipping the top bit of a byte changes its signedness, and moves it by 128. Its zero point moves with it.
+constexpr uint8_t top_bit = 128;
 
-/// A copy of row-major (count, rows, columns) as (count, columns, rows).
-Bytes transposed(const Strided& x, int64_t count, int64_t rows, int64_t columns) {
-  const Dims shape = {count, columns, rows};
-  Bytes memory = allocate(element_count(shape));
-  copy(contiguous(memory.get(), x.dtype, shape), {x.data, x.dtype, shape, {rows * columns, 1, columns}});
-  return memory;
+/// From one element, or one for each filter. Zeros if there are none.
+template <class T>
+std::vector<T> for_each_filter(const Strided& values, int64_t filters) {
+  std::vector<T> each(filters);
+  if (values.data == nullptr || filters == 0) return each;
+  copy(contiguous(each.data(), dtype_of<T>(), Dims{filters}),
+       contiguous(values.data, values.dtype, Dims{element_count(values.shape)}));
+  return each;
 }
 
 }  // namespace
 
-IntegerFilters::IntegerFilters(const Convolution& shape, const Strided& weights, const Strided& zeros) {
-  const int64_t filters = shape.out_channels;
-  const int64_t depth = shape.in_channels * shape.taps();
-  if (filters == 0) return;
-  const Bytes matrix = allocate(depth * filters);
-  const bool has_one_zero = element_count(zeros.shape) == 1;
-  for (int64_t group = 0; group < shape.groups; ++group) {
-    const Dims lengths = {shape.taps(), shape.in_channels, filters};
-    copy(contiguous(matrix.get(), weights.dtype, lengths),
-         {weights.data + group * filters * depth, weights.dtype, lengths, {1, shape.taps(), depth}});
-    groups_.emplace_back(
-        contiguous(matrix.get(), weights.dtype, Dims{depth, filters}),
-        contiguous(zeros.data + (has_one_zero ? 0 : group * filters), zeros.dtype, Dims{has_one_zero ? 1 : filters}));
+IntegerFilters::IntegerFilters(const Convolution& shape, const Strided& weights, const Strided& zeros, bool pairs)
+    : kernel_(&word_kernel(pairs)),
+      filters_(shape.groups * shape.out_channels),
+      words_(filters_ == 0 ? 0 : divide_up(shape.in_channels, kernel_->group) * shape.taps()),
+      weights_((filters_ + kernel_->rows) * words_),
+      zeros_(for_each_filter<int32_t>(zeros, filters_)),
+      sums_(filters_) {
+  for (int32_t& zero : zeros_) zero -= weights.dtype == DType::uint8 ? top_bit : 0;
+  has_zeros_ = std::any_of(zeros_.begin(), zeros_.end(), [](int32_t zero) { return zero != 0; });
+  if (words_ > 0) kernel_->group == 2 ? pack<int16_t>(shape, weights) : pack<int8_t>(shape, weights);
+}
+
+template <class Element>
+void IntegerFilters::pack(const Convolution& shape, const Strided& weights) {
+  constexpr int64_t group = sizeof(int32_t) / sizeof(Element);
+  const int32_t flip = weights.dtype == DType::uint8 ? 0 : top_bit;
+  const int64_t taps = shape.taps();
+  const uint8_t* source = weights.as<uint8_t>();
+  std::vector<Element> row(words_ * group);
+  for (int64_t filter = 0; filter <= filters_; ++filter) {
+    for (int64_t channel = 0; channel < shape.in_channels; ++channel) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int32_t value = filter < filters_ ? (*source++ ^ flip) - top_bit : 1;
+        row[(channel / group * taps + tap) * group + channel % group] = static_cast<Element>(value);
+        if (filter < filters_) sums_[filter] += value - zeros_[filter];
+      }
+    }
+    std::memcpy(&weights_[filter * words_], row.data(), words_ * sizeof(int32_t));
   }
 }
 
-void IntegerFilters::convolve(const Convolution& shape, const Strided& out, const Strided& x,
-                              const Strided& zero) const {
-  if (element_count(out.shape) == 0) return;
-  const int64_t images = shape.batch * shape.groups;
-  const int64_t places = shape.out_places();
-  const int64_t filters = shape.out_channels;
-  const int64_t depth = shape.in_channels * shape.taps();
-  const Bytes channels_last = transposed(x, images, shape.in_channels, shape.in_places());
-  const int64_t blocks = divide_up(places, block_places);
-  parallel_for(images * blocks, thread_work / (block_places * depth * filters + 1), [&](int64_t begin, int64_t end) {
-    const Bytes patches = allocate(checked_multiply(block_places, depth));
-    const Bytes sums = allocate(block_places * filters * int64_t{sizeof(int32_t)});
-    for (int64_t item = begin; item < end; ++item) {
-      const int64_t image = item / blocks;
-      const int64_t first = item % blocks * block_places;
-      const int64_t count = std::min(block_places, places - first);
-      const std::byte* source = channels_last.get() + image * shape.in_places() * shape.in_channels;
-      std::byte* next = patches.get();
-      for (int64_t place = first; place < first + count; ++place)
-        next = write_patch(next, shape, source, place, *zero.data);
-      groups_[image % shape.groups].multiply(sums.get(), contiguous(patches.get(), x.dtype, Dims{count, depth}), zero);
-      copy({out.data + (image * filters * places + first) * sizeof(int32_t),
-            DType::int32,
-            {filters, count},
-            {places, 1}},
-           {sums.get(), DType::int32, {filters, count}, {1, filters}});
+/// One call. An image is one group of one sample.
+class IntegerFilters::Run {
+ public:
+  Run(const IntegerFilters& packed, const Convolution& shape, const Strided& out, const Strided& x, const Strided& zero,
+      const Requantization& requantization)
+      : packed_(packed),
+        kernel_(*packed.kernel_),
+        shape_(shape),
+        out_(out),
+        layout_(shape, kernel_.group, kernel_.lanes, kernel_.vectors),
+        input_{.first = x.as<uint8_t>(),
+               .stride = shape.in_places(),
+               .limit = x.as<uint8_t>() + element_count(x.shape),
+               .flip = x.dtype == DType::int8 ? top_bit : uint8_t{0},
+               .padding = *zero.as<uint8_t>()},
+        addends_(for_each_filter<int32_t>(requantization.bias, packed.filters_)) {
+    const uint32_t unsigned_zero = input_.padding ^ input_.flip;
+    for (size_t filter = 0; filter < addends_.size(); ++filter) {
+      addends_[filter] = static_cast<int32_t>(addends_[filter] - unsigned_zero * packed.sums_[filter]);
     }
-  });
+    if (requantization.zero.data == nullptr) return;
+    factors_ = for_each_filter<float>(requantization.factors, packed.filters_);
+    out_zero_ = for_each_filter<int32_t>(requantization.zero, 1)[0];
+  }
+
+  int64_t image_work() const { return shape_.out_places() * shape_.out_channels * (packed_.words_ + 1); }
+
+  void convolve(Interval images) const {
+    const Bytes memory =
+        allocate(checked_multiply(layout_.planes(), layout_.plane_stride() * int64_t{sizeof(int32_t)}));
+    for (int64_t image = images.begin; image < images.end; ++image) {
+      fill(reinterpret_cast<int32_t*>(memory.get()), image);
+      multiply(reinterpret_cast<int32_t*>(memory.get()), image);
+    }
+  }
+
+ private:
+  void fill(int32_t* words, int64_t image) const {
+    const auto phases = std::ssize(layout_.phases());
+    parallel_for(layout_.planes(), thread_words / layout_.plane_stride(), [&](int64_t begin, int64_t end) {
+      for (int64_t plane = begin; plane < end; ++plane) {
+        const int64_t first = plane / phases * kernel_.group;
+        WordChannels channels = input_;
+        channels.first += (image * shape_.in_channels + first) * channels.stride;
+        channels.count = std::min(kernel_.group, shape_.in_channels - first);
+        kernel_.fill_plane(words + plane * layout_.plane_stride(), layout_.phases()[plane % phases], channels);
+      }
+    });
+  }
+
+  void multiply(const int32_t* words, int64_t image) const {
+    const int64_t first = image % shape_.groups * shape_.out_channels;
+    const int64_t places = shape_.out_places();
+    const Tiling tiling{.rows = shape_.out_channels,
+                        .tile_rows = kernel_.rows,
+                        .block_rows = block_words / (packed_.words_ + 1),
+                        .panels = layout_.panels(),
+                        .threads = image_work() / thread_work};
+    for_each_block(tiling, [&](Interval filters, Interval panels) {
+      WordProduct product{.filters = {first + filters.begin, first + filters.end},
+                          .image = words,
+                          .offsets = layout_.offsets(),
+                          .weights = packed_.weights_.data(),
+                          .addends = addends_.data(),
+                          .weight_zeros = packed_.has_zeros_ ? packed_.zeros_.data() : nullptr,
+                          .ones = packed_.weights_.data() + packed_.filters_ * packed_.words_,
+                          .out = out_.data + (image * shape_.out_channels - first) * places * itemsize(out_.dtype),
+                          .places = places,
+                          .factors = factors_.empty() ? nullptr : factors_.data(),
+                          .zero = out_zero_,
+                          .lowest = out_.dtype == DType::int8 ? -top_bit : 0};
+      for (int64_t index = panels.begin; index < panels.end; ++index) {
+        product.panel = layout_.panel(index);
+        kernel_.multiply(product);
+      }
+    });
+  }
+
+  const IntegerFilters& packed_;
+  const WordKernel& kernel_;
+  const Convolution& shape_;
+  const Strided& out_;
+  WordImage layout_;
+  WordChannels input_;
+  /// The bias, less what the input's zero point adds to each sum.
+  std::vector<int32_t> addends_;
+  std::vector<float> factors_;
+  int out_zero_ = 0;
+};
+
+void IntegerFilters::convolve(const Convolution& shape, const Strided& out, const Strided& x, const Strided& zero,
+                              const Requantization& requantization) const {
+  if (element_count(out.shape) == 0) return;
+  const Run run(*this, shape, out, x, zero, requantization);
+  const int64_t images = shape.batch * shape.groups;
+  // Many images share out the threads, and a few take them all in turn.
+  const int64_t grain = images >= int64_t{4} * available_threads() ? thread_work / run.image_work() : images;
+  parallel_for(images, grain, [&](int64_t begin, int64_t end) { run.convolve({begin, end}); });
 }
 
 }  // namespace serrate::kernels

@@ -13,6 +13,12 @@ bool is_within(int64_t place, int64_t length) { return place >= 0 && place < len
 
 }  // namespace
 
+bool is_pointwise(const Convolution& shape) {
+  return std::all_of(shape.axes.begin(), shape.axes.end(), [](const ConvolutionAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.in == axis.out;
+  });
+}
+
 /// Steps through the places of a phase, a tile at a time.
 class Windows::Cursor {
  public:
@@ -138,10 +144,7 @@ class Windows::Cursor {
 
 Windows::Windows(const Convolution& shape, const float* x)
     : shape_(shape), x_(x), zeros_(shape.groups * shape.in_channels * shape.axes[2].taps) {
-  const auto is_pointwise = [](const ConvolutionAxis& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.in == axis.out;
-  };
-  if (std::all_of(shape.axes.begin(), shape.axes.end(), is_pointwise)) {
+  if (is_pointwise(shape)) {
     shape_.axes = {{{}, {}, {.in = shape.batch * shape.in_places(), .out = shape.batch * shape.in_places()}}};
     shape_.batch = 1;
   }

@@ -9,6 +9,9 @@
 
 namespace serrate::kernels {
 
+/// Whether each place of the result reads the same place of the input, and no other.
+bool is_pointwise(const Convolution& shape);
+
 /// The windows of a few tiles, each a few places of the result. A tile may cross rows, planes and samples.
 struct WindowTable {
   static constexpr int64_t most_rows = 12;

@@ -15,23 +15,16 @@
 #define HWY_TARGET_INCLUDE "kernels/elementwise/quantize.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.h"
+#include "kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 
 /// Quantises whole vectors to bytes, and returns how many elements that was. `lowest` is that of the bytes' type.
 int64_t quantize_bytes(uint8_t* out, const float* x, int64_t count, float scale, int zero, int lowest) {
-  const hn::Rebind<uint8_t, FloatTag> bytes;
-  const Floats low = splat(static_cast<float>(lowest - zero));
-  const Floats high = splat(static_cast<float>(lowest + 255 - zero));
+  const ByteRange range(zero, lowest);
   int64_t done = 0;
-  for (; done + lanes <= count; done += lanes) {
-    const Floats quotient = hn::Div(load(x + done), splat(scale));
-    const Floats held = hn::Min(hn::IfThenElse(hn::Gt(quotient, low), quotient, low), high);
-    const auto whole = hn::Add(hn::NearestInt(held), hn::Set(IntegerTag(), zero));
-    hn::StoreU(hn::DemoteTo(bytes, hn::And(whole, hn::Set(IntegerTag(), 255))), bytes, out + done);
-  }
+  for (; done + lanes <= count; done += lanes) range.store(hn::Div(load(x + done), splat(scale)), out + done);
   return done;
 }
 

@@ -4,9 +4,6 @@
 #include <array>
 #include <cstring>
 #include <utility>
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
 #include "kernels/intervals.h"
 #include "kernels/targets.h"
@@ -14,65 +11,13 @@
 #define HWY_TARGET_INCLUDE "kernels/products/integer_tile.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.h"
+#include "kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 namespace {
 
-using Words = hn::Vec<IntegerTag>;
-
-constexpr int tile_rows = HWY_TARGET == HWY_AVX3 ? 6 : 5;
-constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
-constexpr int64_t panel_width = tile_vectors * lanes;
-
-HWY_INLINE Words repeated(int32_t word) { return hn::Set(IntegerTag(), word); }
-HWY_INLINE Words load_words(const int32_t* from) { return hn::LoadU(IntegerTag(), from); }
-
-struct Pairs {
-  static constexpr int64_t group = 2;
-
-  static HWY_INLINE Words add_products(Words sums, Words a, Words b) {
-#if HWY_TARGET == HWY_AVX3
-    return hn::Add(sums, Words{_mm512_madd_epi16(a.raw, b.raw)});
-#elif HWY_TARGET == HWY_AVX2
-    return hn::Add(sums, Words{_mm256_madd_epi16(a.raw, b.raw)});
-#else
-    const auto low = [](Words words) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(words)); };
-    return hn::Add(hn::Add(sums, hn::Mul(low(a), low(b))), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b)));
-#endif
-  }
-};
-
-#if defined(__x86_64__) && (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2)
-/// VNNI. Highway 1.0 has no such operation, and its targets do not let the compiler emit one.
-struct Quads {
-  static constexpr int64_t group = 4;
-
-  static bool is_supported() {
-    unsigned a = 0;
-    unsigned b = 0;
-    unsigned c = 0;
-    unsigned d = 0;
-    if (HWY_TARGET == HWY_AVX3) return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_AVX512VNNI) != 0;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & bit_AVXVNNI) != 0;
-  }
-
-  static HWY_INLINE Words add_products(Words sums, Words a, Words b) {
-    auto raw = sums.raw;
-#if HWY_TARGET == HWY_AVX3
-    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
-#else
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
-#endif
-    return Words{raw};
-  }
-};
-#else
-struct Quads : Pairs {
-  static bool is_supported() { return false; }
-};
-#endif
+constexpr int64_t panel_width = word_tile_vectors * lanes;
 
 /// Turns the sums of some rows, which lie a panel's width apart, into results.
 void finish_rows(const IntegerPanelProduct& given, int64_t first_row, int64_t rows, const int32_t* sums) {
@@ -109,28 +54,16 @@ void finish_rows(const IntegerPanelProduct& given, int64_t first_row, int64_t ro
 
 template <class Way, int Rows>
 void multiply_tile(const uint8_t* a, const int32_t* b, int64_t words, int32_t* out) {
-  Words sums[Rows][tile_vectors];
-  SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
-    SERRATE_UNROLL for (int vector = 0; vector < tile_vectors; ++vector) sums[row][vector] = repeated(0);
-  }
+  WordSums<Rows, word_tile_vectors> sums;
   const int64_t a_stride = words * int64_t{sizeof(int32_t)};
   for (; words > 0; --words, a += sizeof(int32_t), b += panel_width) {
-    Words columns[tile_vectors];
-    SERRATE_UNROLL for (int vector = 0; vector < tile_vectors; ++vector) columns[vector] =
-        load_words(b + vector * lanes);
-    SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
+    sums.add(b, [&](Words sum, int row, Words columns) HWY_ATTR {
       int32_t word = 0;
       std::memcpy(&word, a + row * a_stride, sizeof(word));
-      SERRATE_UNROLL for (int vector = 0; vector < tile_vectors; ++vector) {
-        sums[row][vector] = Way::add_products(sums[row][vector], repeated(word), columns[vector]);
-      }
-    }
+      return Way::add_products(sum, repeated(word), columns);
+    });
   }
-  SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
-    SERRATE_UNROLL for (int vector = 0; vector < tile_vectors; ++vector) {
-      hn::StoreU(sums[row][vector], IntegerTag(), out + row * panel_width + vector * lanes);
-    }
-  }
+  sums.store_to(out);
 }
 
 template <class Way, size_t... Rows>
@@ -140,10 +73,10 @@ constexpr auto tile_table(std::index_sequence<Rows...>) {
 
 template <class Way>
 void multiply_panel(const IntegerPanelProduct& product) {
-  static constexpr auto tiles = tile_table<Way>(std::make_index_sequence<tile_rows>());
-  HWY_ALIGN std::array<int32_t, tile_rows * panel_width> sums;
+  static constexpr auto tiles = tile_table<Way>(std::make_index_sequence<word_tile_rows>());
+  HWY_ALIGN std::array<int32_t, word_tile_rows * panel_width> sums;
   for (int64_t row = 0; row < product.rows;) {
-    const int64_t rows = next_tile(product.rows - row, tile_rows);
+    const int64_t rows = next_tile(product.rows - row, word_tile_rows);
     tiles[rows - 1](product.a + row * product.words * sizeof(int32_t), product.b, product.words, sums.data());
     finish_rows(product, row, rows, sums.data());
     row += rows;
@@ -153,10 +86,9 @@ void multiply_panel(const IntegerPanelProduct& product) {
 }  // namespace
 
 const IntegerKernel* find_integer_kernel(bool pairs) {
-  static constexpr IntegerKernel on_pairs{Pairs::group, tile_rows, panel_width, multiply_panel<Pairs>};
-  static constexpr IntegerKernel on_quads{Quads::group, tile_rows, panel_width, multiply_panel<Quads>};
-  static const bool has_quads = Quads::is_supported();
-  return has_quads && !pairs ? &on_quads : &on_pairs;
+  static constexpr IntegerKernel on_pairs{Pairs::group, word_tile_rows, panel_width, multiply_panel<Pairs>};
+  static constexpr IntegerKernel on_quads{Quads::group, word_tile_rows, panel_width, multiply_panel<Quads>};
+  return !pairs && has_quads() ? &on_quads : &on_pairs;
 }
 
 }  // namespace serrate::kernels::HWY_NAMESPACE

@@ -109,7 +109,8 @@ class QuantizationRange : public Operator {
   }
 };
 
-/// Inputs: the data, the weights, the data's one zero point, and one for the weights or for each filter.
+/// Inputs: the data, the weights, the data's one zero point, and one for the weights or for each filter. The result
+/// is int32, unless these follow: an optional bias, factors, and the zero point of a result in bytes.
 class IntegerConvolution : public Operator {
  public:
   explicit IntegerConvolution(const Attributes& attributes)
@@ -117,17 +118,29 @@ class IntegerConvolution : public Operator {
 
   Types infer(const Inference& in) const override {
     in.expect_rank(0, 3, 5);
-    const Type out{DType::int32, convolving_.result_shape(in, in[0].shape, in[1].shape)};
+    const Lengths shape = convolving_.result_shape(in, in[0].shape, in[1].shape);
+    const auto expect_for_filters = [&](size_t index, std::string_view what) {
+      if (in.has(index) && in[index].count() != 1) in.same(in[index].count(), shape[1], what);
+    };
     in.expect_rank(2, 0, 0);
-    if (in[3].count() != 1) in.same(in[3].count(), out.shape[1], "the numbers of zero points and of filters");
-    return {out};
+    expect_for_filters(3, "the numbers of zero points and of filters");
+    if (!in.has(6)) return {{DType::int32, shape}};
+    if (in.has(4) && in[4].dtype != DType::int32) fail(ErrorKind::type, "expected an int32 bias, got {}", in[4].text());
+    if ((in[6].dtype != DType::int8 && in[6].dtype != DType::uint8) || in[6].rank() != 0) {
+      fail(ErrorKind::type, "expected one int8 or uint8 as the result's zero point, got {}", in[6].text());
+    }
+    expect_for_filters(4, "the numbers of biases and of filters");
+    expect_for_filters(5, "the numbers of scales and of filters");
+    return {{in[6].dtype, shape}};
   }
 
   void evaluate(const Call& call) const override {
     const kernels::Convolution shape = convolving_.describe(call[0].shape, call[1].shape);
+    const auto requantization =
+        call.has(6) ? kernels::Requantization{call[4], call[5], call[6]} : kernels::Requantization();
     std::optional<kernels::IntegerFilters> own;
     (filters_ != nullptr ? *filters_ : own.emplace(shape, call[1], call[3]))
-        .convolve(shape, call.out(), call[0], call[2]);
+        .convolve(shape, call.out(), call[0], call[2], requantization);
   }
 
  private:
@@ -142,7 +155,7 @@ Family quantize_operators() {
   return {
       {"quantize", 3, 3, create<Conversion, true>},
       {"dequantize", 3, 3, create<Conversion, false>},
-      {"integer_conv", 4, 4, create<IntegerConvolution>},
+      {"integer_conv", 4, 7, create<IntegerConvolution>},
       {"quantization_range", 1, 1, create<QuantizationRange>},
   };
 }
