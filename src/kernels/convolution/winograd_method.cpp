@@ -8,20 +8,19 @@
 
 #include "base/parallel.h"
 #include "kernels/convolution/filters.h"
+#include "kernels/convolution/winograd_weights.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/winograd_method.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/convolution/tile-inl.h"
+#include "kernels/convolution/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 namespace {
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the vector's attributes.
-
-constexpr int64_t terms = 16;
+constexpr int64_t terms = WinogradWeights::terms;
 /// The terms of a box of patches stay in the second-level cache, and with them weights of up to the same size.
 constexpr int64_t box_floats = 80 << 10;
 /// Enough rows to hide the time that a panel of weights takes to arrive.
@@ -42,96 +41,11 @@ float* scratch(int64_t count) {
   return reinterpret_cast<float*>(memory.get());
 }
 
-/// Rows of one term, which lie as (vector of channels, row, lane), times a panel of weights.
-struct Product {
-  const float* rows;
-  int64_t vector_stride;
-  int64_t tap_stride;
-  int64_t taps;
-  int64_t channels;
-  const float* weights;
-  /// The tile touches one of the next panel's floats every `fetch_step`, once for each unit of depth.
-  const float* fetch;
-  int64_t fetch_step;
-};
-
-template <int Rows, int Vectors>
-struct TermTile {
-  static void run(const Product& product, float* out) {
-    Sums<Rows, Vectors> sums;
-    const float* weights = product.weights;
-    const float* fetch = product.fetch;
-    for (int64_t tap = 0; tap < product.taps; ++tap) {
-      const float* vector = product.rows + tap * product.tap_stride;
-      for (int64_t left = product.channels; left > 0; left -= lanes, vector += product.vector_stride) {
-        for (const float *x = vector, *end = vector + std::min(left, lanes); x < end; ++x, weights += Vectors * lanes) {
-          if constexpr (Vectors > 2) {
-            __builtin_prefetch(fetch, 0, 2);
-            fetch += product.fetch_step;
-          }
-          sums.add(weights, [&](int row) { return x[row * lanes]; });
-        }
-      }
-    }
-    sums.store_to(out);
-  }
-};
-
-HWY_INLINE void to_terms(Floats& a, Floats& b, Floats& c, Floats& d) {
-  const Floats second = b;
-  a = hn::Sub(a, c);
-  b = hn::Add(second, c);
-  c = hn::Sub(c, second);
-  d = hn::Sub(second, d);
-}
-
-/// `read(y, x)` gives the inputs of a patch.
-template <class Read>
-HWY_INLINE void write_terms(float* out, int64_t term_stride, const Read& read) {
-  Floats patch[4][4];
-  SERRATE_UNROLL for (int y = 0; y < 4; ++y) {
-    SERRATE_UNROLL for (int x = 0; x < 4; ++x) patch[y][x] = read(y, x);
-    to_terms(patch[y][0], patch[y][1], patch[y][2], patch[y][3]);
-  }
-  SERRATE_UNROLL for (int x = 0; x < 4; ++x) {
-    to_terms(patch[0][x], patch[1][x], patch[2][x], patch[3][x]);
-    SERRATE_UNROLL for (int y = 0; y < 4; ++y) store(patch[y][x], out + (y * 4 + x) * term_stride);
-  }
-}
-
-HWY_INLINE void from_products(const float* products, int64_t term_stride, Floats (&results)[2][2]) {
-  Floats half[2][4];
-  SERRATE_UNROLL for (int x = 0; x < 4; ++x) {
-    const Floats second = load(products + (4 + x) * term_stride);
-    const Floats third = load(products + (8 + x) * term_stride);
-    half[0][x] = hn::Add(load(products + x * term_stride), hn::Add(second, third));
-    half[1][x] = hn::Sub(hn::Sub(second, third), load(products + (12 + x) * term_stride));
-  }
-  SERRATE_UNROLL for (int y = 0; y < 2; ++y) {
-    results[y][0] = hn::Add(half[y][0], hn::Add(half[y][1], half[y][2]));
-    results[y][1] = hn::Sub(hn::Sub(half[y][1], half[y][2]), half[y][3]);
-  }
-}
-
-/// The weights of each panel lie as (term, tap in depth, input channel, vectors).
-struct Weights {
-  int64_t depth;
-  int64_t columns;
-  int64_t width;
-  Bytes data;
-
-  int64_t panels() const { return divide_up(columns, width); }
-  int64_t width_of(int64_t panel) const { return std::min(width, round_up(columns, lanes) - panel * width); }
-  float* of(int64_t panel, int64_t term) const {
-    return reinterpret_cast<float*>(data.get()) + (panel * terms * width + term * width_of(panel)) * depth;
-  }
-};
-
 /// Some patches of a plane, in some planes. Each patch of each plane is a row of the products.
 class Box {
  public:
-  Box(const Convolution& shape, const LayerData& data, const Finish& finish, const Weights& weights, Interval patches,
-      Interval planes)
+  Box(const Convolution& shape, const LayerData& data, const Finish& finish, const WinogradWeights& weights,
+      Interval patches, Interval planes)
       : shape_(shape),
         data_(data),
         finish_(finish),
@@ -278,7 +192,7 @@ class Box {
     const int64_t height = tile_rows(width / lanes);
     const int64_t rows = band.end - band.begin;
     const int64_t step = std::min(divide_up(width, divide_up(rows, height)), line_floats);
-    Product product{nullptr, vector_stride_, count_ * lanes, shape_.axes[0].taps, shape_.in_channels};
+    TermProduct product{nullptr, vector_stride_, count_ * lanes, shape_.axes[0].taps, shape_.in_channels};
     const int64_t burst = divide_up(upcoming_count_, terms * divide_up(rows, height));
     for (int64_t term = 0, fetched = 0; term < terms; ++term) {
       const bool has_next = term + 1 < terms || !is_last;
@@ -312,7 +226,7 @@ class Box {
       const int64_t count = channels - channel;
       const Finisher finisher(finish_, channel, count);
       for_each_row(band, [&](int64_t row, const Patch patch, int64_t plane) HWY_ATTR {
-        Floats results[2][2];
+        Floats results[2][2];  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
         from_products(products + row * width + column, product_stride, results);
         const Floats all = hn::Add(hn::Add(results[0][0], results[0][1]), hn::Add(results[1][0], results[1][1]));
         probe = hn::MulAdd(all, splat(0), probe);
@@ -329,7 +243,7 @@ class Box {
   const Convolution& shape_;
   const LayerData& data_;
   const Finish& finish_;
-  const Weights& weights_;
+  const WinogradWeights& weights_;
   Interval planes_;
   /// Patches in a plane.
   int64_t count_;
@@ -346,22 +260,10 @@ class Box {
   float* products_;
 };
 
-// NOLINTEND(modernize-avoid-c-arrays)
-
-std::array<double, 4> weight_terms(double a, double b, double c) { return {a, (a + b + c) / 2, (a - b + c) / 2, c}; }
-
 class Winograd : public Method {
  public:
   Winograd(const Convolution& shape, const float* weights)
-      : weights_{
-            shape.axes[0].taps * shape.in_channels, shape.out_channels, panel_vectors(shape.out_channels) * lanes, {}} {
-    const int64_t size = terms * weights_.depth * round_up(weights_.columns, lanes) * int64_t{sizeof(float)};
-    weights_.data = allocate(size);
-    std::memset(weights_.data.get(), 0, size);
-    for (int64_t panel = 0; panel < weights_.panels(); ++panel) {
-      for (int64_t row = 0; row < weights_.depth; ++row) pack_row(shape, weights, panel, row);
-    }
-  }
+      : weights_(shape, weights, panel_vectors(shape.out_channels), lanes) {}
 
   bool convolve(const Convolution& shape, const LayerData& data, const Finish& finish) const override {
     const int64_t depth = shape.axes[0].out;
@@ -391,24 +293,7 @@ class Winograd : public Method {
   }
 
  private:
-  void pack_row(const Convolution& shape, const float* weights, int64_t panel, int64_t row) const {
-    const int64_t width = weights_.width_of(panel);
-    const int64_t first = panel * weights_.width;
-    const int64_t within = row % shape.in_channels * shape.axes[0].taps + row / shape.in_channels;
-    float* out = weights_.of(panel, 0) + row * width;
-    for (int64_t column = 0; column < std::min(width, weights_.columns - first); ++column) {
-      const float* taps = weights + ((first + column) * weights_.depth + within) * 9;
-      const auto line = [&](int64_t y) { return weight_terms(taps[3 * y], taps[3 * y + 1], taps[3 * y + 2]); };
-      const std::array<std::array<double, 4>, 3> lines = {line(0), line(1), line(2)};
-      for (int64_t x = 0; x < 4; ++x) {
-        const std::array<double, 4> values = weight_terms(lines[0][x], lines[1][x], lines[2][x]);
-        for (int64_t y = 0; y < 4; ++y)
-          out[(y * 4 + x) * weights_.depth * width + column] = static_cast<float>(values[y]);
-      }
-    }
-  }
-
-  Weights weights_;
+  WinogradWeights weights_;
 };
 
 }  // namespace
