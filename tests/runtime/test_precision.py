@@ -47,7 +47,7 @@ def test_only_the_factors_are_rounded() -> None:
     mapped = model.map({"x": sr.stack(xs), "skip": sr.stack(skips)})["y"]
     for x, skip, y in zip(xs, skips, mapped, strict=True):
         assert_same(y, np.maximum(rounded(x) @ rounded(WEIGHTS) + BIAS + skip, 0).astype("f"), 3e-5)
-        assert_same(model.run({"x": x[None], "skip": skip[None]})["y"][0], y.numpy(), 0)
+        assert_same(model.run({"x": x[None], "skip": skip[None]})["y"][0], y.numpy(), 3e-5)
         error = np.abs(y.numpy() - np.maximum(x @ WEIGHTS + BIAS + skip, 0))
         assert (error <= 2**-7 * np.abs(x) @ np.abs(WEIGHTS)).all()
         assert len(x) == 0 or error.max() > 1e-2
