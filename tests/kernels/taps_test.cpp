@@ -1,5 +1,6 @@
 #include "kernels/images/taps.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/function_ref.h"
@@ -27,7 +28,7 @@ void expect_as_in_float64(const std::vector<float>& got, const RandomFloats& x, 
   std::vector<double> expected(got.size());
   kernel(contiguous(expected.data(), DType::float64, shape), contiguous(wide.data(), DType::float64, x.shape));
   for (size_t k = 0; k < got.size(); ++k) {
-    if (got[k] != expected[k]) {
+    if (got[k] != expected[k] && !(std::isnan(got[k]) && std::isnan(expected[k]))) {
       ASSERT_NEAR(got[k], expected[k], 1e-3) << "at " << k;
     }
   }
@@ -54,14 +55,17 @@ TEST(Taps, VectorsEqualPlainLoopsOnAnyAxes) {
   });
 }
 
-TEST(Sampling, ReadsNothingOutsideTheImage) {
+void expect_samples_as_in_float64(const Dims& image, const Dims& places) {
   std::mt19937 random(1);
-  const RandomFloats x(random, {2, 5, 3, 1, 4});
-  RandomFloats grid(random, {2, 4, 5, 6, 3});
-  grid.values[0] = std::numeric_limits<float>::infinity();
+  RandomFloats x(random, image);
+  RandomFloats grid(random, places);
+  x.values[0] = grid.values[0] = std::numeric_limits<float>::infinity();
   grid.values[4] = -0x1p70F;
-  const Dims shape = {2, 5, 4, 5, 6};
+  grid.values[8] = NAN;
+  Dims shape = image;
+  std::copy(places.begin() + 1, places.end() - 1, shape.begin() + 2);
   for (int choice = 0; choice < 18; ++choice) {
+    SCOPED_TRACE(choice);
     const GridSampling how{static_cast<GridSampling::Mode>(choice % 3),
                            static_cast<GridSampling::Outside>(choice / 3 % 3), choice >= 9};
     const auto kernel = [&](const Strided& out, const Strided& in) { sample_grid(how, out, in, grid.block()); };
@@ -69,6 +73,13 @@ TEST(Sampling, ReadsNothingOutsideTheImage) {
     kernel(contiguous(got.data(), DType::float32, shape), x.block());
     expect_as_in_float64(got, x, shape, kernel);
   }
+}
+
+TEST(Sampling, ReadsNothingOutsideTheImage) {
+  on_every_target([] {
+    expect_samples_as_in_float64({2, 5, 3, 1, 4}, {2, 4, 5, 6, 3});
+    expect_samples_as_in_float64({2, 1, 6, 7}, {2, 17, 19, 2});
+  });
 }
 
 TEST(Sampling, RegionsMayLeaveTheImage) {

@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "base/types.h"
 #include "kernels/computed.h"
+#include "kernels/images/linear_sampling.h"
 #include "kernels/images/stencil.h"
 
 namespace serrate::kernels {
@@ -116,6 +117,7 @@ void sample_grid_as(const GridSampling& how, const Strided& out, const Strided& 
   const int64_t places = places_of(out);
   const int64_t plane = places_of(x);
   parallel_for(x.shape[0] * places, grain_elements / channels + 1, [&](int64_t point, int64_t end) {
+    if (samples_in_vectors(how, x)) return sample_in_vectors(how, out, x, grid, {point, end});
     std::array<SampledAxis<T>, 3> axes = axes_of<T>(how, x);
     Stencil<T> stencil;
     while (point < end) {
