@@ -175,3 +175,24 @@ def test_what_does_not_fit_is_refused(build, message):
     g = Graph(21)
     with pytest.raises(sr.ModelError, match=message):
         load(g.file(y=build(g, g.input("x", [3, 4]), g.input("q", [3, 4], "uint8"))))
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"scale": scales(3)}, "scales and of filters"),
+        ({"zero": np.uint8([1, 2])}, "result's zero point"),
+        ({"zero": np.int16(1)}, "result's zero point"),
+        ({"bias": np.int32([1, 2, 3])}, "biases and of filters"),
+        ({"bias": scales(2)}, "int32 bias"),
+    ],
+)
+def test_a_quantised_convolution_refuses_what_does_not_fit_its_filters(
+    changed: dict[str, np.ndarray], message: str
+) -> None:
+    g = Graph()
+    given = {"scale": scales(2), "zero": np.uint8(0), "bias": np.int32([1, 2])} | changed
+    data = g.input("x", [1, 2, "n"], "uint8"), scales(), np.uint8(0)
+    weights = integers("int8", 2, 2, 1), given["scale"], np.int8(0)
+    with pytest.raises(sr.ModelError, match=message):
+        load(g.file(y=g.QLinearConv(*data, *weights, scales(), given["zero"], given["bias"])))

@@ -96,21 +96,22 @@ ValueId integer_product(Site& site, Operand a, Operand b) {
                          zero_point(site, b.zero, site.type(b.data).dtype, 0)});
 }
 
-/// Int32 sums in the result's type, for inputs in the order that QLinearMatMul and QLinearConv share. `left` and
-/// `right` say how many axes of the sums follow those along which the scales of the two operands vary.
-ValueId requantize(Site& site, ValueId sums, size_t left, size_t right) {
-  graph::Builder& graph = site.graph;
+/// What turns int32 sums into steps of the result, for inputs in the order that QLinearMatMul and QLinearConv share.
+ValueId sum_factors(Site& site) {
   const auto scale = [&](size_t index, size_t after) { return spread(site, as_float(site, site[index]), after); };
-  const ValueId factor = graph.add("div", {graph.add("mul", {scale(1, left), scale(4, right)}), scale(6, left)});
-  const ValueId real = graph.add("mul", {as_float(site, sums), factor});
-  return graph.add("quantize", {real, scalar(site, DType::float32, 1), spread(site, site[7], left)});
+  return site.graph.add("div", {site.graph.add("mul", {scale(1, 1), scale(4, 0)}), scale(6, 1)});
 }
 
 ValueIds matmul_integer(Site& site) { return {integer_product(site, {0, 2}, {1, 3})}; }
 
-ValueIds quantized_matmul(Site& site) { return {requantize(site, integer_product(site, {0, 2}, {3, 5}), 1, 0)}; }
+ValueIds quantized_matmul(Site& site) {
+  const ValueId real =
+      site.graph.add("mul", {as_float(site, integer_product(site, {0, 2}, {3, 5})), sum_factors(site)});
+  return {site.graph.add("quantize", {real, scalar(site, DType::float32, 1), spread(site, site[7], 1)})};
+}
 
-ValueId integer_convolution(Site& site, Operand x, Operand weights) {
+/// `further` are the inputs that follow the zero points.
+ValueId integer_convolution(Site& site, Operand x, Operand weights, const ValueIds& further = {}) {
   graph::Builder& graph = site.graph;
   ValueIds inputs = {site[x.data], site[weights.data]};
   for (const Operand operand : {x, weights}) {
@@ -119,19 +120,14 @@ ValueId integer_convolution(Site& site, Operand x, Operand weights) {
       fail(ErrorKind::type, "expected int8 or uint8 with at least 3 axes as input {}, got {}", operand.data,
            type.text());
     }
-    inputs.push_back(zero_point(site, operand.zero, type.dtype, type.rank() - 1));
+    inputs.push_back(zero_point(site, operand.zero, type.dtype, 0));
   }
-  // This node checks the shapes, and is dropped if a faster one takes its place.
-  const ValueId sums = graph.add("integer_conv", inputs, site.attributes);
-  if (!graph[inputs[1]].is_constant() || !graph[inputs[3]].is_constant()) return sums;
+  for (const ValueId input : further) inputs.push_back(input);
+  // This node checks the shapes, and is dropped if one with packed weights takes its place.
+  const ValueId plain = graph.add("integer_conv", inputs, site.attributes);
+  if (!graph[inputs[1]].is_constant() || !graph[inputs[3]].is_constant()) return plain;
   const Constant filters = graph[inputs[1]].constant();
   const kernels::Convolution shape = ops::Convolving(false, site.attributes).describe(filters.shape);
-  // A filter on one channel would leave a tile nearly empty, and float32 holds its sums exactly.
-  if (shape.in_channels == 1 && shape.taps() <= (1 << 24) / (255 * 255)) {
-    const ValueId one = scalar(site, DType::float32, 1);
-    const auto centred = [&](size_t index) { return graph.add("dequantize", {inputs[index], one, inputs[index + 2]}); };
-    return cast_to(site, graph.add("conv", {centred(0), centred(1)}, site.attributes), DType::int32);
-  }
   site.attributes.set("packed", ops::prepare<kernels::IntegerFilters>(graph[inputs[1]].text(), shape, filters.block(),
                                                                       graph[inputs[3]].constant().block()));
   return graph.add("integer_conv", inputs, site.attributes);
@@ -140,10 +136,8 @@ ValueId integer_convolution(Site& site, Operand x, Operand weights) {
 ValueIds conv_integer(Site& site) { return {integer_convolution(site, {0, 2}, {1, 3})}; }
 
 ValueIds quantized_conv(Site& site) {
-  ValueId sums = integer_convolution(site, {0, 2}, {3, 5});
-  const size_t spatial = site.type(0).rank() - 2;
-  if (site.has(8)) sums = site.graph.add("add", {sums, spread(site, site[8], spatial)});
-  return {requantize(site, sums, spatial, spatial)};
+  const ValueId bias = site.has(8) ? site[8] : graph::omitted;
+  return {integer_convolution(site, {0, 2}, {3, 5}, {bias, sum_factors(site), spread(site, site[7], 0)})};
 }
 
 constexpr std::string_view convolution = "auto_pad dilations group kernel_shape pads strides";
