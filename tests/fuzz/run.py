@@ -15,7 +15,7 @@ BUILD = seeds.TESTS.parent / "build" / "sanitizers" / "tests" / "fuzz"
 CACHE = Path(os.environ.get("SERRATE_CACHE", BUILD)) / "fuzz"
 ENVIRONMENT = os.environ | {
     # Serrate must survive a tensor that it cannot allocate. Any other request of this size is a fault.
-    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256",
+    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256:malloc_context_size=5",
     "UBSAN_OPTIONS": "print_stacktrace=1",
     "OMP_NUM_THREADS": "1",
 }
@@ -55,7 +55,8 @@ def processor_seconds() -> float:
 def fuzz(name: str, seconds: int) -> bool:
     corpus, log = CACHE / name, CACHE / f"{name}.log"
     corpus.mkdir(parents=True, exist_ok=True)
-    arguments: list[str | Path] = [f"-max_total_time={seconds}", corpus, *known_inputs(name)]
+    # Weighing inputs by their rare features would take half of the time.
+    arguments: list[str | Path] = [f"-max_total_time={seconds}", "-entropic=0", corpus, *known_inputs(name)]
     if (words := seeds.HERE / f"{name}.dict").exists():
         arguments.append(f"-dict={words}")
     print(f"{name}: fuzzing until {time.strftime('%X', time.localtime(time.time() + seconds))}", flush=True)
