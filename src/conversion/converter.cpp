@@ -14,7 +14,7 @@
 #include "onnx/aten/aten.h"
 #include "onnx/importer.h"
 #include "onnx/indices.h"
-#include "onnx/scope.h"
+#include "onnx/reading/order.h"
 
 namespace serrate::onnx {
 namespace {
@@ -93,7 +93,7 @@ class Converter {
       if (inputs[index] < 0) continue;
       const graph::Value& value = graph[inputs[index]];
       const bool are_odd_indices = index == 1 && translation.build == with_indices && value.dtype != DType::int32;
-      if (value.dtype == DType::int64 || (static_cast<int>(index) != translation.int64_input && !are_odd_indices))
+      if (value.dtype == DType::int64 || (!ops::contains(translation.int64_inputs, index) && !are_odd_indices))
         continue;
       node.inputs[index] = before.cast(node.inputs[index], value.dtype, DType::int64);
     }

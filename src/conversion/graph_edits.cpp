@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "onnx/scope.h"
+#include "onnx/reading/order.h"
 
 namespace serrate::onnx {
 

@@ -42,6 +42,11 @@ Names cast(const Export& it) { return {it.out.cast(it[0], it.type(0).dtype, it.r
 /// Standard operators cannot refuse a value, so the check is lost.
 Names guard(const Export& it) { return {it[0]}; }
 
+Names count_up(const Export& it) {
+  const Name count = it.out.squeeze(it.as_int64(0), axes_from(0, it.type(0).rank()));
+  return {it.out.add("Range", {it.out.scalar(DType::int64, 0), count, it.out.scalar(DType::int64, 1)})};
+}
+
 Names gather(const Export& it) { return {it.out.add("Gather", {it[0], it.as_int64(1)}, {{"axis", it.axis()}})}; }
 
 Names shape(const Export& it) {
@@ -114,7 +119,7 @@ StandardForms all_forms() {
       {"guard", guard},        {"layer_norm", layer_norm}, {"reduce_max", reduce_max},
       {"reshape", reshape},    {"shape", shape},           {"slice", slice},
       {"squeeze", squeeze},    {"transpose", transpose},   {"unsqueeze", unsqueeze},
-      {"whole_numbers", cast},
+      {"whole_numbers", cast}, {"count_up", count_up},
   };
   forms.merge(indexing_forms());
   for (const auto& [ours, theirs] : namesakes) forms.emplace(ours, namesake);

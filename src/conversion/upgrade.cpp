@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/copy.h"
+#include "onnx/composing.h"
 
 namespace serrate::onnx {
 namespace {
@@ -45,9 +45,7 @@ void upgrade_softmax(FileNode& node, const ops::Type& input, Fragment& before) {
 
 void upgrade_resize(FileNode& node, int64_t to, Fragment& before) {
   if (const auto* scales = node.attributes.find<std::vector<double>>("scales")) {
-    const auto value = ops::Constant::empty(DType::float32, {std::ssize(*scales)});
-    kernels::copy(value.block(), kernels::contiguous(scales->data(), DType::float64, value.shape));
-    set_input(node, 1, before.constant(value));
+    set_input(node, 1, before.constant(floats(*scales)));
     node.attributes.erase("scales");
   }
   if (to >= 10) node.type = "Resize";

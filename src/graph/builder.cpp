@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <new>
+#include <stdexcept>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
+#include "graph/budget.h"
 #include "graph/control.h"
 #include "graph/folding.h"
 #include "kernels/copy.h"
@@ -96,6 +99,14 @@ class Compactor {
   ValueIds ids_;
 };
 
+void check_result(const Type& type) {
+  if (type.rank() > max_rank) fail(ErrorKind::value, "a result has {} axes; the most is {}", type.rank(), max_rank);
+  for (const Expr& length : type.shape) {
+    if (symbolic::Range{0, symbolic::longest}.contains(length.known().value_or(0))) continue;
+    fail(ErrorKind::value, "a result would be {}, and a length must be from 0 to {}", type.text(), symbolic::longest);
+  }
+}
+
 ValueId append(Graph& graph, const Type& type) {
   static_cast<Type&>(graph.values.emplace_back()) = type;
   return static_cast<ValueId>(graph.values.size()) - 1;
@@ -104,6 +115,7 @@ ValueId append(Graph& graph, const Type& type) {
 }  // namespace
 
 ValueId Builder::input(const std::string& name, const Type& type, std::optional<Lengths> contents) {
+  spend_steps(1);
   const ValueId id = graph_.inputs.emplace_back(Port{name, append(graph_, type)}).value;
   graph_.values[id].contents = std::move(contents);
   return id;
@@ -124,6 +136,7 @@ ValueId Builder::add(std::string_view name, ValueIds inputs, ops::Attributes att
 }
 
 ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
+  spend_steps(1 + std::ssize(inputs));
   while (!inputs.empty() && inputs.back() == omitted) inputs.pop_back();
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (inputs[index] < omitted) fail(ErrorKind::type, "expected a tensor as input {}", index);
@@ -146,7 +159,7 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
     contents = fold_contents(*op, in, types);
     const auto too_large = [](const Lengths& list) { return std::any_of(list.begin(), list.end(), is_too_large); };
     if (contents && std::any_of(contents->begin(), contents->end(), too_large)) contents.reset();
-    if (const std::optional<ValueIds> folded = fold(*op, inputs, in, types, contents)) return *folded;
+    if (const std::optional<ValueIds> folded = fold(*op, inputs, in, types, contents)) return made_[key] = *folded;
   } catch (const symbolic::TooComplex&) {
     contents.reset();  // The node stays, and computes at run time.
   }
@@ -207,7 +220,7 @@ ops::Types Builder::infer(const ops::Operator& op, const ops::Inference& in) {
     types = op.infer(ops::Inference(operands, findings_));
   }
   for (Type& type : types) {
-    if (type.rank() > max_rank) fail(ErrorKind::value, "a result has {} axes; the most is {}", type.rank(), max_rank);
+    check_result(type);
     for (Expr& length : type.shape) {
       if (is_too_large(length)) length = in.unknown();
     }
@@ -259,52 +272,15 @@ Graph Builder::finish(std::vector<Port> outputs) && {
   return Compactor(graph_).run();
 }
 
-Rewriter::Rewriter(const Graph& source, const std::vector<Type>& inputs, ShapeChains chains)
-    : Builder(chains), source_(source), copies_(source.values.size(), omitted) {
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    copies_[source.inputs[index].value] = input(source.inputs[index].name, inputs[index]);
-  }
-}
-
-ValueId Rewriter::copy_of(ValueId original) {
-  if (original == omitted) return omitted;
-  if (copies_[original] == omitted) copies_[original] = constant(source_[original].constant());
-  return copies_[original];
-}
-
-Graph Rewriter::run(FunctionRef<std::optional<ValueId>(const Node&)> replace) {
-  for (const Node& node : source_.nodes) {
-    set_label(node.label);
-    try {
-      if (const std::optional<ValueId> replacement = replace(node)) {
-        copies_[node.outputs[0]] = *replacement;
-        continue;
-      }
-      ValueIds inputs;
-      for (const ValueId id : node.inputs) inputs.push_back(copy_of(id));
-      const ValueIds outputs = add(node.op, std::move(inputs));
-      for (size_t index = 0; index < outputs.size(); ++index) copies_[node.outputs[index]] = outputs[index];
-    } catch (...) {
-      rethrow_at(node.label);
-    }
-  }
-  for (const ValueId id : source_.checked) rely_on_shape(copy_of(id));
-  std::vector<Port> outputs;
-  for (const Port& port : source_.outputs) outputs.push_back({port.name, copy_of(port.value)});
-  return std::move(*this).finish(std::move(outputs));
-}
-
-Graph Rewriter::run() {
-  return run([](const Node&) { return std::optional<ValueId>(); });
-}
-
 void rethrow_at(std::string_view place) {
   try {
     throw;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::stopped) throw;
-    fail(ErrorKind::model, "{}: {}", place, error.what());
+    fail(ErrorKind::model, "{}: {}", plain_text(place), plain_lines(error.what()));
   } catch (const std::bad_alloc&) {
+    fail(ErrorKind::model, "{}: out of memory", place);
+  } catch (const std::length_error&) {
     fail(ErrorKind::model, "{}: out of memory", place);
   } catch (const symbolic::TooComplex& error) {
     fail(ErrorKind::model, "{}: {}", place, error.what());

@@ -1,6 +1,8 @@
 #include "graph/control.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <stdexcept>
 
 #include "base/fail.h"
@@ -25,21 +27,21 @@ const Held& held_by(const ops::Operator& op) {
   return static_cast<const Held&>(*op.attributes().get<std::shared_ptr<const ops::Prepared>>("bodies"));
 }
 
+struct ByForm {
+  bool operator()(const Expr& a, const Expr& b) const { return std::is_lt(compare(a, b)); }
+};
+
 int64_t only_integer(const Strided& block) { return ops::read_integers(block)[0]; }
 
 /// The types of a body's results in the terms of the graph around it.
 Types retype(const Graph& body, std::vector<ops::Operand> inputs, const ops::Inference& around) {
   // The body numbers the lengths that data decides from 0 again, so those from outside go in under other names.
-  Lengths open;
-  Lengths stand_ins;
+  std::map<Expr, Expr, ByForm> stand_ins;
+  std::map<Expr, Expr, ByForm> originals;
   const auto enter = [&](Expr& length) {
     if (length.is_closed()) return;
-    const size_t place = std::find(open.begin(), open.end(), length) - open.begin();
-    if (place == open.size()) {
-      open.push_back(length);
-      stand_ins.push_back(Expr::unknown(fmt::format("outer_{}", place)));
-    }
-    length = stand_ins[place];
+    const auto found = stand_ins.emplace(length, Expr::unknown(fmt::format("outer_{}", stand_ins.size()))).first;
+    length = originals.emplace(found->second, length).first->first;
   };
   Builder builder(ShapeChains::keep);
   ValueIds arguments;
@@ -51,8 +53,7 @@ Types retype(const Graph& body, std::vector<ops::Operand> inputs, const ops::Inf
   Types types;
   for (const ValueId id : builder.splice(body, arguments)) {
     for (Expr& length : types.emplace_back(builder[id]).shape) {
-      const size_t place = std::find(stand_ins.begin(), stand_ins.end(), length) - stand_ins.begin();
-      if (!length.is_closed()) length = place < open.size() ? open[place] : around.unknown();
+      if (!length.is_closed()) length = originals.contains(length) ? originals.at(length) : around.unknown();
     }
   }
   return types;
@@ -155,15 +156,15 @@ class Loop : public Control {
     std::vector<ops::Operand> inputs = operands(in, 0, in.size());
     for (size_t index = 0; index < 2 + carried_; ++index) inputs[index].contents.reset();
     // A length that a turn changes is opened, which can make the next round change another.
-    Lengths opened;
+    std::set<Expr, ByForm> opened;
     Types results;
     for (size_t before = SIZE_MAX; std::exchange(before, opened.size()) != opened.size();) {
       results = retype(body(), inputs, in);
       for (size_t index = 0; index < carried_; ++index) {
         Lengths& shape = inputs[2 + index].shape;
         for (size_t axis = 0; axis < shape.size(); ++axis) {
-          if (shape[axis] == results[1 + index].shape[axis] || is_among(opened, shape[axis])) continue;
-          shape[axis] = opened.emplace_back(in.unknown());
+          if (shape[axis] == results[1 + index].shape[axis] || opened.contains(shape[axis])) continue;
+          shape[axis] = *opened.insert(in.unknown()).first;
         }
       }
     }
@@ -171,7 +172,7 @@ class Loop : public Control {
     const Expr turns = count_turns(in);
     for (size_t index = 1 + carried_; index < results.size(); ++index) {
       Lengths& shape = types.emplace_back(results[index]).shape;
-      for (Expr& length : shape) length = is_among(opened, length) ? in.unknown() : length;
+      for (Expr& length : shape) length = opened.contains(length) ? in.unknown() : length;
       shape.insert(shape.begin(), turns);
     }
     return types;
@@ -213,10 +214,6 @@ class Loop : public Control {
 
  private:
   const Graph& body() const { return bodies()[0].graph; }
-
-  static bool is_among(const Lengths& lengths, const Expr& length) {
-    return std::find(lengths.begin(), lengths.end(), length) != lengths.end();
-  }
 
   /// Whether a turn does nothing with a carried value but append to it. It can then append to an empty one, which
   /// spares copying all that came before on every turn.

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "graph/control.h"
+#include "graph/names.h"
 
 namespace serrate::graph {
 namespace {
@@ -20,7 +21,7 @@ class Names {
   explicit Names(const Graph& graph) : graph_(graph), names_(graph.values.size()) {
     for (const auto* ports : {&graph.inputs, &graph.outputs}) {
       for (const Port& port : *ports) {
-        if (names_[port.value].empty()) names_[port.value] = port.name;
+        if (names_[port.value].empty()) names_[port.value] = shown(port.name);
         taken_.insert(port.name);
       }
     }
@@ -46,7 +47,7 @@ std::string settings_text(ops::Attributes attributes) {
   // The type of the result says these, or the lines that follow. A key is for the runtime alone.
   for (const char* name : {"shape", "type", "to", "bodies", "key"}) attributes.erase(name);
   const std::string text = attributes.text();
-  return text.empty() ? "" : fmt::format(" {{{}}}", text);
+  return text.empty() ? "" : fmt::format(" {{{}}}", plain_text(text));
 }
 
 std::string bodies_text(const ops::Operator& op) {
@@ -55,7 +56,7 @@ std::string bodies_text(const ops::Operator& op) {
   std::string text;
   for (const Body& body : control->bodies()) {
     text += "    ";
-    for (const char letter : body.error.empty() ? print(body.graph) : "fails: " + body.error) {
+    for (const char letter : body.error.empty() ? print(body.graph) : "fails: " + plain_text(body.error)) {
       text += letter == '\n' ? "\n    " : std::string(1, letter);
     }
     text += "\n";
@@ -69,7 +70,7 @@ std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark) {
   Names names(graph);
   const auto name = [&](ValueId id) { return names(id); };
   const auto type = [&](ValueId id) { return graph[id].text(); };
-  const auto declaration = [&](const Port& port) { return fmt::format("%{}: {}", port.name, type(port.value)); };
+  const auto declaration = [&](const Port& port) { return fmt::format("%{}: {}", shown(port.name), type(port.value)); };
   std::string text = fmt::format("graph({}) {{\n", joined(graph.inputs, declaration));
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
@@ -81,7 +82,7 @@ std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark) {
   }
   const auto result = [&](const Port& port) {
     const std::string value = name(port.value);
-    return value == "%" + port.name ? value : fmt::format("{} as %{}", value, port.name);
+    return value == "%" + shown(port.name) ? value : fmt::format("{} as %{}", value, shown(port.name));
   };
   return text + fmt::format("  return {}\n}}", joined(graph.outputs, result));
 }

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
+#include "kernels/copy.h"
 
 namespace serrate::onnx {
 
@@ -36,6 +37,12 @@ ValueId widened(Site& site, ValueId x) {
   return cast_to(site, x, is_half(dtype) ? DType::float32 : is_float(dtype) ? dtype : DType::float64);
 }
 
+Constant floats(const std::vector<double>& values) {
+  Constant constant = Constant::empty(DType::float32, {std::ssize(values)});
+  kernels::copy(constant.block(), kernels::contiguous(values.data(), DType::float64, constant.shape));
+  return constant;
+}
+
 ValueId number_like(Site& site, ValueId like, double value) { return scalar(site, site.graph[like].dtype, value); }
 
 DType type_attribute(const Site& site, std::string_view name, DType fallback) {
@@ -44,11 +51,6 @@ DType type_attribute(const Site& site, std::string_view name, DType fallback) {
   const std::optional<DType> dtype = dtype_of_code(code);
   if (!dtype) fail(ErrorKind::value, "element type {} is not supported", name_of_code(code));
   return *dtype;
-}
-
-ValueId count_to(Site& site, ValueId count) {
-  return site.graph.add("range",
-                        {scalar(site, DType::int64, 0), as_scalar(site, count), scalar(site, DType::int64, 1)});
 }
 
 ValueId as_scalar(Site& site, ValueId x) { return site.graph.add("reshape", {x, site.graph.integers({})}); }

@@ -17,13 +17,13 @@ ValueId summed(Site& site, ValueId x, const Dims& axes, bool keeps_axes);
 ValueId count_up(Site& site, ValueId count, const std::string& what);
 /// Half floats as float32 and integers as float64, for a computation of several steps that rounds only once.
 ValueId widened(Site& site, ValueId x);
+/// A float32 vector.
+Constant floats(const std::vector<double>& values);
 /// A number with the type of `like`.
 ValueId number_like(Site& site, ValueId like, double value);
 /// The type that an attribute names by its code. Throws for one that we lack.
 DType type_attribute(const Site& site, std::string_view name, DType fallback);
 
-/// 0, 1, ... up to a count of one element.
-ValueId count_to(Site& site, ValueId count);
 /// The only element of `x`, without axes.
 ValueId as_scalar(Site& site, ValueId x);
 ValueId without_axis(Site& site, ValueId x, int64_t axis);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <variant>
 #include <vector>
 
@@ -60,12 +61,18 @@ class Context {
     return is_object(id) ? std::get_if<Kind>(&objects_[graph::omitted - id - 1]) : nullptr;
   }
 
+  /// Lists each once, though a body may be imported several times.
+  void note_repair(std::string text) {
+    if (noted_.insert(text).second) repairs.push_back(std::move(text));
+  }
+
   std::vector<std::string> repairs;
   Guesses& guesses;
   Observer observer;
 
  private:
   std::deque<Object> objects_;
+  std::unordered_set<std::string> noted_;
 };
 
 }  // namespace serrate::onnx

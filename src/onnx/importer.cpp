@@ -5,94 +5,19 @@
 
 #include "base/fail.h"
 #include "base/types.h"
+#include "graph/budget.h"
+#include "graph/names.h"
 #include "onnx/scope.h"
+#include "onnx/support.h"
 
 namespace serrate::onnx {
 namespace {
 
-constexpr int64_t oldest_opset = 7;
+using graph::shown;
 
-/// Each thing that the model needs and we lack, with where it is first needed.
-class Lacks {
- public:
-  void add(const std::string& what, const std::string& where = "") {
-    Use& use = uses_[what];
-    if (use.count++ == 0) use.first = where;
-  }
-
-  void throw_if_any() const {
-    if (uses_.empty()) return;
-    std::string text = "the model needs what Serrate does not support:";
-    for (const auto& [what, use] : uses_) {
-      text += "\n  " + what;
-      if (!use.first.empty()) text += ", in " + use.first;
-      if (!use.first.empty() && use.count > 1) text += fmt::format(" and {} more", use.count - 1);
-    }
-    throw Error(ErrorKind::model, text);
-  }
-
- private:
-  struct Use {
-    int count = 0;
-    std::string first;
-  };
-  std::map<std::string, Use> uses_;
-};
-
-void check_opset(std::optional<int64_t> opset, Lacks& lacks) {
-  if (opset && *opset < oldest_opset) lacks.add(fmt::format("opset {} (the oldest is {})", *opset, oldest_opset));
-}
-
-void check_node_support(const FileNode& node, Lacks& lacks) {
-  if (node.function) {
-    check_opset(node.function->opset, lacks);
-    for (const FileNode& part : node.function->nodes) check_node_support(part, lacks);
-    return;
-  }
-  for (const auto& [name, inner] : node.graphs) {
-    for (const FileNode& part : inner.nodes) check_node_support(part, lacks);
-  }
-  const Translation* translation = find_translation(node);
-  if (translation == nullptr) {
-    return lacks.add(fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : "::", node.type),
-                     node.label());
-  }
-  if (const std::string what = translation->lacks ? translation->lacks(node) : ""; !what.empty()) {
-    return lacks.add(what, node.label());
-  }
-  for (const std::string& name : node.attribute_names) {
-    // An Optional's type is of a kind that we skip, and says nothing that the graph needs.
-    const bool is_read = node.attributes.has(name) || node.graph(name) != nullptr || node.type == "Optional";
-    if (!translation->knows(name) || !is_read) {
-      lacks.add(fmt::format("attribute \"{}\" of {}", name, node.type), node.label());
-    }
-  }
-  const int64_t* code = node.attributes.find<int64_t>("to");
-  if (code != nullptr && !dtype_of_code(*code)) lacks.add("element type " + name_of_code(*code), node.label());
-}
-
-void check_support(const File& file) {
-  Lacks lacks;
-  for (const std::string& what : file.unsupported) lacks.add(what);
-  check_opset(file.opset, lacks);
-  for (const Declaration& output : file.outputs) {
-    if (!output.is_tensor) lacks.add("an output that is no tensor", fmt::format("output \"{}\"", output.name));
-  }
-  for (const Declaration& input : file.inputs) {
-    const std::string where = fmt::format("input \"{}\"", input.name);
-    if (input.type_code == 0) {
-      lacks.add("an input that is no tensor", where);
-    } else if (!dtype_of_code(input.type_code)) {
-      lacks.add("element type " + name_of_code(input.type_code), where);
-    } else if (!input.shape) {
-      lacks.add("an input without a declared rank", where);
-    } else if (input.shape->size() > max_rank) {
-      lacks.add(fmt::format("more than {} axes", max_rank), where);
-    }
-  }
-  for (const FileNode& node : file.nodes) check_node_support(node, lacks);
-  lacks.throw_if_any();
-}
+/// Folding may take this much, and a multiple of the weights: int8 ones may be widened, scaled and transposed in turn.
+constexpr int64_t basic_folded_bytes = int64_t{256} << 20;
+constexpr int64_t most_folds_of_weights = 32;
 
 ValueIds add_inputs(const File& file, graph::Builder& graph) {
   std::set<std::string> names;
@@ -107,18 +32,44 @@ ValueIds add_inputs(const File& file, graph::Builder& graph) {
     graph::Type type{*dtype_of_code(input.type_code), {}};
     for (const Declaration::Length& length : *input.shape) {
       if (const auto* number = std::get_if<int64_t>(&length)) {
+        if (*number > symbolic::longest) {
+          fail(ErrorKind::model, "input \"{}\" has an axis longer than {}", shown(input.name), symbolic::longest);
+        }
         type.shape.emplace_back(*number);
         continue;
       }
-      std::string name = std::get<std::string>(length);
+      std::string name = shown(std::get<std::string>(length));
       if (name.empty()) {
-        for (name = fmt::format("{}_{}", input.name, type.rank()); !names.insert(name).second;) name += "_";
+        name = fmt::format("{}_{}", shown(input.name), type.rank());
+        while (!names.insert(name).second) name += fmt::format("_{}", slots);
       }
       type.shape.push_back(graph::Expr::symbol(name, slots++));
     }
     inputs.push_back(graph.input(input.name, type));
   }
   return inputs;
+}
+
+/// Adds the steps of typing each node once, and the bytes of the weights.
+void measure(const FileGraph& file, graph::Budget& size) {
+  for (const auto& [name, value] : file.weights) size.bytes += value.bytes();
+  size.steps += std::ssize(file.inputs) + std::ssize(file.weights);
+  for (const FileNode& node : file.nodes) {
+    size.steps += 1 + std::ssize(node.inputs);
+    if (const auto* value = node.attributes.find<Constant>("value")) size.bytes += value->bytes();
+    for (const auto& [name, inner] : node.graphs) measure(inner, size);
+    if (!node.function) continue;
+    // All calls share the function's constants.
+    const int64_t bytes = size.bytes;
+    measure(*node.function, size);
+    size.bytes = bytes;
+  }
+}
+
+graph::Budget budget_for(const File& file) {
+  graph::Budget size{0, 0};
+  measure(file, size);
+  return {graph::steps_to_allow(size.steps), basic_folded_bytes + most_folds_of_weights * size.bytes};
 }
 
 Imported import_once(const File& file, Guesses& guesses, const Observer& observer) {
@@ -131,7 +82,8 @@ Imported import_once(const File& file, Guesses& guesses, const Observer& observe
   std::vector<graph::Port> outputs;
   for (const ValueId id : results) {
     const std::string& name = file.outputs[outputs.size()].name;
-    if (is_object(id)) fail(ErrorKind::model, "output \"{}\" is no tensor, which Serrate does not support", name);
+    if (is_object(id))
+      fail(ErrorKind::model, "output \"{}\" is no tensor, which Serrate does not support", shown(name));
     outputs.push_back({name, id});
   }
   return {std::move(level.graph).finish(std::move(outputs)), std::move(context.repairs), guesses.made()};
@@ -159,7 +111,7 @@ std::string declared_text(const std::vector<Declaration::Length>& shape) {
     const auto* number = std::get_if<int64_t>(&length);
     text += (&length == shape.data() ? "" : ", ") + (number ? std::to_string(*number) : std::get<std::string>(length));
   }
-  return "[" + text + "]";
+  return "[" + shown(text) + "]";
 }
 
 }  // namespace
@@ -169,13 +121,14 @@ Imported import_file(const File& file, const Decisions& known, const Observer& o
   // Of the guesses that can be typed, the best are those that give the ranks that the file declares.
   std::optional<Imported> best;
   Guesses guesses(known);
+  const auto attempt = [&] {
+    Imported imported = import_once(file, guesses, observer);
+    const bool is_final = !known.empty() || has_declared_ranks(file, imported.graph);
+    if (is_final || !best) best = std::move(imported);
+    if (!is_final) fail(ErrorKind::model, "an output has another rank than it is declared with");
+  };
   try {
-    guesses.try_until_typed([&] {
-      Imported imported = import_once(file, guesses, observer);
-      const bool is_final = !known.empty() || has_declared_ranks(file, imported.graph);
-      if (is_final || !best) best = std::move(imported);
-      if (!is_final) fail(ErrorKind::model, "an output has another rank than it is declared with");
-    });
+    graph::with_budget(budget_for(file), [&] { guesses.try_until_typed(attempt); });
   } catch (const Error&) {
     if (!best) throw;
   }
@@ -188,8 +141,8 @@ std::vector<std::string> contradictions(const std::vector<Declaration>& declared
     const Declaration& output = declared[index];
     const graph::Type& type = graph[graph.outputs[index].value];
     const auto report = [&](const std::string& what) {
-      repairs.push_back(
-          fmt::format("output \"{}\" is declared {}, and the graph makes it {}", output.name, what, type.text()));
+      repairs.push_back(fmt::format("output \"{}\" is declared {}, and the graph makes it {}", shown(output.name), what,
+                                    type.text()));
     };
     if (output.type_code != 0 && dtype_of_code(output.type_code) != type.dtype) report(name_of_code(output.type_code));
     if (output.shape && contradicts(*output.shape, type.shape)) report(declared_text(*output.shape));

@@ -38,12 +38,7 @@ const std::string* Site::text(size_t index) const {
   return has(index) ? context.find<std::string>(inputs[index]) : nullptr;
 }
 
-void Site::repair(std::string_view what) {
-  // A body may be imported several times.
-  std::string text = fmt::format("{}: {}", node.label(), what);
-  std::vector<std::string>& repairs = context.repairs;
-  if (std::find(repairs.begin(), repairs.end(), text) == repairs.end()) repairs.push_back(std::move(text));
-}
+void Site::repair(std::string_view what) { context.note_repair(fmt::format("{}: {}", node.label(), what)); }
 
 int64_t Site::assume(ValueId value, const Dims& candidates) {
   // Constants count too, so that a key means the same whatever the types tell.

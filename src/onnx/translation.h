@@ -68,8 +68,8 @@ struct Translation {
   /// The attributes that we know, between spaces.
   std::string_view attributes = "";
   ValueIds (*build)(Site&) = direct;
-  /// The input that the standard wants as int64 and some exporters write narrower, or -1.
-  int int64_input = -1;
+  /// The inputs that the standard wants as int64 and some exporters write narrower.
+  Dims int64_inputs = {};
   /// Where only some nodes of this type are supported: what this one needs and we lack, or nothing.
   std::string (*lacks)(const FileNode&) = nullptr;
 

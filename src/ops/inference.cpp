@@ -97,6 +97,7 @@ std::optional<Dims> Inference::axes(size_t index, size_t rank) const {
 }
 
 Dims checked_axes(Dims axes, size_t rank) {
+  if (axes.size() > max_rank) fail(ErrorKind::value, "{} axes are listed; the most is {}", axes.size(), max_rank);
   for (int64_t& axis : axes) {
     axis = normalize_axis(axis, rank);
     if (std::find(axes.begin(), &axis, axis) != &axis) fail(ErrorKind::value, "axis {} is given twice", axis);

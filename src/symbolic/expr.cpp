@@ -131,6 +131,7 @@ std::strong_ordering compare(const Expr& a, const Expr& b) {
 Expr operator+(const Expr& a, const Expr& b) {
   const int64_t constant = checked_add(a.constant(), b.constant());
   if (a.is_constant() && b.is_constant()) return constant;
+  if (a.terms().size() + b.terms().size() > 2 * most_terms) throw TooComplex();
   std::vector<Term> terms(a.terms().begin(), a.terms().end());
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
   return {std::move(terms), constant};

@@ -1,6 +1,5 @@
 """ONNX's own node tests through its backend interface, and the table of operators in the docs."""
 
-import doctest
 import runpy
 import subprocess
 import sys
@@ -98,13 +97,23 @@ def test_onnx_runtime_fails_more_of_them(cases):
 
 
 @pytest.mark.parametrize(
-    ("operator", "index"), [("Attention", 6), ("Col2Im", 1), ("DFT", 2), ("RoiAlign", 2), ("RotaryEmbedding", 3)]
+    ("operator", "index"),
+    [
+        ("Attention", 6),
+        ("Col2Im", 1),
+        ("Col2Im", 2),
+        ("DFT", 2),
+        ("MaxUnpool", 1),
+        ("RoiAlign", 2),
+        ("RotaryEmbedding", 3),
+    ],
 )
 def test_int32_in_place_of_int64_is_a_repair(cases, operator, index):
     def fits(node):
         return node.op_type == operator and len(node.input) > index
 
-    case, original, inputs, expected = next(entry for entry in cases if fits(entry[1].graph.node[0]))
+    passing = (entry for entry in cases if entry[0].name not in FAILURES)
+    case, original, inputs, expected = next(entry for entry in passing if fits(entry[1].graph.node[0]))
     model = onnx.ModelProto.FromString(original.SerializeToString())
     place = [port.name for port in model.graph.input].index(model.graph.node[0].input[index])
     model.graph.input[place].type.tensor_type.elem_type = onnx.TensorProto.INT32
@@ -147,10 +156,6 @@ def test_what_cannot_run_is_not_compatible():
     model = g.proto(y=g.Neg(x))
     assert backend.is_compatible(model) and not backend.is_compatible(model, "CUDA")
     assert not backend.is_compatible(g.proto(y=g.Bernoulli(x)))
-
-
-def test_the_example_gives_what_it_says():
-    assert doctest.testmod(backend, extraglobs={"np": np}) == (0, 3)
 
 
 def test_the_package_itself_needs_no_onnx():

@@ -194,3 +194,26 @@ def test_options_are_checked():
         sr.Model(layer().SerializeToString(), threads=0)
     with pytest.raises(ValueError, match="int3"):
         sr.Model(layer().SerializeToString(), precision="int3")
+
+
+def with_odd_names(source):
+    return source.replace(b"ODD", b"\x1b\0\xff")
+
+
+def test_names_are_shown_as_plain_text():
+    g = Graph()
+    g.Reshape(g.input("xODD", ["nODD", None]), np.array([-1], "i4"))
+    g.nodes[0].name = "ODD\n" + "long" * 10_000
+    model = load(with_odd_names(g.file(yODD="Reshape_0:0")))
+    for text in [str(model), model.explain(), *model.repairs, *model.outputs[0].shape]:
+        assert r"\x1b\x00\xff" in text and text.replace("\n", "").isprintable() and len(text) < 2000
+    assert model.run({model.inputs[0].name: X})[model.outputs[0].name].shape == (80,)
+
+
+@pytest.mark.parametrize(
+    "build", [lambda g, x: g.ODD(x), lambda g, x: g.Neg(x, ODD=1), lambda g, x: g.Neg("ODD"), lambda g, x: "ODD"]
+)
+def test_names_in_errors_are_plain_text(build):
+    g = Graph()
+    with pytest.raises(sr.ModelError, match=r"\\x1b\\x00\\xff"):
+        load(with_odd_names(g.file(y=build(g, g.input("x", ["n"])))))

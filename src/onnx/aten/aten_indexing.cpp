@@ -186,9 +186,9 @@ ValueIds unfold(const Arguments& call) {
   const ValueId limit = as_scalar(site, graph.add("add", {spare, graph.integers({1})}));
   ValueId starts = graph.add("range", {scalar(site, DType::int64, 0), limit, as_scalar(site, step)});
   starts = guarded(site, starts, step, {.low = 1}, "a step of at least 1");
-  starts = guarded(site, starts, size, {.low = 0}, "a size of at least 0");
+
   starts = guarded(site, starts, spare, {.low = 0}, "the axis to be longer than a window by at least 0");
-  const ValueId positions = graph.add("add", {unsqueezed(site, starts, {1}), count_to(site, size)});
+  const ValueId positions = graph.add("add", {unsqueezed(site, starts, {1}), count_up(site, size, "a size")});
   Dims order = axes_from(0, graph[x].rank() + 1);
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
   const ValueId windows =

@@ -115,7 +115,8 @@ class Bags {
   ValueId sources(ValueId maxima, ValueId rows) const {
     const ValueId none = length_of(site_, indices_, 0);
     const ValueId is_largest = graph_.add("equal", {graph_.add("gather", {maxima, bags_}), rows});
-    const ValueId places = graph_.add("where", {is_largest, unsqueezed(site_, count_to(site_, none), {1}), none});
+    const ValueId places =
+        graph_.add("where", {is_largest, unsqueezed(site_, count_up(site_, none, "indices"), {1}), none});
     const ValueId choices = graph_.add("concat", {indices_, graph_.integers({0})}, {{"axis", 0}});
     return graph_.add("gather", {choices, part(put(filled(none), bags_, places, "min"), 0, -1)});
   }

@@ -213,8 +213,8 @@ ValueId zeros(Site& site, DType dtype, const ValueIds& lengths) {
 
 Translations aten_nodes() {
   return {
-      {"ATen", "", all_attributes(), call, -1, lacks},
-      {"org.pytorch.aten::ATen", "", all_attributes(), call, -1, lacks},
+      {"ATen", "", all_attributes(), call, {}, lacks},
+      {"org.pytorch.aten::ATen", "", all_attributes(), call, {}, lacks},
       {"prim::Constant", "", "value", constant},
   };
 }

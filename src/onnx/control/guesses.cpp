@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "graph/budget.h"
 #include "serrate/error.h"
 
 namespace serrate::onnx {
@@ -26,17 +27,20 @@ std::optional<Decisions> with_loop_unrolled(Decisions decisions, const std::stri
 }
 
 bool Guesses::unrolls(const std::string& place) {
-  const Decisions::value_type decision{loop_key(place), 1};
-  return std::find(known_.begin(), known_.end(), decision) != known_.end() && guess(decision.first, {1}) != 0;
+  const auto known = known_.find(loop_key(place));
+  return known != known_.end() && known->second == 1 && guess(known->first, {1}) != 0;
 }
 
 int64_t Guesses::guess(const std::string& key, const Dims& candidates) {
-  auto found = std::find_if(made_.begin(), made_.end(), [&](const Guess& made) { return made.key == key; });
-  if (found == made_.end()) {
-    const auto known = std::find_if(known_.begin(), known_.end(), [&](const auto& pair) { return pair.first == key; });
-    found = made_.insert(found, {key, known != known_.end() ? Dims{known->second} : candidates});
-  }
-  return found->candidates[found->taken];
+  const auto [place, is_new] = places_.emplace(key, made_.size());
+  if (is_new) made_.push_back({key, known_.contains(key) ? Dims{known_.at(key)} : candidates});
+  const Guess& made = made_[place->second];
+  return made.candidates[made.taken];
+}
+
+void Guesses::forget_latest() {
+  places_.erase(made_.back().key);
+  made_.pop_back();
 }
 
 void Guesses::try_until_typed(FunctionRef<void()> attempt) {
@@ -49,9 +53,9 @@ void Guesses::try_until_typed(FunctionRef<void()> attempt) {
       if (!first) first = std::current_exception();
     }
     // The latest guess is the likeliest to blame.
-    while (made_.size() > earlier && ++made_.back().taken == made_.back().candidates.size()) made_.pop_back();
-  } while (made_.size() > earlier && ++retries_ <= most_retries);
-  made_.resize(earlier);
+    while (made_.size() > earlier && ++made_.back().taken == made_.back().candidates.size()) forget_latest();
+  } while (made_.size() > earlier && ++retries_ <= most_retries && graph::has_steps_to_spare());
+  while (made_.size() > earlier) forget_latest();
   std::rethrow_exception(first);
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -26,7 +27,7 @@ std::optional<Decisions> with_loop_unrolled(Decisions decisions, const std::stri
 class Guesses {
  public:
   /// `known` is what a run has shown.
-  explicit Guesses(Decisions known) : known_(std::move(known)) {}
+  explicit Guesses(const Decisions& known) : known_(known.begin(), known.end()) {}
 
   /// The likeliest candidate comes first.
   int64_t guess(const std::string& key, const Dims& candidates);
@@ -44,8 +45,12 @@ class Guesses {
     size_t taken = 0;
   };
 
-  Decisions known_;
+  void forget_latest();
+
+  std::unordered_map<std::string, int64_t> known_;
   std::vector<Guess> made_;
+  /// Where each key is in `made_`.
+  std::unordered_map<std::string, size_t> places_;
   /// The failed attempts so far, at any depth.
   int retries_ = 0;
 };

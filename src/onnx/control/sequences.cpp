@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "graph/budget.h"
 
 namespace serrate::onnx {
 namespace {
@@ -22,6 +23,7 @@ Form form_of_one(const Builder& graph, ValueId item) {
 
 Form form_of(const Builder& graph, const Sequence& sequence) {
   if (!sequence.items) return {Kind::sequence, graph[sequence.elements].dtype, sequence.lengths};
+  graph::spend_steps(std::ssize(*sequence.items) / 16);
   Form common{Kind::empty_sequence};
   for (const ValueId item : *sequence.items) common = common_form(common, form_of_one(graph, item)).value_or(Form{});
   return common;
@@ -77,6 +79,12 @@ ValueId next(Builder& graph, ValueId place) { return graph.add("add", {place, in
 std::optional<int64_t> known_place(const Builder& graph, const Sequence& sequence, ValueId place) {
   const std::optional<Dims> known = graph[place].known_integers();
   return sequence.items && known ? std::optional((*known)[0]) : std::nullopt;
+}
+
+/// An edit copies the list, so a chain of edits to a long one would take memory by the square.
+std::optional<int64_t> editable_place(const Builder& graph, const Sequence& sequence, ValueId place) {
+  const std::optional<int64_t> known = known_place(graph, sequence, place);
+  return known && std::ssize(*sequence.items) <= most_listed_items ? known : std::nullopt;
 }
 
 }  // namespace
@@ -146,7 +154,7 @@ ValueId item_at(Builder& graph, const Sequence& sequence, ValueId position) {
 Sequence with_item(Builder& graph, const Sequence& sequence, ValueId item, ValueId position) {
   const bool appends = position == graph::omitted;
   const ValueId place = appends ? length_of(graph, sequence) : checked_position(graph, sequence, position, true);
-  if (const std::optional<int64_t> known = known_place(graph, sequence, place)) {
+  if (const std::optional<int64_t> known = editable_place(graph, sequence, place)) {
     ValueIds items = *sequence.items;
     items.insert(items.begin() + *known, item);
     return {items};
@@ -159,7 +167,7 @@ Sequence with_item(Builder& graph, const Sequence& sequence, ValueId item, Value
 
 Sequence without_item(Builder& graph, const Sequence& sequence, ValueId position) {
   const ValueId place = checked_position(graph, sequence, position, false);
-  if (const std::optional<int64_t> known = known_place(graph, sequence, place)) {
+  if (const std::optional<int64_t> known = editable_place(graph, sequence, place)) {
     ValueIds items = *sequence.items;
     items.erase(items.begin() + *known);
     return {items};

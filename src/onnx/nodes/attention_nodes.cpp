@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
+#include "onnx/composing.h"
 #include "onnx/translation.h"
 
 namespace serrate::onnx {
@@ -23,10 +24,6 @@ ValueId lengths_of(Site& site, ValueId x, int64_t first, int64_t end) {
 
 ValueId joined(Site& site, ValueIds pieces, int64_t axis = 0) {
   return site.graph.add("concat", std::move(pieces), {{"axis", axis}});
-}
-
-ValueId reshaped(Site& site, ValueId x, ValueIds lengths) {
-  return site.graph.add("reshape", {x, joined(site, std::move(lengths))}, {{"allowzero", 1}});
 }
 
 /// An input of (batch, length, heads · width) or (batch, heads, length, width) in the second form.
@@ -198,9 +195,12 @@ ValueIds rotary_embedding(Site& site) {
 
 Translations attention_nodes() {
   return {
-      {"Attention", "", "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-       attention, 6},
-      {"RotaryEmbedding", "rotate_pairs", "interleaved num_heads rotary_embedding_dim", rotary_embedding, 3},
+      {"Attention",
+       "",
+       "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+       attention,
+       {6}},
+      {"RotaryEmbedding", "rotate_pairs", "interleaved num_heads rotary_embedding_dim", rotary_embedding, {3}},
   };
 }
 

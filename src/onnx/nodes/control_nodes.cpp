@@ -175,7 +175,7 @@ ValueIds scan(Site& site) {
   ValueIds inputs;
   for (size_t index = is_batched ? 1 : 0; index < site.inputs.size(); ++index) inputs.push_back(site[index]);
   const int64_t scanned = site.attributes.get<int64_t>("num_scan_inputs");
-  const int64_t states = std::ssize(inputs) - scanned;
+  const int64_t states = std::ssize(inputs) - std::max<int64_t>(scanned, 0);
   const int64_t stacks = std::ssize(graph_of(site, "body").outputs) - states;
   if (scanned < 1 || states < 0 || stacks < 0) {
     fail(ErrorKind::value, "cannot scan {} of {} inputs with this graph", scanned, inputs.size());
@@ -239,7 +239,7 @@ ValueIds map_sequence(Site& site) {
 Translations control_nodes() {
   return {
       {"If", "", "then_branch else_branch", branch},
-      {"Loop", "", "body", loop, 0},
+      {"Loop", "", "body", loop, {0}},
       {"Scan", "",
        "body num_scan_inputs directions scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
        scan},

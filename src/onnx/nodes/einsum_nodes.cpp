@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "base/fail.h"
 #include "onnx/composing.h"
@@ -66,10 +67,16 @@ class Einsum {
 
   ValueId build() {
     for (Factor& factor : factors_) take_diagonals(factor);
+    std::map<int, size_t> last_factors;
+    for (size_t index = 0; index < factors_.size(); ++index) {
+      for (const int label : factors_[index].labels) last_factors[label] = index;
+    }
     Factor total = factors_[0];
     for (size_t next = 1; next < factors_.size(); ++next) {
       Labels needed = result_;
-      for (size_t later = next + 1; later < factors_.size(); ++later) needed = needed + factors_[later].labels;
+      for (const auto& [label, last] : last_factors) {
+        if (last > next) needed.push_back(label);
+      }
       total = multiply(total, factors_[next], needed);
     }
     return arranged(keep(total, result_), result_);
@@ -94,7 +101,7 @@ class Einsum {
 
   void read_result(const std::optional<std::string>& term) {
     Labels all;
-    for (const Factor& factor : factors_) all = all + factor.labels;
+    for (const Factor& factor : factors_) all = std::move(all) + factor.labels;
     std::sort(all.begin(), all.end());
     if (term) {
       result_ = read_term(*term, all.empty() ? 0 : -all[0]);
@@ -105,7 +112,8 @@ class Einsum {
       return;
     }
     for (const int label : all) {
-      const bool stays = label < 0 || std::count(all.begin(), all.end(), label) == 1;
+      const auto [first, last] = std::equal_range(all.begin(), all.end(), label);
+      const bool stays = label < 0 || last - first == 1;
       if (stays && !has(result_, label)) result_.push_back(label);
     }
   }

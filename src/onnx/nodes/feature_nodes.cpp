@@ -2,17 +2,10 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/copy.h"
 #include "onnx/composing.h"
 
 namespace serrate::onnx {
 namespace {
-
-Constant floats(const std::vector<double>& values) {
-  Constant constant = Constant::empty(DType::float32, {std::ssize(values)});
-  kernels::copy(constant.block(), kernels::contiguous(values.data(), DType::float64, constant.shape));
-  return constant;
-}
 
 ValueIds tf_idf(Site& site) {
   graph::Builder& graph = site.graph;
@@ -101,10 +94,10 @@ constexpr std::string_view tree_attributes =
 Translations feature_nodes() {
   return {
       {"TfIdfVectorizer", "count_grams", gram_attributes, tf_idf},
-      {"ai.onnx.ml::ArrayFeatureExtractor", "", "", extract_features, 1},
+      {"ai.onnx.ml::ArrayFeatureExtractor", "", "", extract_features, {1}},
       {"ai.onnx.ml::Binarizer", "", "threshold", binarize},
       {"ai.onnx.ml::LabelEncoder", "", label_attributes, encode_labels},
-      {"ai.onnx.ml::TreeEnsemble", "tree_ensemble", tree_attributes, tree_ensemble, -1, lacks_transform},
+      {"ai.onnx.ml::TreeEnsemble", "tree_ensemble", tree_attributes, tree_ensemble, {}, lacks_transform},
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
+#include "onnx/composing.h"
 #include "onnx/translation.h"
 
 namespace serrate::onnx {
@@ -26,7 +27,7 @@ ValueIds global_pool(Site& site) { return {over_spatial_axes(site, site.target, 
 /// The p-norm of whatever `add_up` adds up. Powers overflow a half float early.
 ValueIds norm(Site& site, FunctionRef<ValueId(ValueId)> add_up) {
   const DType dtype = site.type(0).dtype;
-  if (!is_float(dtype)) fail(ErrorKind::type, "expected floats as input 0, got {}", site.type(0).text());
+  expect_floats(site, 0);
   const int64_t power = site.attributes.integer("p", 2);
   if (power < 1) fail(ErrorKind::value, "expected p of at least 1, got {}", power);
   site.attributes.erase("p");
@@ -80,10 +81,7 @@ ValueIds local_response_norm(Site& site) {
 ValueIds upsample(Site& site) {
   ValueId scales = graph::omitted;
   if (site.attributes.has("scales")) {
-    const auto& listed = site.attributes.get<std::vector<double>>("scales");
-    const Constant constant = Constant::empty(DType::float32, {std::ssize(listed)});
-    std::copy(listed.begin(), listed.end(), constant.block().as<float>());
-    scales = site.graph.constant(constant);
+    scales = site.graph.constant(floats(site.attributes.get<std::vector<double>>("scales")));
     site.attributes.erase("scales");
   } else {
     scales = site[1];
@@ -116,11 +114,13 @@ Translations pooling_nodes() {
       {"LRN", "", "alpha beta bias size", local_response_norm},
       {"LpPool", "sum_pool", "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool},
       {"MaxPool", "max_pool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", max_pool},
-      {"MaxUnpool", "unpool", "kernel_shape pads strides", direct, 2},
-      {"Resize", "resize",
+      {"MaxUnpool", "unpool", "kernel_shape pads strides", direct, {1, 2}},
+      {"Resize",
+       "resize",
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
        "keep_aspect_ratio_policy mode nearest_mode",
-       resize, 3},
+       resize,
+       {3}},
       {"Upsample", "resize", "mode scales", upsample},
   };
 }

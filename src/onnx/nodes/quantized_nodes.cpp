@@ -147,12 +147,16 @@ constexpr std::string_view convolution = "auto_pad dilations group kernel_shape 
 Translations quantized_nodes() {
   return {
       {"ConvInteger", "integer_conv", convolution, conv_integer},
-      {"DequantizeLinear", "dequantize", "axis block_size output_dtype", dequantize_linear, -1, lacks_type},
+      {"DequantizeLinear", "dequantize", "axis block_size output_dtype", dequantize_linear, {}, lacks_type},
       {"DynamicQuantizeLinear", "quantize", "", dynamic_quantize_linear},
       {"MatMulInteger", "integer_matmul", "", matmul_integer},
       {"QLinearConv", "integer_conv", convolution, quantized_conv},
       {"QLinearMatMul", "integer_matmul", "", quantized_matmul},
-      {"QuantizeLinear", "quantize", "axis block_size output_dtype precision saturate", quantize_linear, -1,
+      {"QuantizeLinear",
+       "quantize",
+       "axis block_size output_dtype precision saturate",
+       quantize_linear,
+       {},
        lacks_type},
   };
 }

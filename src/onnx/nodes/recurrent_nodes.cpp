@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "kernels/sequences/recurrent.h"
+#include "onnx/composing.h"
 #include "onnx/translation.h"
 #include "ops/prepared.h"
 
@@ -48,8 +49,7 @@ class RecurrentNode {
  private:
   void check_inputs() const {
     const size_t most = cell_ == Cell::lstm ? peepholes + 1 : state + 1;
-    if (site_.inputs.size() > most)
-      fail(ErrorKind::value, "expected at most {} inputs, got {}", most, site_.inputs.size());
+    expect_inputs(site_, most);
     const DType dtype = site_.type(sequences).dtype;
     for (size_t index = 0; index < most; ++index) {
       if (index > state_weights && !site_.has(index)) continue;

@@ -26,14 +26,17 @@ ValueIds roi_align(Site& site) {
 
 Translations sampling_nodes() {
   return {
-      {"AffineGrid", "affine_grid", "align_corners", direct, 1},
-      {"Col2Im", "fold", "dilations pads strides", direct, 1},
+      {"AffineGrid", "affine_grid", "align_corners", direct, {1}},
+      {"Col2Im", "fold", "dilations pads strides", direct, {1, 2}},
       {"DeformConv", "deformed_taps", "dilations group kernel_shape offset_group pads strides", deformable_convolution},
       {"DepthToSpace", "depth_to_space", "blocksize mode"},
       {"GridSample", "grid_sample", "align_corners mode padding_mode"},
       {"MaxRoiPool", "roi_pool", "pooled_shape spatial_scale"},
-      {"RoiAlign", "roi_align",
-       "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale", roi_align, 2},
+      {"RoiAlign",
+       "roi_align",
+       "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
+       roi_align,
+       {2}},
       {"SpaceToDepth", "space_to_depth", "blocksize mode"},
   };
 }

@@ -21,7 +21,7 @@ ValueIds tensor_scatter(Site& site) {
   const bool is_circular = site.attributes.choice("mode", {"linear", "circular"}) == 1;
   const ValueId room = length_of(site, site[0], axis);
   const ValueId length = length_of(site, site[1], axis);
-  ValueId positions = guarded(site, count_to(site, length), graph.add("sub", {room, length}), {.low = 0},
+  ValueId positions = guarded(site, count_up(site, length, "positions"), graph.add("sub", {room, length}), {.low = 0},
                               "the cache to be longer than the update by at least 0");
   if (site.has(2)) {
     const ValueId starts = cast_to(site, as_indices(site, site[2]), DType::int64);
@@ -33,7 +33,7 @@ ValueIds tensor_scatter(Site& site) {
   }
   Dims order = axes_from(0, rank);
   std::rotate(order.begin() + 1, order.begin() + axis, order.begin() + axis + 1);
-  const ValueId items = unsqueezed(site, count_to(site, length_of(site, site[0], 0)), {1});
+  const ValueId items = unsqueezed(site, count_up(site, length_of(site, site[0], 0), "items"), {1});
   return {graph.add("index_put", {site[0], items, positions, graph.add("transpose", {site[1]}, {{"perm", order}})},
                     {{"axes", Dims{0, axis}}, {"fit", "exact"}})};
 }
@@ -44,8 +44,8 @@ Translations scatter_nodes() {
   return {
       {"Scatter", "scatter_elements", "axis", with_indices},
       {"ScatterElements", "scatter_elements", "axis reduction", with_indices},
-      {"ScatterND", "scatter_nd", "reduction", with_indices, 1},
-      {"TensorScatter", "index_put", "axis mode", tensor_scatter, 2},
+      {"ScatterND", "scatter_nd", "reduction", with_indices, {1}},
+      {"TensorScatter", "index_put", "axis mode", tensor_scatter, {2}},
   };
 }
 

@@ -41,9 +41,9 @@ ValueIds compress(Site& site) {
 Translations selection_nodes() {
   return {
       {"Compress", "", "axis", compress},
-      {"NonMaxSuppression", "non_max_suppression", "center_point_box", direct, 2},
+      {"NonMaxSuppression", "non_max_suppression", "center_point_box", direct, {2}},
       {"NonZero", "nonzero"},
-      {"TopK", "topk", "axis k largest sorted", top_k, 1},
+      {"TopK", "topk", "axis k largest sorted", top_k, {1}},
       {"Unique", "unique", "axis sorted", unique},
   };
 }

@@ -6,16 +6,19 @@
 namespace serrate::onnx {
 namespace {
 
-/// Up to this many pieces each become a value of the graph.
-constexpr int64_t most_listed_pieces = 1024;
-
-ValueIds construct(Site& site) { return {site.context.add(Sequence{site.inputs})}; }
+ValueIds construct(Site& site) {
+  for (const ValueId item : site.inputs) {
+    if (site.context.find<Sequence>(item) != nullptr) fail(ErrorKind::type, "a sequence cannot hold a sequence");
+  }
+  return {site.context.add(Sequence{site.inputs})};
+}
 ValueIds length(Site& site) { return {length_of(site.graph, sequence_input(site, 0))}; }
 
 ValueIds at(Site& site) {
   const Sequence& sequence = sequence_input(site, 0);
   ValueId position = site[1];
-  if (sequence.items && form_of(site.graph, site.context, site.inputs[0]).kind == Form::Kind::other) {
+  if (sequence.items && !site.graph[position].is_constant() &&
+      form_of(site.graph, site.context, site.inputs[0]).kind == Form::Kind::other) {
     // The position decides the rank.
     position = as_scalar(site.graph, position, DType::int64, "position");
     position = integer(site.graph, site.assume(position, axes_from(0, sequence.items->size())));
@@ -57,7 +60,7 @@ ValueIds split(Site& site) {
     sequence.cut = {site[0], each > 0 ? integer(graph, each) : cast_to(site, lengths, DType::int64), axis, keeps_axis};
   }
   const int64_t count = graph[sequence.shapes].shape[0].known().value_or(0);
-  if (count == 0 || count > most_listed_pieces) return {site.context.add(sequence)};
+  if (count == 0 || count > most_listed_items) return {site.context.add(sequence)};
 
   ValueIds items;
   if (sequence.cut) {

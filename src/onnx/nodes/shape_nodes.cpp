@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "kernels/copy.h"
 #include "onnx/composing.h"
 #include "onnx/control/sequences.h"
 #include "onnx/indices.h"
@@ -16,18 +15,11 @@ ValueIds constant(Site& site) {
   for (const char* name : {"value", "value_string"}) {
     if (const auto* text = given.find<std::string>(name)) return {site.context.add(*text)};
   }
-  if (given.has("value_int")) {
-    Constant value = Constant::integers(Dims{given.get<int64_t>("value_int")});
-    value.shape = {};
-    return {site.graph.constant(value)};
-  }
+  if (given.has("value_int")) return {integer(site.graph, given.get<int64_t>("value_int"))};
   if (given.has("value_ints")) return {site.graph.integers(given.get<Dims>("value_ints"))};
   if (given.has("value_float")) return {scalar(site, DType::float32, given.get<double>("value_float"))};
   if (!given.has("value_floats")) return {site.graph.constant(given.get<Constant>("value"))};
-  const auto& floats = given.get<std::vector<double>>("value_floats");
-  const Constant value = Constant::empty(DType::float32, {std::ssize(floats)});
-  kernels::copy(value.block(), kernels::contiguous(floats.data(), DType::float64, value.shape));
-  return {site.graph.constant(value)};
+  return {site.graph.constant(floats(given.get<std::vector<double>>("value_floats")))};
 }
 
 ValueIds constant_of_shape(Site& site) {
@@ -130,26 +122,26 @@ Translations shape_nodes() {
       {"CenterCropPad", "center_crop_pad", "axes", center_crop_pad},
       {"Concat", "concat", "axis"},
       {"Constant", "", "value value_int value_ints value_float value_floats value_string", constant},
-      {"ConstantOfShape", "expand", "value", constant_of_shape, 0},
-      {"Expand", "expand", "", direct, 1},
+      {"ConstantOfShape", "expand", "value", constant_of_shape, {0}},
+      {"Expand", "expand", "", direct, {1}},
       {"Flatten", "flatten", "axis"},
       {"Gather", "gather", "axis", with_indices},
       {"GatherElements", "gather_elements", "axis", with_indices},
-      {"GatherND", "gather_nd", "batch_dims", gather_points, 1},
+      {"GatherND", "gather_nd", "batch_dims", gather_points, {1}},
       {"Identity", "identity", "", identity},
-      {"Pad", "pad", "mode pads value", pad, 1},
+      {"Pad", "pad", "mode pads value", pad, {1}},
       {"Range", "range"},
-      {"Reshape", "reshape", "allowzero", direct, 1},
-      {"ReverseSequence", "reverse_sequence", "batch_axis time_axis", direct, 1},
+      {"Reshape", "reshape", "allowzero", direct, {1}},
+      {"ReverseSequence", "reverse_sequence", "batch_axis time_axis", direct, {1}},
       {"Shape", "shape", "start end"},
       {"Size", "", "", size},
       {"Slice", "slice", "starts ends axes", slice},
-      {"Split", "split", "axis split num_outputs", split, 1},
-      {"Squeeze", "squeeze", "axes", squeeze, 1},
-      {"Tile", "tile", "", direct, 1},
+      {"Split", "split", "axis split num_outputs", split, {1}},
+      {"Squeeze", "squeeze", "axes", squeeze, {1}},
+      {"Tile", "tile", "", direct, {1}},
       {"Transpose", "transpose", "perm", transpose},
-      {"Trilu", "triangle", "upper", direct, 1},
-      {"Unsqueeze", "unsqueeze", "axes", with_axes, 1},
+      {"Trilu", "triangle", "upper", direct, {1}},
+      {"Unsqueeze", "unsqueeze", "axes", with_axes, {1}},
   };
 }
 

@@ -62,7 +62,7 @@ ValueIds mel_weight_matrix(Site& site) {
 Translations signal_nodes() {
   return {
       {"BlackmanWindow", "", "periodic output_datatype", blackman},
-      {"DFT", "dft", "axis inverse onesided", dft, 2},
+      {"DFT", "dft", "axis inverse onesided", dft, {2}},
       {"HammingWindow", "", "periodic output_datatype", hamming},
       {"HannWindow", "", "periodic output_datatype", hann},
       {"MelWeightMatrix", "", "output_datatype", mel_weight_matrix},

@@ -2,9 +2,12 @@
 
 #include "onnx/reading/file.h"
 
+#include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/fail.h"
+#include "graph/names.h"
 #include "onnx/aten/aten.h"
 #include "onnx/control/functions.h"
 #include "onnx/reading/weights.h"
@@ -13,11 +16,22 @@
 namespace serrate::onnx {
 namespace {
 
+/// Two bytes of a file can stand for a node, which takes hundreds in memory.
+constexpr size_t most_entries = 1 << 20;
+constexpr size_t most_attributes = 1024;
+
+constexpr int64_t first_format_with_optional_inputs = 4;
+
+void check_count(size_t count, size_t most, std::string_view owner, std::string_view what) {
+  if (count > most) fail(ErrorKind::model, "{} has more than {} {}", owner, most, what);
+}
+
 std::vector<Declaration::Length> read_shape(std::string_view message) {
   std::vector<Declaration::Length> shape;
   for (Fields axes(message); axes.next();) {
     if (axes.tag() != 1) continue;
     Declaration::Length& length = shape.emplace_back(std::string());
+    check_count(shape.size(), most_entries, "a declared shape", "axes");
     for (Fields fields(axes.bytes()); fields.next();) {
       // Some exporters write -1 or "?" for a length that they don't name.
       if (fields.tag() == 1) {
@@ -42,15 +56,6 @@ void read_type(std::string_view message, Declaration& declaration) {
   }
 }
 
-Declaration read_declaration(std::string_view message) {
-  Declaration declaration;
-  for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) declaration.name = fields.text();
-    if (fields.tag() == 2) read_type(fields.bytes(), declaration);
-  }
-  return declaration;
-}
-
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 void read_opset(std::string_view message, std::optional<int64_t>& standard) {
@@ -71,11 +76,13 @@ class Reader {
     bool has_graph = false;
     bool has_opsets = false;
     std::vector<FileFunction> functions;
+    int64_t format = 0;
     std::string producer;
     std::string version;
     for (Fields fields(message); fields.next();) {
       has_graph = has_graph || fields.tag() == 7;
       has_opsets = has_opsets || fields.tag() == 8;
+      if (fields.tag() == 1) format = fields.integer();
       if (fields.tag() == 2) producer = fields.text();
       if (fields.tag() == 3) version = fields.text();
       if (fields.tag() == 7) read_graph(fields.bytes(), file_);
@@ -86,6 +93,7 @@ class Reader {
     if (!has_graph || !has_opsets) {
       fail(ErrorKind::model, "the file is cut off or is no ONNX model: it has no {}", has_graph ? "opset" : "graph");
     }
+    if (format < first_format_with_optional_inputs) file_.optional_inputs.clear();
     restore_flattened_indices(file_, producer, version);
     for (FileFunction& function : functions) restore_flattened_indices(function, producer, version);
     file_.weight_files = weights_.files();
@@ -94,6 +102,19 @@ class Reader {
   }
 
  private:
+  void count_value() { check_count(++values_, most_entries, "the file", "weights, inputs and outputs"); }
+  void count_node() { check_count(++nodes_, most_entries, "the file", "nodes and functions"); }
+
+  Declaration read_declaration(std::string_view message) {
+    count_value();
+    Declaration declaration;
+    for (Fields fields(message); fields.next();) {
+      if (fields.tag() == 1) declaration.name = fields.text();
+      if (fields.tag() == 2) read_type(fields.bytes(), declaration);
+    }
+    return declaration;
+  }
+
   void read_graph(std::string_view message, FileGraph& graph) {
     if (++depth_ > deepest_graph) fail(ErrorKind::model, "graphs are nested more than {} deep", deepest_graph);
     for (Fields fields(message); fields.next();) {
@@ -109,12 +130,18 @@ class Reader {
     --depth_;
     std::set<std::string_view> weights;
     for (const auto& [name, value] : graph.weights) weights.insert(name);
-    std::erase_if(graph.inputs, [&](const Declaration& input) { return weights.contains(input.name); });
+    const auto optional =
+        std::stable_partition(graph.inputs.begin(), graph.inputs.end(),
+                              [&](const Declaration& input) { return !weights.contains(input.name); });
+    if (depth_ == 0) file_.optional_inputs.assign(optional, graph.inputs.end());
+    graph.inputs.erase(optional, graph.inputs.end());
   }
 
   FileFunction read_function(std::string_view message) {
+    count_node();
     FileFunction function;
     for (Fields fields(message); fields.next();) {
+      if (fields.tag() == 4 || fields.tag() == 5) count_value();
       switch (fields.tag()) {
         case 1: function.head.type = fields.text(); break;
         case 4: function.inputs.push_back({fields.text()}); break;
@@ -127,17 +154,20 @@ class Reader {
         case 13: function.head.overload = fields.text(); break;
         default: break;
       }
+      check_count(function.head.attribute_names.size(), most_attributes, "a function", "attributes");
     }
     if (is_standard(function.head.domain)) function.head.domain.clear();
     return function;
   }
 
   std::pair<std::string, ops::Constant> as_weight(const FileTensor& tensor) {
+    count_value();
     if (!tensor.value) file_.unsupported.push_back("weights of element type " + name_of_code(tensor.type_code));
     return {tensor.name, tensor.value.value_or(ops::Constant())};
   }
 
   FileNode read_node(std::string_view message) {
+    count_node();
     FileNode node;
     for (Fields fields(message); fields.next();) {
       switch (fields.tag()) {
@@ -150,6 +180,8 @@ class Reader {
         case 8: node.overload = fields.text(); break;
         default: break;
       }
+      check_count(std::max(node.inputs.size(), node.outputs.size()), most_entries, "a node", "inputs or outputs");
+      check_count(node.attribute_names.size() + node.references.size(), most_attributes, "a node", "attributes");
     }
     if (is_standard(node.domain)) node.domain.clear();
     return node;
@@ -201,13 +233,16 @@ class Reader {
   WeightReader weights_;
   File file_;
   int depth_ = 0;
+  size_t nodes_ = 0;
+  size_t values_ = 0;
 };
 
 }  // namespace
 
 std::string FileNode::label() const {
-  if (!name.empty() || outputs.empty()) return fmt::format("node \"{}\" ({})", name, type);
-  return fmt::format("the node of \"{}\" ({})", outputs[0], type);
+  using graph::shown;
+  if (!name.empty() || outputs.empty()) return fmt::format("node \"{}\" ({})", shown(name), shown(type));
+  return fmt::format("the node of \"{}\" ({})", shown(outputs[0]), shown(type));
 }
 
 const FileGraph* FileNode::graph(std::string_view attribute) const {
@@ -215,6 +250,14 @@ const FileGraph* FileNode::graph(std::string_view attribute) const {
     if (key == attribute) return &inner;
   }
   return nullptr;
+}
+
+File with_required_inputs(File file, const std::set<std::string>& names) {
+  for (Declaration& input : std::exchange(file.optional_inputs, {})) {
+    if (names.contains(input.name)) file.inputs.push_back(std::move(input));
+  }
+  std::erase_if(file.weights, [&](const auto& weight) { return names.contains(weight.first); });
+  return file;
 }
 
 File read_file(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& folder) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
@@ -56,7 +57,7 @@ struct FileNode {
 };
 
 struct FileGraph {
-  /// Without those that are weights too, as in old files.
+  /// Without those that are weights too.
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
   std::vector<std::pair<std::string, ops::Constant>> weights;
@@ -77,6 +78,9 @@ struct FileFunction : FileGraph {
 struct File : FileGraph {
   /// The version of the standard operators, if the file imports them.
   std::optional<int64_t> opset;
+  /// Inputs that are weights too, and that a caller may give in their place. Old files list all weights so, and have
+  /// none.
+  std::vector<Declaration> optional_inputs;
   /// What was met and could not be represented, such as a tensor of strings.
   std::vector<std::string> unsupported;
   /// Where external weights came from, within the model's folder.
@@ -86,6 +90,9 @@ struct File : FileGraph {
 /// Copies all it keeps, so that a model outlives changes to its files. External weights are looked for in `folder`.
 /// Throws an `ErrorKind::model` for a damaged file.
 File read_file(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& folder);
+
+/// The same model, in which these optional inputs must be given and no others can be.
+File with_required_inputs(File file, const std::set<std::string>& names);
 
 /// Nothing for the element types that a tensor cannot hold.
 std::optional<DType> dtype_of_code(int64_t code);

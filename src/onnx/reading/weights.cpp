@@ -8,15 +8,22 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "graph/builder.h"
+#include "graph/names.h"
 #include "kernels/copy.h"
 #include "kernels/indexing/indexed.h"
 #include "onnx/reading/file.h"
 #include "onnx/reading/wire.h"
+#include "symbolic/expr.h"
 
 namespace serrate::onnx {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores raw elements in little-endian order");
+
+/// Sparse weights may grow by this much and a factor, and many weights may name the same bytes of an external file.
+constexpr int64_t basic_room = int64_t{256} << 20;
+constexpr int64_t most_sparse_growth = 1000;
+constexpr int64_t most_external_copies = 16;
 
 struct TensorMessage {
   std::string name;
@@ -89,8 +96,9 @@ ops::Constant from_numbers(ops::Constant constant, const TensorMessage& tensor) 
 }
 
 Dims checked_shape(const std::vector<int64_t>& shape) {
-  const bool negative = std::any_of(shape.begin(), shape.end(), [](int64_t length) { return length < 0; });
-  if (negative || shape.size() > max_rank) fail(ErrorKind::value, "{} is no shape", shape_text(shape));
+  if (shape.size() > max_rank) fail(ErrorKind::value, "it has {} axes; the most is {}", shape.size(), max_rank);
+  const auto is_length = [](int64_t length) { return length >= 0 && length <= symbolic::longest; };
+  if (!std::all_of(shape.begin(), shape.end(), is_length)) fail(ErrorKind::value, "{} is no shape", shape_text(shape));
   return Dims(shape);
 }
 
@@ -148,6 +156,13 @@ std::string name_of_code(int64_t code) {
   return found == names.end() ? fmt::format("number {}", code) : std::string(found->second);
 }
 
+void WeightReader::expand_by(int64_t size) {
+  expanded_ = checked_add(expanded_, size);
+  if (expanded_ <= basic_room + room_) return;
+  fail(ErrorKind::value, "sparse and external weights expand to {} bytes, and the most for files of this size is {}",
+       expanded_, basic_room + room_);
+}
+
 std::string_view WeightReader::external_bytes(const std::map<std::string, std::string>& entries, int64_t size) {
   if (!entries.contains("location")) fail(ErrorKind::value, "it is external, and names no file");
   const std::string& location = entries.at("location");
@@ -158,7 +173,9 @@ std::string_view WeightReader::external_bytes(const std::map<std::string, std::s
       location.find('\0') != std::string::npos) {
     fail(ErrorKind::value, "its file \"{}\" is outside the model's folder", location);
   }
-  if (!files_.contains(relative)) files_.emplace(relative, map_file(*folder_ / relative));
+  if (!files_.contains(relative)) {
+    room_ += most_external_copies * files_.emplace(relative, map_file(*folder_ / relative)).first->second.size;
+  }
   const MappedFile& file = files_.at(relative);
   const int64_t offset = external_number(entries, "offset", 0);
   const int64_t length = external_number(entries, "length", size);
@@ -166,6 +183,7 @@ std::string_view WeightReader::external_bytes(const std::map<std::string, std::s
     fail(ErrorKind::value, "\"{}\" is cut off: it has {} bytes, and {} are expected from byte {}", location, file.size,
          length, offset);
   }
+  expand_by(length);
   return {reinterpret_cast<const char*>(file.data.get()) + offset, static_cast<size_t>(length)};
 }
 
@@ -184,7 +202,7 @@ FileTensor WeightReader::read(std::string_view message) {
     const auto raw = tensor.is_external ? external_bytes(tensor.external, empty.bytes()) : tensor.raw;
     return {tensor.name, tensor.type_code, raw ? from_raw(empty, *raw) : from_numbers(empty, tensor)};
   } catch (...) {
-    graph::rethrow_at(fmt::format("weight \"{}\"", tensor.name));
+    graph::rethrow_at(fmt::format("weight \"{}\"", graph::shown(tensor.name)));
   }
 }
 
@@ -198,9 +216,12 @@ FileTensor WeightReader::read_sparse(std::string_view message) {
     if (fields.tag() == 3) fields.append_integers(shape);
   }
   try {
-    if (values.value) values.value = filled_in(*values.value, indices, checked_shape(shape));
+    if (!values.value) return values;
+    room_ += most_sparse_growth * (values.value->bytes() + indices.bytes());
+    expand_by(ops::Constant{values.value->dtype, checked_shape(shape), nullptr}.bytes());
+    values.value = filled_in(*values.value, indices, Dims(shape));
   } catch (...) {
-    graph::rethrow_at(fmt::format("sparse weight \"{}\"", values.name));
+    graph::rethrow_at(fmt::format("sparse weight \"{}\"", graph::shown(values.name)));
   }
   return values;
 }

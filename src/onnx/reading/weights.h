@@ -33,7 +33,13 @@ class WeightReader {
  private:
   std::string_view external_bytes(const std::map<std::string, std::string>& entries, int64_t size);
 
+  /// Counts bytes that the model's own file does not hold, and throws once they are out of all proportion.
+  void expand_by(int64_t size);
+
   std::optional<std::filesystem::path> folder_;
+  int64_t expanded_ = 0;
+  /// What the sparse weights and the external files so far give room for.
+  int64_t room_ = 0;
   std::map<std::filesystem::path, MappedFile> files_;
 };
 

@@ -133,6 +133,8 @@ class Concat : public Operator {
         length = axis == joined ? length + in[k].shape[axis]
                                 : in.same(length, in[k].shape[axis], "the lengths of the axes that are not joined");
       }
+      // Each piece may have a symbol of its own, and each sum sorts all that came before.
+      if (std::ssize(out.shape[joined].terms()) > most_contents) out.shape[joined] = in.unknown();
     }
     return {out};
   }

@@ -1,0 +1,72 @@
+#include "onnx/length_lists.h"
+
+#include <map>
+
+#include "base/fail.h"
+#include "base/types.h"
+
+namespace serrate::onnx {
+namespace {
+
+/// Some exporters compute shapes in int32, where a product of lengths could wrap and so has no expression. No shape is
+/// meant to wrap, so this does the same sums in int64.
+class ExactLengths {
+ public:
+  explicit ExactLengths(graph::Builder& graph) : graph_(graph) {}
+
+  /// Omitted unless the value is made of lengths and constants.
+  ValueId of(ValueId id, int depth = 0) {
+    if (!found_.contains(id)) found_[id] = depth < deepest_chain ? rebuild(id, depth) : graph::omitted;
+    return found_[id];
+  }
+
+ private:
+  static constexpr int deepest_chain = 32;
+
+  ValueId rebuild(ValueId id, int depth) {
+    static const std::map<std::string_view, size_t> operands = {
+        {"add", 2},     {"concat", SIZE_MAX}, {"div", 2},     {"gather", 1}, {"mul", 2},      {"reduce_prod", 1},
+        {"reshape", 1}, {"slice", 1},         {"squeeze", 1}, {"sub", 2},    {"unsqueeze", 1}};
+    if (graph_[id].dtype != DType::int32 && graph_[id].dtype != DType::int64) return graph::omitted;
+    if (graph_[id].integers()) return graph_.add("cast", {id}, {{"to", DType::int64}});
+    if (graph_.producer(id) == nullptr) return graph::omitted;
+    graph::Node node = *graph_.producer(id);
+    if (node.op->name() == "cast") return of(node.inputs[0], depth + 1);
+    const auto found = operands.find(node.op->name());
+    if (found == operands.end()) return graph::omitted;
+    for (size_t index = 0; index < std::min(found->second, node.inputs.size()); ++index) {
+      node.inputs[index] = of(node.inputs[index], depth + 1);
+      if (node.inputs[index] == graph::omitted) return graph::omitted;
+    }
+    return graph_.add(node.op, node.inputs)[0];
+  }
+
+  graph::Builder& graph_;
+  std::map<ValueId, ValueId> found_;
+};
+
+}  // namespace
+
+void widen_input(Site& site, size_t index) {
+  const DType dtype = site.type(index).dtype;
+  if (is_integer(dtype) && dtype != DType::int64) {
+    site.repair(fmt::format("input {} is {}, and is widened to int64", index, name(dtype)));
+  }
+  const ValueId exact = ExactLengths(site.graph).of(site[index]);
+  if (exact != graph::omitted) site.inputs[index] = exact;
+}
+
+bool fix_list_lengths(Site& site) {
+  bool found = false;
+  for (size_t index = site.inputs.size() > 1 ? 1 : 0; index < site.inputs.size(); ++index) {
+    if (!site.has(index) || is_object(site.inputs[index])) continue;
+    const graph::Type type = site.type(index);
+    if (!is_integer(type.dtype) || type.rank() != 1 || type.shape[0].is_constant()) continue;
+    const int64_t length = site.assume(site.graph.add("shape", {site[index]}), {2, 1, 3, 4, 5, 6, 8, 0});
+    site.inputs[index] = site.graph.add("reshape", {site[index], site.graph.integers({length})}, {{"allowzero", 1}});
+    found = true;
+  }
+  return found;
+}
+
+}  // namespace serrate::onnx

@@ -1,0 +1,16 @@
+#pragma once
+
+// Inputs that list lengths or axes, as exporters really write them.
+
+#include "onnx/translation.h"
+
+namespace serrate::onnx {
+
+/// For an input that the standard wants as int64. A narrower one is a repair.
+void widen_input(Site& site, size_t index);
+
+/// Gives a fixed length to each list of integers that has none, and says whether there was any. The first of several
+/// inputs is the data.
+bool fix_list_lengths(Site& site);
+
+}  // namespace serrate::onnx

@@ -1,0 +1,100 @@
+#include "onnx/support.h"
+
+#include <map>
+
+#include "base/fail.h"
+#include "graph/names.h"
+#include "onnx/translation.h"
+
+namespace serrate::onnx {
+namespace {
+
+using graph::shown;
+
+constexpr int64_t oldest_opset = 7;
+
+/// Each thing that the model needs and we lack, with where it is first needed.
+class Lacks {
+ public:
+  void add(const std::string& what, const std::string& where = "") {
+    Use& use = uses_[shown(what)];
+    if (use.count++ == 0) use.first = where;
+  }
+
+  void throw_if_any() const {
+    if (uses_.empty()) return;
+    std::string text = "the model needs what Serrate does not support:";
+    for (const auto& [what, use] : uses_) {
+      text += "\n  " + what;
+      if (!use.first.empty()) text += ", in " + use.first;
+      if (!use.first.empty() && use.count > 1) text += fmt::format(" and {} more", use.count - 1);
+    }
+    throw Error(ErrorKind::model, text);
+  }
+
+ private:
+  struct Use {
+    int count = 0;
+    std::string first;
+  };
+  std::map<std::string, Use> uses_;
+};
+
+void check_opset(std::optional<int64_t> opset, Lacks& lacks) {
+  if (opset && *opset < oldest_opset) lacks.add(fmt::format("opset {} (the oldest is {})", *opset, oldest_opset));
+}
+
+void check_node_support(const FileNode& node, Lacks& lacks) {
+  if (node.function) {
+    check_opset(node.function->opset, lacks);
+    for (const FileNode& part : node.function->nodes) check_node_support(part, lacks);
+    return;
+  }
+  for (const auto& [name, inner] : node.graphs) {
+    for (const FileNode& part : inner.nodes) check_node_support(part, lacks);
+  }
+  const Translation* translation = find_translation(node);
+  if (translation == nullptr) {
+    return lacks.add(fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : "::", node.type),
+                     node.label());
+  }
+  if (const std::string what = translation->lacks ? translation->lacks(node) : ""; !what.empty()) {
+    return lacks.add(what, node.label());
+  }
+  for (const std::string& name : node.attribute_names) {
+    // An Optional's type is of a kind that we skip, and says nothing that the graph needs.
+    const bool is_read = node.attributes.has(name) || node.graph(name) != nullptr || node.type == "Optional";
+    if (!translation->knows(name) || !is_read) {
+      lacks.add(fmt::format("attribute \"{}\" of {}", name, node.type), node.label());
+    }
+  }
+  const int64_t* code = node.attributes.find<int64_t>("to");
+  if (code != nullptr && !dtype_of_code(*code)) lacks.add("element type " + name_of_code(*code), node.label());
+}
+
+}  // namespace
+
+void check_support(const File& file) {
+  Lacks lacks;
+  for (const std::string& what : file.unsupported) lacks.add(what);
+  check_opset(file.opset, lacks);
+  for (const Declaration& output : file.outputs) {
+    if (!output.is_tensor) lacks.add("an output that is no tensor", fmt::format("output \"{}\"", shown(output.name)));
+  }
+  for (const Declaration& input : file.inputs) {
+    const std::string where = fmt::format("input \"{}\"", shown(input.name));
+    if (input.type_code == 0) {
+      lacks.add("an input that is no tensor", where);
+    } else if (!dtype_of_code(input.type_code)) {
+      lacks.add("element type " + name_of_code(input.type_code), where);
+    } else if (!input.shape) {
+      lacks.add("an input without a declared rank", where);
+    } else if (input.shape->size() > max_rank) {
+      lacks.add(fmt::format("more than {} axes", max_rank), where);
+    }
+  }
+  for (const FileNode& node : file.nodes) check_node_support(node, lacks);
+  lacks.throw_if_any();
+}
+
+}  // namespace serrate::onnx

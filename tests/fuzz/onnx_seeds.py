@@ -1,0 +1,70 @@
+"""Seeds for onnx_fuzzer.cpp: ONNX's own node tests, and the small models that our tests load."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+import onnx
+import serrate as sr
+
+TESTS = Path(__file__).parents[1]
+SOURCES = [
+    "graph",
+    "onnx/test_aten.py",
+    "onnx/test_control_flow.py",
+    "onnx/test_loading.py",
+    "ops",
+    "passes",
+    "runtime/test_random_graphs.py",
+]
+LARGEST = 6000
+MOST_FROM_ONE_TEST = 3
+
+
+def with_constants(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
+    """Random numbers seldom make a valid shape, so all inputs but the first become the test's. Its lengths open."""
+    inputs = list(model.graph.input)
+    for index, port in enumerate(inputs[1:], 1):
+        if port.type.HasField("tensor_type"):
+            weight = onnx.load_tensor(folder / "test_data_set_0" / f"input_{index}.pb")
+            weight.name = port.name
+            model.graph.initializer.append(weight)
+    del model.graph.input[1:]
+    for port in inputs[:1]:
+        for axis in port.type.tensor_type.shape.dim[:1]:
+            axis.dim_param = "n"
+    return model
+
+
+def node_models() -> Iterator[bytes]:
+    for case in load_model_tests(kind="node"):
+        folder = Path(str(case.model_dir))
+        model = onnx.load(folder / "model.onnx")
+        yield model.SerializeToString()
+        yield with_constants(model, folder).SerializeToString()
+
+
+def tested_models() -> list[bytes]:
+    by_test: dict[str, list[bytes]] = {}
+    load = sr.Model
+
+    def record(source: Any, **options: Any) -> sr.Model:
+        if isinstance(source, bytes) and len(source) <= LARGEST:
+            by_test.setdefault(os.environ.get("PYTEST_CURRENT_TEST", ""), []).append(source)
+        return load(source, **options)
+
+    with mock.patch.object(sr, "Model", record):
+        pytest.main(["-q", *(str(TESTS / source) for source in SOURCES)])
+    return [source for sources in by_test.values() for source in list(dict.fromkeys(sources))[:MOST_FROM_ONE_TEST]]
+
+
+def write(folder: Path) -> None:
+    for source in [*node_models(), *tested_models()]:
+        if len(source) <= LARGEST:
+            (folder / hashlib.sha1(source).hexdigest()).write_bytes(source)
