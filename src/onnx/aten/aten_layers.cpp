@@ -54,7 +54,13 @@ class Bags {
     indices_ = guarded(site_, given, given, {.low = 0}, "indices of at least 0");
     const ValueId total = length_of(site_, indices_, 0);
     ValueId bounds = cast_to(site_, as_indices(site_, call["offsets"]), DType::int64);
-    if (!call.flag("include_last_offset")) bounds = graph_.add("concat", {bounds, total}, {{"axis", 0}});
+    if (call.flag("include_last_offset")) {
+      // PyTorch gives indices that are left over to the last bag or to none, by their mode and type.
+      const ValueId rest = graph_.add("sub", {total, part(bounds, -1, INT64_MAX)});
+      bounds = guarded(site_, bounds, rest, {0, 0}, "0 indices after the last offset");
+    } else {
+      bounds = graph_.add("concat", {bounds, total}, {{"axis", 0}});
+    }
     const ValueId starts = part(bounds, 0, -1);
     count_ = length_of(site_, starts, 0);
     with_spare_ = length_of(site_, bounds, 0);
