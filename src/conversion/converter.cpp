@@ -145,7 +145,9 @@ class Converter {
   }
 
   void rewrite(const FileNode& node, int64_t opset, FileGraph& out) {
-    if (node.function) return insert(rewrite(*node.function, opset), node, out);
+    // Nothing has checked a call in a branch that is never taken.
+    if (node.function && node.outputs.size() <= node.function->outputs.size())
+      return insert(rewrite(*node.function, opset), node, out);
     const auto found = seen_.find(&node);
     if (found == seen_.end()) return out.nodes.push_back(refused(node, "its types are not known"));
     const Seen& seen = found->second;

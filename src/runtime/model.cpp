@@ -8,7 +8,7 @@
 #include "base/warnings.h"
 #include "graph/builder.h"
 #include "kernels/products/bfloat16_linear.h"
-#include "runtime/program.h"
+#include "runtime/loaded_program.h"
 
 namespace serrate {
 namespace {
@@ -41,10 +41,15 @@ std::shared_ptr<const runtime::Program> compile(std::span<const std::byte> bytes
   const ThreadScope threads(options.threads);
   try {
     const auto folder = path ? std::optional(path->parent_path()) : std::nullopt;
-    return std::make_shared<runtime::Program>(onnx::read_file(bytes, folder), options);
+    return std::make_shared<runtime::LoadedProgram>(onnx::read_file(bytes, folder), options);
   } catch (...) {
     graph::rethrow_at(path ? fmt::format("cannot load \"{}\"", path->native()) : "cannot load the model");
   }
+}
+
+/// Every model comes from `compile`.
+const runtime::LoadedProgram& as_loaded(const runtime::Program& program) {
+  return static_cast<const runtime::LoadedProgram&>(program);
 }
 
 }  // namespace
@@ -66,11 +71,11 @@ std::string Model::str() const { return program_->text(); }
 std::string Model::explain() const { return program_->explain(); }
 
 NamedTensors Model::run(const NamedTensors& inputs, const RunOptions& options) const {
-  return runtime::run(*program_, inputs, options);
+  return runtime::run(*as_loaded(*program_).for_inputs(inputs), inputs, options);
 }
 
 NamedTensors Model::map(const NamedTensors& batches, const MapOptions& options) const {
-  return runtime::map(*program_, batches, options);
+  return runtime::map(*as_loaded(*program_).for_inputs(batches, options.shared), batches, options);
 }
 
 }  // namespace serrate

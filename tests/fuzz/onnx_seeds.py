@@ -1,4 +1,7 @@
-"""Seeds for onnx_fuzzer.cpp: ONNX's own node tests, and the small models that our tests load."""
+"""Seeds for onnx_fuzzer.cpp: ONNX's own node tests, and the small models that our tests load.
+
+A few hundred are enough for a replay. SERRATE_ALL_SEEDS=1 gives some thousands, for a search.
+"""
 
 import hashlib
 import os
@@ -14,15 +17,8 @@ import onnx
 import serrate as sr
 
 TESTS = Path(__file__).parents[1]
-SOURCES = [
-    "graph",
-    "onnx/test_aten.py",
-    "onnx/test_control_flow.py",
-    "onnx/test_loading.py",
-    "ops",
-    "passes",
-    "runtime/test_random_graphs.py",
-]
+FEW_TESTS = ["graph", "onnx/test_control_flow.py"]
+MORE_TESTS = ["onnx/test_aten.py", "onnx/test_loading.py", "ops", "passes", "runtime/test_random_graphs.py"]
 LARGEST = 6000
 MOST_FROM_ONE_TEST = 3
 
@@ -42,15 +38,19 @@ def with_constants(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     return model
 
 
-def node_models() -> Iterator[bytes]:
+def node_models(takes_all: bool) -> Iterator[bytes]:
+    seen = set()
     for case in load_model_tests(kind="node"):
         folder = Path(str(case.model_dir))
         model = onnx.load(folder / "model.onnx")
+        if not takes_all and (len(model.graph.node) > 1 or model.graph.node[0].op_type in seen):
+            continue
+        seen.add(model.graph.node[0].op_type)
         yield model.SerializeToString()
         yield with_constants(model, folder).SerializeToString()
 
 
-def tested_models() -> list[bytes]:
+def tested_models(tests: list[str]) -> list[bytes]:
     by_test: dict[str, list[bytes]] = {}
     load = sr.Model
 
@@ -60,11 +60,12 @@ def tested_models() -> list[bytes]:
         return load(source, **options)
 
     with mock.patch.object(sr, "Model", record):
-        pytest.main(["-q", *(str(TESTS / source) for source in SOURCES)])
+        pytest.main(["-q", *(str(TESTS / test) for test in tests)])
     return [source for sources in by_test.values() for source in list(dict.fromkeys(sources))[:MOST_FROM_ONE_TEST]]
 
 
 def write(folder: Path) -> None:
-    for source in [*node_models(), *tested_models()]:
+    takes_all = os.environ.get("SERRATE_ALL_SEEDS") == "1"
+    for source in [*node_models(takes_all), *tested_models(FEW_TESTS + MORE_TESTS * takes_all)]:
         if len(source) <= LARGEST:
             (folder / hashlib.sha1(source).hexdigest()).write_bytes(source)

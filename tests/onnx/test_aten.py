@@ -230,7 +230,10 @@ class TestRepairs:
         (("index_put", floats(2)), "indices"),
         (("embedding_bag", floats(3, 2), np.array([0, 1]), np.array([0, 3])), "offsets"),
         (("embedding_bag", floats(3, 2), np.array([0, 1]), np.array([1])), "first offset"),
-        (("embedding_bag", floats(3, 2), np.array([0, 1]), np.array([0, 1]), 0, 0, 0, None, 1), "after the last offset"),
+        (
+            ("embedding_bag", floats(3, 2), np.array([0, 1]), np.array([0, 1]), 0, 0, 0, None, 1),
+            "after the last offset",
+        ),
         (("embedding_bag", floats(3, 2), np.array([3]), np.array([0])), "out of range"),
     ],
 )

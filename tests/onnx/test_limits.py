@@ -178,3 +178,25 @@ def test_large_graphs_give_what_onnx_runtime_gives(kind):
         assert len(load(source).repairs) == 600
         return
     check(source, [{port.name: np.linspace(-1, 1, 3, dtype="f") for port in onnx.load_from_string(source).graph.input}])
+
+
+def test_grams_cannot_ask_for_a_huge_table_of_weights(show):
+    g = Graph()
+    grams = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0], "pool_int64s": [7]}
+    y = g.TfIdfVectorizer(g.input("x", ["n"], "i8"), mode="TFIDF", ngram_indexes=[2**27], weights=[1.0], **grams)
+    assert "expected ngram_indexes from 0 to 4159" in show(g.file(y=y))
+
+
+def test_an_empty_tensor_cannot_be_cut_into_countless_pieces():
+    g = Graph()
+    pieces = g.SplitToSequence(g.Expand(g.input("x", ["n", 1]), [1, 2**47]), axis=1)
+    with pytest.raises(sr.ModelError, match="SplitToSequence.*out of memory"):
+        load(g.file(y=g.SequenceAt(pieces, 0), z=g.ConcatFromSequence(pieces, axis=1))).run({"x": np.ones((0, 1), "f")})
+
+
+def test_an_untyped_call_with_too_many_outputs_has_no_standard_form(command, tmp_path):
+    text = """g (float[n] x, bool c) => (y) {
+        y = If(c) <then_branch = t () => (p) { q, p = local.f(x) }, else_branch = e () => (p) { p = Abs(x) }> }
+        <domain: "local", opset_import: ["" : 18]> f (x) => (y) { y = Neg(x) }"""
+    (tmp_path / "model.onnx").write_bytes(parsed(text))
+    assert "no standard form" in command("convert", "model.onnx", "-o", "out.onnx", status=1).stderr

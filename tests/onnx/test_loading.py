@@ -7,7 +7,7 @@ import pytest
 
 import onnx
 import serrate as sr
-from graphs import Graph, assert_same, load
+from graphs import Graph, assert_same, load, oracle
 from onnx import helper
 
 WEIGHTS = np.random.default_rng(0).standard_normal((40, 30)).astype("f")
@@ -217,3 +217,29 @@ def test_names_in_errors_are_plain_text(build):
     g = Graph()
     with pytest.raises(sr.ModelError, match=r"\\x1b\\x00\\xff"):
         load(with_odd_names(g.file(y=build(g, g.input("x", ["n"])))))
+
+
+def with_optional_inputs(version):
+    g = Graph()
+    proto = g.proto(y=g.Add(g.MatMul(g.input("x", ["n", 40]), WEIGHTS), [1.0]))
+    proto.graph.input.append(helper.make_tensor_value_info("w0", onnx.TensorProto.FLOAT, [40, 30]))
+    proto.graph.input.append(helper.make_tensor_value_info("w1", onnx.TensorProto.FLOAT, ["m"]))
+    proto.ir_version = version
+    return proto.SerializeToString()
+
+
+def test_an_input_with_an_initializer_may_be_given_or_not():
+    model, reference = load(with_optional_inputs(8)), oracle(with_optional_inputs(8))
+    assert [info.name for info in model.inputs] == ["x"]
+    for given in [{}, {"w0": -WEIGHTS}, {"w1": WEIGHTS[0]}, {"w0": 2 * WEIGHTS, "w1": WEIGHTS[1]}, {}]:
+        expected = reference({"x": X} | given)["y"]
+        assert_same(model.run({"x": X} | given)["y"], expected)
+        assert_same(model.map({"x": X}, shared=given)["y"], expected)
+    assert_same(model.map({"x": X[:, None], "w1": WEIGHTS[:2]})["y"], (X @ WEIGHTS + WEIGHTS[:2])[:, None])
+    with pytest.raises(sr.ModelError, match=r'"w0".*expected shape'):
+        model.run({"x": X, "w0": X})
+
+
+def test_the_weights_of_an_old_file_are_no_inputs():
+    with pytest.raises(sr.ModelError, match='no input "w0"'):
+        load(with_optional_inputs(3)).run({"x": X, "w0": WEIGHTS})

@@ -74,8 +74,11 @@ class CountGrams : public Featurizer {
         grams_.columns[{pool.begin() + start, pool.begin() + start + length}] = columns[next];
       }
     }
+    // The importer lays out a weight for each place.
+    const int64_t places = 64 * std::ssize(columns) + 4096;
     for (const int64_t column : columns) {
-      if (column < 0 || column >= symbolic::longest) fail(ErrorKind::value, "{} is no place in the result", column);
+      if (column < 0 || column >= places)
+        fail(ErrorKind::value, "expected ngram_indexes from 0 to {}, got {}", places - 1, column);
       width_ = std::max(width_, column + 1);
     }
   }

@@ -50,10 +50,11 @@ class CutPieces : public Producer {
  private:
   static Dims piece_lengths(int64_t total, const Strided& split) {
     const Dims given = read_integers(split);
-    Dims lengths;
     if (split.shape.empty()) {
       if (given[0] < 1) fail(ErrorKind::value, "cannot cut pieces of length {}", given[0]);
-      for (int64_t rest = total; rest > 0; rest -= given[0]) lengths.push_back(std::min(rest, given[0]));
+      // All at once, so that the absurd number that an empty tensor can ask for fails at once.
+      Dims lengths(total / given[0], given[0]);
+      if (total % given[0] != 0) lengths.push_back(total % given[0]);
       return lengths;
     }
     int64_t rest = total;
