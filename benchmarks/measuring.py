@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,5 +37,5 @@ def peak(job: Callable[[], T]) -> tuple[T, float, float]:
 
 def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
     """There no earlier call has left memory for it to reuse."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
