@@ -47,6 +47,12 @@ const Layout& Access::layout(const Meta& meta) {
 
 void Access::set_layout(Meta& meta, Layout layout) { meta.layout_ = std::make_shared<const Layout>(std::move(layout)); }
 
+Layout& Access::own_layout(Meta& meta) {
+  const auto own = std::make_shared<Layout>(layout(meta));
+  meta.layout_ = own;
+  return *own;
+}
+
 Tensor Access::make(Bytes data, DType dtype, Layout layout, bool writable) {
   return make(std::move(data), dtype, std::make_shared<const Layout>(std::move(layout)), writable);
 }
@@ -79,10 +85,8 @@ void set_metadata(Meta& meta, Metadata metadata) {
 }
 
 void add_entries(Meta& meta, std::vector<Entry> entries) {
-  const Layout& layout = Access::layout(meta);
-  std::vector<Entry> all = layout.metadata.entries(layout.structure);
-  all.insert(all.end(), std::make_move_iterator(entries.begin()), std::make_move_iterator(entries.end()));
-  set_metadata(meta, layout.metadata.with_entries(std::move(all)));
+  Layout& layout = Access::own_layout(meta);
+  for (Entry& entry : entries) layout.metadata.put(layout.structure, std::move(entry));
 }
 
 Elements elements_of(const Tensor& x) { return {Access::data(x).get(), x.dtype(), layout_of(x).offset}; }

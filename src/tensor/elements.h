@@ -14,6 +14,8 @@ namespace serrate::tensor {
 struct Access {
   static const Layout& layout(const Meta& meta);
   static void set_layout(Meta& meta, Layout layout);
+  /// A layout that `meta` alone has, to edit at once. References to its old one are no longer valid.
+  static Layout& own_layout(Meta& meta);
   static const Bytes& data(const Tensor& x) { return x.data_; }
   static bool is_writable(const Tensor& x) { return x.writable_; }
   /// Other elements under the very same layout.

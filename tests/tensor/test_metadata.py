@@ -293,3 +293,34 @@ def test_merging_costs_no_row_for_each_element() -> None:
     flat = x.reshape(-1)
     assert flat[math.prod(shape) // 2].meta["id"] == "c"
     assert list(flat.reshape(8, -1, 2**15).meta["id"]) == list("aabbccdd")
+
+
+@pytest.mark.parametrize("keys", [3, 20, 200])
+def test_edits_one_by_one_agree_with_a_dict_and_leave_copies_alone(keys: int) -> None:
+    rng = np.random.default_rng(keys)
+    x, expected, copies = sr.asarray([[1], [2, 3]]), {}, []
+    for step in range(1500):
+        key, choice = f"key{rng.integers(keys)}", rng.random()
+        if choice < 0.3:
+            x.meta[key] = expected[key] = step
+        elif choice < 0.45:
+            expected[key] = [step, "b"]
+            x.meta.set(key, expected[key])
+        elif choice < 0.6:
+            expected[key] = [["a"], [step, "c"]]
+            x.meta.set(key, expected[key], axis=1)
+        elif choice < 0.97:
+            assert (x.meta.pop(key, None) is None) == (expected.pop(key, None) is None)
+        else:
+            copies.append((x[:], dict(expected)))
+    for tensor, entries in [(x, expected), *copies]:
+        assert list(tensor.meta) == list(entries)
+        assert tensor.meta == entries
+
+
+def test_a_key_that_a_sample_lacks_comes_last_when_it_is_set() -> None:
+    batch = sr.stack([sr.asarray([1], meta={"first": 1, "second": 2}), sr.asarray([2], meta={"second": 3})])
+    sample = batch[1]
+    sample.meta["first"] = 4
+    assert list(sample.meta.items()) == [("second", 3), ("first", 4)]
+    assert batch[1].meta == {"second": 3}

@@ -21,10 +21,6 @@ Entry entry_at(const Meta& meta, std::string_view key) {
   return std::move(*entry);
 }
 
-void replace_entries(Meta& meta, std::vector<Entry> entries) {
-  tensor::set_metadata(meta, Access::layout(meta).metadata.with_entries(std::move(entries)));
-}
-
 }  // namespace
 
 std::vector<std::string> Meta::keys() const {
@@ -65,12 +61,10 @@ void Meta::set(std::string_view key, const MetaValue& values, const std::vector<
 }
 
 bool Meta::erase(std::string_view key) {
-  std::vector<Entry> entries = entries_of(*this);
-  if (std::erase_if(entries, [&](const Entry& entry) { return entry.key == key; }) == 0) return false;
-  replace_entries(*this, std::move(entries));
-  return true;
+  tensor::Layout& layout = Access::own_layout(*this);
+  return layout.metadata.erase(layout.structure, key);
 }
 
-void Meta::clear() { replace_entries(*this, {}); }
+void Meta::clear() { tensor::set_metadata(*this, Access::layout(*this).metadata.with_entries({})); }
 
 }  // namespace serrate

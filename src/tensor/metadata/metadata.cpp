@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "base/fail.h"
 #include "tensor/layout/by_value.h"
@@ -107,22 +108,100 @@ AxisSet Geometry::batch_axes() const {
   return placement.axes | directions[0].origin.axes | directions[1].origin.axes | directions[2].origin.axes;
 }
 
+struct Metadata::Keyed {
+  std::string key;
+  /// Null once the entry has been erased.
+  std::shared_ptr<const Column> column;
+  size_t placement;
+};
+
+struct Metadata::Keys {
+  /// Up to this many, comparing the keys is quicker than an index.
+  static constexpr size_t few = 16;
+
+  Keyed* find(std::string_view key) {
+    const auto has_key = [&](const Keyed& keyed) { return keyed.column && keyed.key == key; };
+    if (index.empty()) {
+      const auto found = std::find_if(items.begin(), items.end(), has_key);
+      return found != items.end() ? &*found : nullptr;
+    }
+    const auto found = index.find(std::string(key));
+    return found != index.end() && has_key(items[found->second]) ? &items[found->second] : nullptr;
+  }
+
+  void push_back(Keyed keyed) {
+    items.push_back(std::move(keyed));
+    if (items.size() <= few) return;
+    for (size_t place = index.empty() ? 0 : items.size() - 1; place < items.size(); ++place) {
+      index.insert_or_assign(items[place].key, place);
+    }
+  }
+
+  std::vector<Keyed> items;
+  /// The last item with each key.
+  std::unordered_map<std::string, size_t> index;
+  /// How many entries have each placement.
+  std::vector<size_t> users;
+  /// How many items and placements are no longer in use.
+  size_t waste = 0;
+};
+
 Metadata::Metadata(std::vector<Entry> entries) {
   if (entries.empty()) return;
-  std::unordered_map<std::string_view, size_t> places;
-  std::vector<Entry*> chosen;
-  for (Entry& entry : entries) {
-    const auto [place, is_new] = places.try_emplace(entry.key, chosen.size());
-    if (is_new) chosen.emplace_back();
-    chosen[place->second] = &entry;
+  own_keys().items.reserve(entries.size());
+  for (Entry& entry : entries) place(std::move(entry));
+}
+
+Metadata::Keys& Metadata::own_keys() {
+  // Taking a share, unlike reading the count alone, orders this after the reads of a thread that has just let go.
+  const bool is_alone = std::shared_ptr(keys_).use_count() == 2;
+  if (!is_alone) keys_ = keys_ ? std::make_shared<Keys>(*keys_) : std::make_shared<Keys>();
+  return *keys_;
+}
+
+/// The keys must be its own, here and in the next three.
+void Metadata::place(Entry entry) {
+  const size_t placement = share_placement(placements_, std::move(entry.placement));
+  keys_->users.resize(placements_.size());
+  ++keys_->users[placement];
+  if (Keyed* keyed = keys_->find(entry.key)) {
+    keyed->column = std::move(entry.column);
+    release(std::exchange(keyed->placement, placement));
+  } else {
+    keys_->push_back({std::move(entry.key), std::move(entry.column), placement});
   }
-  std::vector<Keyed> keyed;
-  keyed.reserve(chosen.size());
-  for (Entry* entry : chosen) {
-    const size_t place = share_placement(placements_, std::move(entry->placement));
-    keyed.push_back({std::move(entry->key), std::move(entry->column), place});
-  }
-  keyed_ = std::make_shared<const std::vector<Keyed>>(std::move(keyed));
+}
+
+void Metadata::release(size_t placement) {
+  if (--keys_->users[placement] > 0) return;
+  // It then lies along no axis, and holds no table.
+  placements_[placement] = {};
+  ++keys_->waste;
+}
+
+void Metadata::remove(Keyed& keyed) {
+  keyed.column = nullptr;
+  release(keyed.placement);
+  ++keys_->waste;
+}
+
+void Metadata::tidy(const Structure& structure) {
+  if (2 * keys_->waste >= keys_->items.size()) *this = with_entries(entries(structure));
+}
+
+void Metadata::put(const Structure& structure, Entry entry) {
+  Keyed* old = own_keys().find(entry.key);
+  // A key that this sample lacks is new to it, and so comes last.
+  if (old != nullptr && !is_present(structure, *old)) remove(*old);
+  place(std::move(entry));
+  tidy(structure);
+}
+
+bool Metadata::erase(const Structure& structure, std::string_view key) {
+  if (!find(structure, key)) return false;
+  remove(*own_keys().find(key));
+  tidy(structure);
+  return true;
 }
 
 void Metadata::move_placements(FunctionRef<void(Placement&)> move) {
@@ -152,6 +231,7 @@ Metadata Metadata::with_entries(std::vector<Entry> entries) const {
 }
 
 bool Metadata::is_present(const Structure& structure, const Keyed& keyed) const {
+  if (!keyed.column) return false;
   const Placement& placement = placements_[keyed.placement];
   if (placement.sample_axes != 0 || keyed.column->has(placement.row.at({}))) return true;
   if (placement.axes == 0) return false;
@@ -169,18 +249,17 @@ bool Metadata::is_present(const Structure& structure, const Keyed& keyed) const 
 
 std::vector<Entry> Metadata::entries(const Structure& structure) const {
   std::vector<Entry> found;
-  if (!keyed_) return found;
-  found.reserve(keyed_->size());
-  for (const Keyed& keyed : *keyed_) {
+  if (!keys_) return found;
+  found.reserve(keys_->items.size());
+  for (const Keyed& keyed : keys_->items) {
     if (is_present(structure, keyed)) found.push_back({keyed.key, keyed.column, placements_[keyed.placement]});
   }
   return found;
 }
 
 std::optional<Entry> Metadata::find(const Structure& structure, std::string_view key) const {
-  if (!keyed_) return std::nullopt;
-  const auto keyed = std::find_if(keyed_->begin(), keyed_->end(), [&](const Keyed& one) { return one.key == key; });
-  if (keyed == keyed_->end() || !is_present(structure, *keyed)) return std::nullopt;
+  const Keyed* keyed = keys_ ? keys_->find(key) : nullptr;
+  if (keyed == nullptr || !is_present(structure, *keyed)) return std::nullopt;
   return Entry{keyed->key, keyed->column, placements_[keyed->placement]};
 }
 

@@ -78,6 +78,13 @@ class Metadata {
   void set_geometry(std::optional<Geometry> geometry);
   /// Other entries with the same geometry.
   Metadata with_entries(std::vector<Entry> entries) const;
+  /// Whether the two have the very same entries in the same places. It says no rather than compare them one by one.
+  bool shares_entries(const Metadata& other) const { return keys_ == other.keys_ && placements_ == other.placements_; }
+
+  /// While no copy shares the keys, these take no time in proportion to their number. An entry takes the place of the
+  /// one with its key. `erase` says whether there was one.
+  void put(const Structure& structure, Entry entry);
+  bool erase(const Structure& structure, std::string_view key);
 
   /// These leave out the entries that the sample lacks.
   std::vector<Entry> entries(const Structure& structure) const;
@@ -87,14 +94,17 @@ class Metadata {
   Metadata without_axes(const Structure& structure, AxisSet axes) const;
 
  private:
-  struct Keyed {
-    std::string key;
-    std::shared_ptr<const Column> column;
-    size_t placement;
-  };
+  struct Keyed;
+  struct Keys;
   bool is_present(const Structure& structure, const Keyed& keyed) const;
+  Keys& own_keys();
+  void place(Entry entry);
+  void release(size_t placement);
+  void remove(Keyed& keyed);
+  void tidy(const Structure& structure);
 
-  std::shared_ptr<const std::vector<Keyed>> keyed_;
+  /// Copies share them until one is edited. Null without any.
+  std::shared_ptr<Keys> keys_;
   std::vector<Placement> placements_;
   std::shared_ptr<const Geometry> geometry_;
 };

@@ -66,7 +66,7 @@ bool are_branches(Operands operands) {
   return std::all_of(operands.begin() + 1, operands.end(), [&](const Shadow* operand) {
     const Layout& layout = operand->layout();
     if (operand->losses() != operands[0]->losses() || !has_axes_of(first, layout.structure)) return false;
-    if (&layout == &first) return true;
+    if (layout.metadata.shares_entries(first.metadata)) return true;
     if (!entries) entries = entries_of(first);
     return std::ranges::equal(entries_of(layout), *entries, [](const Entry& a, const Entry& b) {
       return a.column == b.column && a.placement == b.placement && a.key == b.key;
