@@ -54,6 +54,7 @@ def processor_seconds() -> float:
 
 def fuzz(name: str, seconds: int) -> bool:
     corpus, log = CACHE / name, CACHE / f"{name}.log"
+    os.environ["SERRATE_ALL_SEEDS"] = "1"  # A replay has time for only a sample of the models.
     corpus.mkdir(parents=True, exist_ok=True)
     # Weighing inputs by their rare features would take half of the time.
     arguments: list[str | Path] = [f"-max_total_time={seconds}", "-entropic=0", corpus, *known_inputs(name)]

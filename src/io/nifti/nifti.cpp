@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/plain_text.h"
 #include "base/warnings.h"
 #include "io/atomic_file.h"
 #include "io/byte_order.h"
@@ -111,10 +110,6 @@ auto from_partner(const NiftiName& name, const Read& read) {
   }
 }
 
-void warn_about(const std::filesystem::path& path, std::string_view message) {
-  warn(fmt::format("\"{}\": {}", plain_text(path.native()), message));
-}
-
 Tensor arrange_voxels(Bytes voxels, const NiftiHeader& header) {
   DType dtype = header.dtype;
   if (header.slope != 1 || header.intercept != 0) {
@@ -165,7 +160,7 @@ NiftiHeader header_for(const Tensor& x, const Tensor& scan, const std::filesyste
   if (const std::optional<Tensor> affine = x.affine()) {
     header.affine = only_affine(*affine);
   } else {
-    warn_about(path, "the tensor has no affine, so the file does not say where its voxels lie");
+    warn(fmt::format("\"{}\": the tensor has no affine, so the file does not say where its voxels lie", path.native()));
     header.affine = fallback_affine(header.shape, {1, 1, 1});
     header.settings.qform_code = header.settings.sform_code = 0;
   }
@@ -217,7 +212,7 @@ Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wante
   const auto read_voxels = [&](const SourceFile& file) { return file.voxels(header); };
   Tensor x = arrange_voxels(name.part == Part::header ? from_partner(name, read_voxels) : read_voxels(given), header);
   describe(x, header, path);
-  if (header.forms_disagree) warn_about(path, "its sform and qform disagree; using the sform");
+  if (header.forms_disagree) warn(fmt::format("\"{}\": its sform and qform disagree; using the sform", path.native()));
   return x;
 }
 

@@ -181,13 +181,10 @@ class Restorer {
   }
 
  private:
-  /// The positions of some axes. Entries that lie alike get the very same formula, and so share a placement.
+  /// The positions of some axes, counted once for all entries that lie along them.
   struct Places {
     int64_t count;
     Formula numbering;
-    /// The last table of rows over them, as it came and as a formula.
-    const MetaValue::Array* last_table = nullptr;
-    Formula last_row;
   };
 
   Formula length(const MetaValue& axis) {
@@ -203,7 +200,7 @@ class Restorer {
     return structure_.lookup(parents, restore_numbers(parts[1], structure_.count(parents), 0));
   }
 
-  Places& places_of(AxisSet axes) {
+  const Places& places_of(AxisSet axes) {
     if (const auto known = places_.find(axes); known != places_.end()) return known->second;
     budget_.spend(structure_, structure_.closure(axes));
     const Structure own = structure_of(structure_, {.axes = axes});
@@ -218,25 +215,17 @@ class Restorer {
     budget_.earn(numbers_in(parts[3]) + numbers_in(values));
     Placement placement{restore_axes(parts[1], structure_)};
     placement.sample_axes = restore_axes(parts[2], structure_) & placement.axes;
-    Places& places = places_of(placement.axes);
+    const Places& places = places_of(placement.axes);
     if (parts[3].kind() == Kind::none) {
       expect(column.size() == places.count, fmt::format("{} values", places.count), values);
       placement.row = places.numbering;
     } else {
-      placement.row = row(parts[3], places, column.size());
+      std::vector<int64_t> rows = restore_numbers(parts[3], places.count, no_row);
+      const auto exists = [&](int64_t row) { return row < column.size(); };
+      expect(std::all_of(rows.begin(), rows.end(), exists), "rows that exist", parts[3]);
+      placement.row = Formula::lookup(Table(std::move(rows)), places.numbering);
     }
     return {parts[0].text(), std::make_shared<const Column>(std::move(column)), std::move(placement)};
-  }
-
-  static Formula row(const MetaValue& table, Places& places, int64_t row_count) {
-    std::vector<int64_t> rows = restore_numbers(table, places.count, no_row);
-    const auto exists = [&](int64_t row) { return row < row_count; };
-    expect(std::all_of(rows.begin(), rows.end(), exists), "rows that exist", table);
-    if (places.last_table == nullptr || places.last_table->bytes != table.array().bytes) {
-      places.last_table = &table.array();
-      places.last_row = Formula::lookup(Table(std::move(rows)), places.numbering);
-    }
-    return places.last_row;
   }
 
   Structure structure_;
