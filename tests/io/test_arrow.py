@@ -37,6 +37,12 @@ def other_people_s_table():
     return pa.table(columns)
 
 
+def with_texts(kind, numbers, text):
+    """A column of two texts whose offsets or views nobody has checked."""
+    buffers = [None, pa.py_buffer(np.array(numbers, "i4")), pa.py_buffer(text)]
+    return pa.table({"data": [1, 2], "text": pa.Array.from_buffers(kind, 2, buffers)})
+
+
 def blocks(data, shapes, notes="{}"):
     """A variable-shape tensor that nobody has checked."""
     array = pa.StructArray.from_arrays([pa.array(data), pa.array(shapes, pa.list_(pa.int32(), 2))], ["data", "shape"])
@@ -137,6 +143,9 @@ def test_arrays_and_both_tensor_types_load():
     [
         (lambda: blocks([[1, 2, 3]], [[2, 2]]), ValueError, r"3 values of row 0, got \(2, 2\)"),
         (lambda: blocks([[1]], [[-1, -1]]), ValueError, "row 0"),
+        (lambda: with_texts(pa.string(), [0, 2**30, 2], b"ab"), ValueError, "offsets that decrease"),
+        (lambda: with_texts(pa.string_view(), [20, 0, 0, 1] * 2, bytes(20)), ValueError, "outside its buffers"),
+        (lambda: with_texts(pa.string_view(), [20, 0, 1, 0] * 2, bytes(20)), ValueError, "outside its buffers"),
         (lambda: pa.table({"data": [[1], None]}), ValueError, "null"),
         (lambda: pa.table({"data": [[1, None]]}), ValueError, "null"),
         (lambda: pa.table({"data": ["a"]}), TypeError, "expected numbers"),
