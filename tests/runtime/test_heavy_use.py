@@ -67,6 +67,17 @@ def test_a_child_that_is_forked_while_other_threads_call_can_call_too(name: str)
             caller.result()
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_data_loaders_workers_can_call_a_model_that_the_parent_has_used() -> None:
+    torch = pytest.importorskip("torch")
+    busy = busy_models.MODELS["library convolution"]
+    model = sr.Model(busy.file(), threads=2)
+    expected = [pytest.approx(busy.call(model, number), abs=1e-4) for number in range(6)]
+    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+    loader = torch.utils.data.DataLoader(range(6), collate_fn=lambda number: busy.call(model, number), **options)
+    assert list(loader) == expected
+
+
 @each_model
 def test_memory_stops_growing_though_sizes_keep_changing(name: str) -> None:
     arguments = [sys.executable, busy_models.__file__, name, "1200"]

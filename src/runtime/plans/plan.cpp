@@ -21,6 +21,8 @@ using Mode = passes::Placement::Mode;
 constexpr double cached_elements = 128 << 10;
 /// What a sample costs whatever its size, counted in elements.
 constexpr double sample_overhead = 64;
+/// Each value that is counted costs as much as the estimate has terms, so it must not grow with the graph.
+constexpr size_t most_size_terms = 64;
 
 std::string remark(const passes::Placement& placement) {
   switch (placement.mode) {
@@ -103,7 +105,7 @@ Plan::~Plan() = default;
 void Plan::measure() {
   const auto count = [&](ValueId id) {
     try {
-      if (!varies(id) || !ops::all_closed(graph_[id].shape)) return;
+      if (!varies(id) || !ops::all_closed(graph_[id].shape) || total_size_.terms().size() > most_size_terms) return;
       total_size_ = total_size_ + graph_[id].count();
       ++sized_values_;
     } catch (const symbolic::TooComplex&) {
