@@ -85,15 +85,17 @@ struct WordSums {
     }
   }
 
-  /// Replaces each sum by `step(sum, row, its vector at columns)`.
-  template <class Step>
-  HWY_INLINE void add(const int32_t* columns, const Step& step) {
+  /// Adds the products of the word `factor(row)` with the vectors at `columns` to each row. One side is unsigned.
+  template <class Way, bool SignedColumns, class Factor>
+  HWY_INLINE void add(const int32_t* columns, const Factor& factor) {
     Words loaded[Vectors];  // NOLINT(modernize-avoid-c-arrays)
     SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) loaded[vector] =
         load_words(columns + vector * lanes);
     SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
+      const Words spread = repeated(factor(row));
       SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        values[row][vector] = step(values[row][vector], row, loaded[vector]);
+        values[row][vector] = Way::add_products(values[row][vector], SignedColumns ? spread : loaded[vector],
+                                                SignedColumns ? loaded[vector] : spread);
       }
     }
   }

@@ -86,9 +86,7 @@ void multiply_tile(const int32_t* image, std::span<const int64_t> offsets, const
   const auto words = std::ssize(offsets);
   WordSums<Rows, Vectors> sums;
   for (int64_t word = 0; word < words; ++word) {
-    sums.add(image + offsets[word], [&](Words sum, int row, Words places) HWY_ATTR {
-      return Way::add_products(sum, places, repeated(weights[row * words + word]));
-    });
+    sums.template add<Way, false>(image + offsets[word], [&](int row) { return weights[row * words + word]; });
   }
   sums.store_to(out);
 }

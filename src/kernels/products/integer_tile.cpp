@@ -57,10 +57,10 @@ void multiply_tile(const uint8_t* a, const int32_t* b, int64_t words, int32_t* o
   WordSums<Rows, word_tile_vectors> sums;
   const int64_t a_stride = words * int64_t{sizeof(int32_t)};
   for (; words > 0; --words, a += sizeof(int32_t), b += panel_width) {
-    sums.add(b, [&](Words sum, int row, Words columns) HWY_ATTR {
+    sums.template add<Way, true>(b, [&](int row) {
       int32_t word = 0;
       std::memcpy(&word, a + row * a_stride, sizeof(word));
-      return Way::add_products(sum, repeated(word), columns);
+      return word;
     });
   }
   sums.store_to(out);
