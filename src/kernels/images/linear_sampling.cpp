@@ -40,41 +40,40 @@ HWY_INLINE Floats position(const GridSampling& how, Floats share, float length) 
   return hn::IfThenElse(hn::Gt(at, splat(length - 1 + beyond)), splat(length - 1 + beyond), at);
 }
 
+/// Writes the corner that lies one axis further in, at `index` of `length`.
+HWY_INLINE void extend(Corner& out, Offsets offsets, Floats weights, Offsets index, int64_t length) {
+  const auto is_inside = hn::And(hn::Gt(hn::Or(index, offsets), each(-1)), hn::Lt(index, each(length)));
+  hn::StoreU(hn::IfThenElse(is_inside, hn::Add(hn::Mul(offsets, each(length)), index), each(-1)), IntegerTag(),
+             out.offsets.data());
+  store(hn::IfThenElseZero(hn::RebindMask(FloatTag(), is_inside), weights), out.weights.data());
+}
+
 /// Writes the corners for `count` points, at most a vector's. Their coordinates list the last axis first.
-template <int Rank>
-HWY_INLINE void find_corners(Corner* corners, const GridSampling& how, const Strided& x, const float* grid,
-                             int64_t count) {
-  const Offsets points = hn::Mul(hn::Min(hn::Iota(IntegerTag(), 0), each(count - 1)), each(Rank));
-  Offsets offsets[1 << Rank];  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
-  Floats weights[1 << Rank];   // NOLINT(modernize-avoid-c-arrays)
-  offsets[0] = each(0);
-  weights[0] = splat(1);
-  SERRATE_UNROLL for (int axis = 0; axis < Rank; ++axis) {
-    const int64_t length = x.shape[2 + axis];
-    const Floats at =
-        position(how, hn::GatherIndex(FloatTag(), grid + Rank - 1 - axis, points), static_cast<float>(length));
+void find_corners(Corner* corners, const GridSampling& how, std::span<const int64_t> lengths, const float* grid,
+                  int64_t count) {
+  const auto rank = std::ssize(lengths);
+  const Offsets points = hn::Mul(hn::Min(hn::Iota(IntegerTag(), 0), each(count - 1)), each(rank));
+  hn::StoreU(each(0), IntegerTag(), corners[0].offsets.data());
+  store(splat(1), corners[0].weights.data());
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Floats shares = hn::GatherIndex(FloatTag(), grid + rank - 1 - axis, points);
+    const Floats at = position(how, shares, static_cast<float>(lengths[axis]));
     const Floats below = hn::Floor(hn::IfThenZeroElse(hn::IsNaN(at), at));
     const Floats rest = hn::Sub(at, below);
-    SERRATE_UNROLL for (int corner = (2 << axis) - 1; corner >= 0; --corner) {
-      const Offsets index = hn::Add(hn::ConvertTo(IntegerTag(), below), each(corner % 2));
-      const auto is_inside = hn::And(hn::Gt(hn::Or(index, offsets[corner / 2]), each(-1)), hn::Lt(index, each(length)));
-      offsets[corner] = hn::IfThenElse(is_inside, hn::Add(hn::Mul(offsets[corner / 2], each(length)), index), each(-1));
-      weights[corner] =
-          hn::IfThenElseZero(hn::RebindMask(FloatTag(), is_inside),
-                             hn::Mul(weights[corner / 2], corner % 2 == 1 ? rest : hn::Sub(splat(1), rest)));
+    const Offsets index = hn::ConvertTo(IntegerTag(), below);
+    for (int64_t corner = int64_t{1} << axis; corner-- > 0;) {
+      const Offsets offsets = hn::LoadU(IntegerTag(), corners[corner].offsets.data());
+      const Floats weights = load(corners[corner].weights.data());
+      extend(corners[2 * corner], offsets, hn::Mul(weights, hn::Sub(splat(1), rest)), index, lengths[axis]);
+      extend(corners[2 * corner + 1], offsets, hn::Mul(weights, rest), hn::Add(index, each(1)), lengths[axis]);
     }
-  }
-  SERRATE_UNROLL for (int corner = 0; corner < 1 << Rank; ++corner) {
-    hn::StoreU(offsets[corner], IntegerTag(), corners[corner].offsets.data());
-    store(weights[corner], corners[corner].weights.data());
   }
 }
 
-template <int Rank>
-HWY_INLINE void read_channel(float* out, const float* channel, const Corner* corners, int64_t count) {
+void read_channel(float* out, const float* channel, const Corner* corners, int64_t cell_corners, int64_t count) {
   for (int64_t done = 0; done < count; done += lanes) {
     Floats sum = splat(0);
-    SERRATE_UNROLL for (int corner = 0; corner < 1 << Rank; ++corner, ++corners) {
+    for (const Corner* end = corners + cell_corners; corners < end; ++corners) {
       const Offsets offsets = hn::LoadU(IntegerTag(), corners->offsets.data());
       const Floats values = hn::GatherIndex(FloatTag(), channel, hn::Max(offsets, each(0)));
       // A weight of 0 would not hide an infinity.
@@ -85,33 +84,30 @@ HWY_INLINE void read_channel(float* out, const float* channel, const Corner* cor
   }
 }
 
-template <int Rank>
-void sample_as(const GridSampling& how, const Strided& out, const Strided& x, const Strided& grid, Interval points) {
+}  // namespace
+
+void sample_points(const GridSampling& how, const Strided& out, const Strided& x, const Strided& grid,
+                   Interval points) {
+  const std::span<const int64_t> lengths = std::span<const int64_t>(x.shape).subspan(2);
+  const int64_t cell_corners = int64_t{1} << lengths.size();
   const int64_t channels = x.shape[1];
   const int64_t places = out.strides[1];
   const int64_t block = std::min({points.size(), channels * points_for_channel, most_points});
-  const Bytes memory = allocate((divide_up(block, lanes) << Rank) * int64_t{sizeof(Corner)});
+  const Bytes memory = allocate(divide_up(block, lanes) * cell_corners * int64_t{sizeof(Corner)});
   auto* corners = reinterpret_cast<Corner*>(memory.get());
   for (int64_t point = points.begin; point < points.end;) {
     const int64_t sample = point / places;
     const int64_t count = std::min({block, points.end - point, places - point % places});
     for (int64_t done = 0; done < count; done += lanes) {
-      find_corners<Rank>(corners + (done / lanes << Rank), how, x, grid.as<float>() + (point + done) * Rank,
-                         std::min(lanes, count - done));
+      find_corners(corners + done / lanes * cell_corners, how, lengths,
+                   grid.as<float>() + (point + done) * std::ssize(lengths), std::min(lanes, count - done));
     }
     for (int64_t channel = sample * channels; channel < (sample + 1) * channels; ++channel) {
-      read_channel<Rank>(out.as<float>() + channel * places + point % places, x.as<float>() + channel * x.strides[1],
-                         corners, count);
+      read_channel(out.as<float>() + channel * places + point % places, x.as<float>() + channel * x.strides[1], corners,
+                   cell_corners, count);
     }
     point += count;
   }
-}
-
-}  // namespace
-
-void sample_points(const GridSampling& how, const Strided& out, const Strided& x, const Strided& grid,
-                   Interval points) {
-  (x.shape.size() == 4 ? sample_as<2> : sample_as<3>)(how, out, x, grid, points);
 }
 
 }  // namespace serrate::kernels::HWY_NAMESPACE
