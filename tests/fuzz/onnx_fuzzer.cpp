@@ -18,7 +18,7 @@ extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
 namespace serrate::fuzz {
 namespace {
 
-/// Stops a call that takes long, since a Loop may be endless by right.
+/// Stops a call that takes long, since a Loop may be endless by right, or be compiled turn by turn.
 class Deadline {
  public:
   std::stop_token token() const { return source_.get_token(); }
@@ -63,7 +63,8 @@ void attempt(const Call& call) try {
 
 void run_and_map(const Model& model, Dice& dice) {
   std::optional<Deadline> deadline;
-  if (model.str().find(" = loop(") != std::string::npos) deadline.emplace();
+  const std::string text = model.str();
+  if (text.find(" = loop(") != std::string::npos || text.find(" = assume(") != std::string::npos) deadline.emplace();
   const std::stop_token stop = deadline ? deadline->token() : std::stop_token();
   std::map<std::string, std::vector<Tensor>> columns;
   for (int count = 0; count < 2; ++count) {
