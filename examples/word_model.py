@@ -4,9 +4,8 @@ Each word gets a random vector, longer the rarer the word is, so sentences that 
 """
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
-
 import onnx
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 WIDTH = 256
 

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 import onnx
-import serrate as sr
 from onnx import defs, helper
+
+import serrate as sr
 
 OLDEST_OPSET = 7
 INTRODUCTION = """\

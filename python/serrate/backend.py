@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx.backend import base
-
 import onnx
 from onnx import helper
+from onnx.backend import base
+
 from serrate._core import Model, ModelError
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

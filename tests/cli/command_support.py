@@ -6,9 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 VOCABULARY = 50

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 from command_support import assert_close, encoder, expected, files_in, random_floats, random_ids, save_model, value
+from onnx import helper
 
 import serrate as sr
-from onnx import helper
 
 
 def batch_of_ids(lengths):

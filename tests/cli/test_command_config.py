@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from command_support import Command, encoder, files_in, random_ids, save_model, save_samples, value
 from config_texts import EVERY_FLAG, WRONG
+from onnx import helper
 
 import serrate as sr
-from onnx import helper
 
 TOO_MUCH = {
     "#" * 2**20 + "\nargmax": "at most 1048576 bytes",

@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
 from onnx import TensorProto, helper
 
 pytest.importorskip("torch")

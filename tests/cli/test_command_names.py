@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_support import Command, encoder, files_in, load_archive, save_model, save_samples, value
+from onnx import helper
 
 import serrate as sr
-from onnx import helper
 
 UNRULY_NAME = "é\x1b[2J\n\x9b\u202e"
 ESCAPED_NAME = r"é\x1b[2J\x0a\u009b\u202e"

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_support import VOCABULARY, encoder, files_in, random_ids, save_model, save_samples, value
+from onnx import helper
 
 import serrate as sr
-from onnx import helper
 
 
 def test_show_prints_a_models_graph_and_on_request_its_plan(command):

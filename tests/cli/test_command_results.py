@@ -21,7 +21,6 @@ from command_support import (
     save_samples,
     value,
 )
-
 from onnx import TensorProto, helper
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from command_support import expected, files_in, peak_megabytes, random_floats, save_model, value
 from config_texts import ONE_JOB
+from onnx import helper
 
 import serrate as sr
-from onnx import helper
 from scans import DATA, TEMPLATES, existing, random_affine
 from serrate import image
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-import onnx
 import serrate as sr
 
 TESTS = Path(__file__).parents[1]

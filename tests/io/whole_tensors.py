@@ -2,9 +2,9 @@
 
 import ml_dtypes
 import numpy as np
-from nested_lists import map_lists, random_view
 
 import serrate as sr
+from nested_lists import map_lists, random_view
 
 TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "bfloat16", "float32", "float64"]
 VALUES = [

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import serrate as sr
 
 distributed = pytest.importorskip("distributed")

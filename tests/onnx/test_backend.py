@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
-import onnx
 import serrate as sr
 from graphs import Graph, oracle
 from serrate import backend

@@ -5,9 +5,9 @@ import threading
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import serrate as sr
 from graphs import assert_same, load, oracle
 

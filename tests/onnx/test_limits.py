@@ -4,13 +4,13 @@ import resource
 import subprocess
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
+from onnx import helper, numpy_helper
+
 import serrate as sr
 from graphs import Graph, assert_same, check, load
 from large_graphs import KINDS, large_graph
-from onnx import helper, numpy_helper
 
 
 def confine():

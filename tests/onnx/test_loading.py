@@ -3,12 +3,12 @@
 import contextlib
 
 import numpy as np
-import pytest
-
 import onnx
+import pytest
+from onnx import helper
+
 import serrate as sr
 from graphs import Graph, assert_same, load, oracle
-from onnx import helper
 
 WEIGHTS = np.random.default_rng(0).standard_normal((40, 30)).astype("f")
 X = np.ones((2, 40), "f")

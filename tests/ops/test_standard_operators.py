@@ -4,11 +4,11 @@ import itertools
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from test_operators import WEIGHTS, integers, length, listed, model_file, samples
 
-import onnx
 import serrate as sr
 from graphs import Graph, assert_same, check, load
 from serrate import backend

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from onnx import numpy_helper
 from onnx.parser import parse_model
 
 import serrate as sr
-from onnx import numpy_helper
 
 
 @dataclass(frozen=True)

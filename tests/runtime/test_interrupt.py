@@ -8,9 +8,9 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import serrate as sr
 
 COUNT = """<ir_version: 10, opset_import: ["" : 18]>

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import ValueInfoProto, helper
 
 import serrate as sr
 from graphs import END, Graph, load
-from onnx import ValueInfoProto, helper
 
 SHAPE = ["n", 3, "d", "h", "w"]
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pytest
+
+import serrate as sr
 from nested_lists import (
     elements,
     has_empty_row,
@@ -17,8 +19,6 @@ from nested_lists import (
     random_slice,
     walk,
 )
-
-import serrate as sr
 
 
 def at_depth(function: Callable[..., Any], depth: int, *lists: Any) -> Any:

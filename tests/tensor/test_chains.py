@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import steps
-from nested_lists import elements, random_tensor, record_at
 
 import serrate as sr
+from nested_lists import elements, random_tensor, record_at
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,9 +6,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import pytest
-from nested_lists import elements, map_lists, random_lists, random_view, walk
 
 import serrate as sr
+from nested_lists import elements, map_lists, random_lists, random_view, walk
 
 NUMPY_TYPES = [np.dtype(code) for code in "?bhilBHILefd"]
 

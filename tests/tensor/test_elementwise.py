@@ -6,9 +6,9 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from nested_lists import elements, map_lists, random_view, record_at
 
 import serrate as sr
+from nested_lists import elements, map_lists, random_view, record_at
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from nested_lists import random_slice
 
 import serrate as sr
+from nested_lists import random_slice
 
 ROWS = [[3, 1, 2], [5], [4, 6]]
 

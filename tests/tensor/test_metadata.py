@@ -9,9 +9,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import pytest
-from nested_lists import elements, random_shape, random_slice, random_view, record_at
 
 import serrate as sr
+from nested_lists import elements, random_shape, random_slice, random_view, record_at
 
 VALUES = [
     None,

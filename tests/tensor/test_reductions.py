@@ -10,9 +10,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import pytest
-from nested_lists import elements, keeps_parents_first, random_view
 
 import serrate as sr
+from nested_lists import elements, keeps_parents_first, random_view
 
 
 @pytest.fixture

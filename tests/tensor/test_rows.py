@@ -5,9 +5,9 @@ import itertools
 
 import numpy as np
 import pytest
-from nested_lists import elements, keeps_parents_first, random_view
 
 import serrate as sr
+from nested_lists import elements, keeps_parents_first, random_view
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = sr.asarray([[3, 1, 2], [5], [4, 6]])

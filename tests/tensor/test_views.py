@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from nested_lists import index_lists, random_shape, random_slice, random_view, walk
 
 import serrate as sr
+from nested_lists import index_lists, random_shape, random_slice, random_view, walk
 
 ROWS = [[3, 1, 2], [5], [4, 6]]
 

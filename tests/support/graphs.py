@@ -4,11 +4,11 @@ import os
 from unittest import mock
 
 import numpy as np
-import onnxruntime
-
 import onnx
-import serrate as sr
+import onnxruntime
 from onnx import helper, numpy_helper
+
+import serrate as sr
 
 END = 2**63 - 1
 

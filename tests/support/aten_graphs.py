@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
+from onnx import helper
 
 import serrate as sr
 from graphs import Graph, assert_same, load
-from onnx import helper
 
 rng = np.random.default_rng(0)
 
