@@ -152,7 +152,7 @@ int64_t numbers_in(const MetaValue& table) {
   switch (table.kind()) {
     case Kind::none: return 0;
     case Kind::array: return std::ssize(table.array().bytes);
-    case Kind::dict: return numbers_in(table.dict().back().second);
+    case Kind::dict: return table.dict().empty() ? 0 : numbers_in(table.dict().back().second);
     default: return std::ssize(table.items());
   }
 }
