@@ -63,7 +63,7 @@ NamedTensors InputReader::read(const SampleFile& file, const std::vector<ValueIn
   }
   for (const std::string& name : others) {
     if (ignored_names_.size() == most_ignored_names || !ignored_names_.insert(name).second) continue;
-    warn(fmt::format("ignoring \"{}\" in {} and any later file: the model has no such input", name, file.path));
+    warn(fmt::format("ignoring \"{}\" in {} and any later file: the model requires no such input", name, file.path));
   }
   return {arrays.begin(), arrays.end()};
 }
