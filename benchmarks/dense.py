@@ -35,7 +35,8 @@ def _lead(work: Callable[[Any, Any, Any], Any], a: np.ndarray, b: np.ndarray, ro
     np.testing.assert_allclose(np.ravel(ours().numpy())[::step], np.ravel(theirs())[::step], rtol=1e-4, atol=1e-6)
     calls = max(1, 5_000_000 // (a.size + 3000))
     turns = [[timeit.timeit(job, number=calls) for job in (theirs, ours)] for _ in range(rounds)]
-    return lead("NumPy", *zip(*turns, strict=True))
+    other, own = zip(*turns, strict=True)
+    return lead("NumPy", other, own)
 
 
 def _dense(settings: Settings) -> Findings:

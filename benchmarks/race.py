@@ -149,7 +149,8 @@ def race(
     """All must give the first one's results, bar the limit, which does other work. A peer that fails drops out."""
     with ExitStack() as stack:
         runners: list[_Runner] = []
-        absent, expected = {}, []
+        absent: dict[str, str] = {}
+        expected: list[np.ndarray] = []
         for contestant in contestants:
             _progress(f"checking {contestant.team}, {contestant.setting}")
             runner = stack.enter_context(closing(_Runner(contestant, settings.threads)))

@@ -166,7 +166,10 @@ constexpr WordKernel kernel_on{Way::group,        lanes,           word_tile_row
 
 }  // namespace
 
-const WordKernel* find_word_kernel(bool pairs) { return !pairs && has_quads() ? &kernel_on<Quads> : &kernel_on<Pairs>; }
+const WordKernel* find_word_kernel(bool pairs) {
+  if (!pairs && has_quads()) return &kernel_on<Quads>;
+  return &kernel_on<Pairs>;
+}
 
 }  // namespace serrate::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -29,7 +29,7 @@ class LinearMethod {
 };
 
 /// Float32 weights, stored in the order in which the product reads them. Any number of rows runs at full speed, and
-/// each row's result is the same whatever rows come with it.
+/// in float32 each row's result is the same whatever rows come with it.
 class PackedMatrix {
  public:
   /// `weights` has shape (depth, columns), and neither is 0. Both factors are rounded to `precision`: float32, or
