@@ -16,7 +16,7 @@ constexpr size_t most_copied_bytes = size_t{256} << 20;
 
 auto key_of(const FileNode& node) { return std::tuple(node.domain, node.type, node.overload); }
 
-size_t bytes_of(const std::string& text) { return sizeof(text) + text.size(); }
+size_t bytes_of(const std::string& text) { return sizeof(std::string) + text.size(); }
 size_t bytes_of(const FileNode& node);
 size_t bytes_of(const FileGraph& graph);
 size_t bytes_of(const InnerGraph& inner) { return bytes_of(inner.attribute) + bytes_of(inner.graph); }
