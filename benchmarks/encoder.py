@@ -77,7 +77,7 @@ def _bfloat16(settings: Settings) -> Findings:
     """ONNX Runtime has no bfloat16 on the CPU, and stays in float32."""
     if not has_bfloat16():
         yield Detail(
-            "bfloat16", "This processor lacks it, so there is no figure. The target is 2.5 times ONNX Runtime."
+            "MiniLM at 2.5 times ONNX Runtime's float32", "This processor lacks bfloat16, so there is no figure."
         )
         return
     path, threads, texts = model_path(), settings.threads, sentences(natural_lengths(256))
