@@ -5,6 +5,8 @@ export SERRATE_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/serrate
 export CCACHE_DIR := $(SERRATE_CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+# ccache hashes the locale, so a shell with another one would compile everything again.
+export LANG := C.UTF-8
 export HF_HUB_CACHE ?= $(SERRATE_CACHE)/models
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
