@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -18,10 +20,30 @@ class Error : public std::runtime_error {
   ErrorKind kind() const noexcept { return kind_; }
   /// The `errno` behind an `ErrorKind::os`, else 0.
   int os_code() const noexcept { return os_code_; }
+  /// The index in its batch of the sample that is at fault, if one is. The message names it too.
+  std::optional<int64_t> sample() const noexcept { return sample_; }
+  /// The file that the message names as the one at fault. It is empty if there is none.
+  const std::string& path() const noexcept { return path_; }
+
+  /// A copy that blames this sample, as in `throw Error(kind, message).with_sample(3)`.
+  [[nodiscard]] Error with_sample(std::optional<int64_t> sample) const {
+    Error copy = *this;
+    copy.sample_ = sample;
+    return copy;
+  }
+
+  /// A copy that blames this file.
+  [[nodiscard]] Error with_path(const std::string& path) const {
+    Error copy = *this;
+    copy.path_ = path;
+    return copy;
+  }
 
  private:
   ErrorKind kind_;
   int os_code_;
+  std::optional<int64_t> sample_;
+  std::string path_;
 };
 
 }  // namespace serrate

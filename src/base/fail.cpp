@@ -12,11 +12,16 @@ void throw_formatted(ErrorKind kind, fmt::string_view text, fmt::format_args arg
   throw Error(kind, plain_lines(fmt::vformat(text, arguments)));
 }
 
+void throw_formatted(int64_t sample, ErrorKind kind, fmt::string_view text, fmt::format_args arguments) {
+  throw Error(kind, plain_lines(fmt::vformat(text, arguments))).with_sample(sample);
+}
+
 void fail_os(std::string_view action, std::string_view path) {
   const int code = errno;
   throw Error(ErrorKind::os,
               fmt::format("cannot {} \"{}\": {}", action, plain_text(path), std::generic_category().message(code)),
-              code);
+              code)
+      .with_path(std::string(path));
 }
 
 void fail_overflow() { fail(ErrorKind::value, "a size overflows 64 bits"); }

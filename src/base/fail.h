@@ -17,7 +17,17 @@ template <class... Arguments>
   throw_formatted(kind, text, fmt::make_format_args(arguments...));
 }
 
+[[noreturn]] void throw_formatted(int64_t sample, ErrorKind kind, fmt::string_view text, fmt::format_args arguments);
+
+/// As `fail`, for a message that names the sample at fault. Callers read it from `Error::sample`.
+template <class... Arguments>
+[[noreturn]] void fail_sample(int64_t sample, ErrorKind kind, fmt::format_string<Arguments...> text,
+                              Arguments&&... arguments) {
+  throw_formatted(sample, kind, text, fmt::make_format_args(arguments...));
+}
+
 /// Throws an `ErrorKind::os` for the current `errno`, as in: cannot open "a.npy": No such file or directory.
+/// `Error::path` is `path`.
 [[noreturn]] void fail_os(std::string_view action, std::string_view path);
 
 [[noreturn]] void fail_overflow();
