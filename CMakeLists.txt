@@ -20,8 +20,9 @@ serrate_layer(kernels USES serrate_base PRIVATE hwy::hwy hwy::hwy_contrib Dnnl::
 serrate_layer(tensor USES serrate_kernels)
 serrate_layer(io USES serrate_tensor PRIVATE Deflate::deflate Nifti::nifti PNG::PNG Zip::zip ZLIB::ZLIB
   HEADERS nlohmann_json::nlohmann_json)
+serrate_layer(maths USES serrate_tensor)
 serrate_layer(ops USES serrate_tensor serrate_symbolic)
-serrate_layer(image USES serrate_ops HEADERS Eigen3::Eigen)
+serrate_layer(image USES serrate_maths HEADERS Eigen3::Eigen)
 serrate_layer(graph USES serrate_ops)
 serrate_layer(onnx USES serrate_graph HEADERS Protozero::protozero)
 serrate_layer(conversion USES serrate_onnx serrate_io HEADERS Protozero::protozero)

@@ -22,8 +22,8 @@ nb::dlpack::dtype to_dlpack_dtype(DType dtype) {
 }
 
 DType from_dlpack_dtype(nb::dlpack::dtype wanted) {
-  for (int code = 0; code <= static_cast<int>(DType::float64); ++code) {
-    if (to_dlpack_dtype(static_cast<DType>(code)) == wanted) return static_cast<DType>(code);
+  for (const DTypeTraits& row : dtype_table) {
+    if (to_dlpack_dtype(row.dtype) == wanted) return row.dtype;
   }
   fail(ErrorKind::type, "expected bool, integers or floats of at most 64 bits, got DLPack type {} of {} bits",
        wanted.code, wanted.bits);

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "base/fail.h"
+#include "maths/operands.h"
 #include "operands.h"
-#include "ops/front_end/operands.h"
 
 namespace serrate::python {
 namespace {
@@ -141,7 +141,7 @@ void bind_arithmetic(Type& type, std::string_view method, BinaryFunction functio
   const auto in_place = [function, kernel = kernel_of(method)](nb::handle_t<Tensor> self, nb::handle other) {
     auto& target = nb::cast<Tensor&>(self);
     const Operand operand = to_operand(other);
-    const auto directly = [&, held = target] { return ops::apply_in_place(*kernel, held, operand); };
+    const auto directly = [&, held = target] { return maths::apply_in_place(*kernel, held, operand); };
     if (!kernel || !compute(is_small(target), directly)) write_result(target, call(function, target, operand));
     return nb::borrow(self);
   };

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "bindings.h"
-#include "ops/front_end/operands.h"
+#include "maths/operands.h"
 
 namespace serrate::python {
 namespace {
@@ -22,7 +22,7 @@ PyObject* exception_type(ErrorKind kind, PyObject* model_error) {
 void translate(const std::exception_ptr& thrown, void* model_error) {
   try {
     std::rethrow_exception(thrown);
-  } catch (const ops::NumberOutOfRange& error) {
+  } catch (const maths::NumberOutOfRange& error) {
     PyErr_SetString(PyExc_OverflowError, error.what());
   } catch (const Error& error) {
     // Messages quote names from files, which need not be UTF-8.

@@ -1,6 +1,7 @@
 #include "meta_values.h"
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "numpy.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
@@ -110,7 +111,7 @@ nb::list from_items(const MetaValue::List& items) {
 nb::object object_array(const nb::list& items) { return numpy().attr("fromiter")(items, "O", items.size()); }
 
 nb::object array_dtype(const std::string& type) {
-  if (const std::optional<DType> known = tensor::dtype_named(type)) return nb::borrow(to_numpy_dtype(*known));
+  if (const std::optional<DType> known = dtype_named(type)) return nb::borrow(to_numpy_dtype(*known));
   try {
     nb::object description = to_text(type);
     if (type.starts_with('[')) description = nb::module_::import_("ast").attr("literal_eval")(description);
@@ -143,7 +144,7 @@ nb::object from_array_value(const MetaValue::Array& array) {
 /// Nothing unless the value is a number or an array of numbers.
 std::optional<std::vector<int64_t>> numeric_shape(const MetaValue& value) {
   if (value.kind() >= Kind::boolean && value.kind() <= Kind::real) return std::vector<int64_t>();
-  if (value.kind() == Kind::array && tensor::dtype_named(value.array().type)) return value.array().shape;
+  if (value.kind() == Kind::array && dtype_named(value.array().type)) return value.array().shape;
   return std::nullopt;
 }
 

@@ -5,19 +5,18 @@
 #include <array>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "tensor/elements.h"
 
 namespace serrate::python {
 namespace {
-
-constexpr size_t dtype_count = static_cast<size_t>(DType::float64) + 1;
 
 // These are looked up under the GIL at first use and never released. The guard of a function's own static could
 // deadlock with the GIL while an import runs.
 nb::handle numpy_module;
 nb::handle array_class;
 nb::handle scalar_class;
-std::array<nb::handle, dtype_count> numpy_dtypes;
+std::array<nb::handle, dtype_table.size()> numpy_dtypes;
 
 bool is_instance(nb::handle object, nb::handle& cached_class, const char* name) {
   if (!cached_class) cached_class = nb::getattr(numpy(), name).release();
@@ -70,10 +69,10 @@ nb::handle to_numpy_dtype(DType dtype) {
 }
 
 std::optional<DType> from_numpy_dtype(nb::handle dtype) {
-  for (size_t code = 0; code < dtype_count; ++code) {
-    if (numpy_dtypes[code].is(dtype)) return static_cast<DType>(code);
+  for (size_t row = 0; row < dtype_table.size(); ++row) {
+    if (numpy_dtypes[row].is(dtype)) return dtype_table[row].dtype;
   }
-  const std::optional<DType> found = tensor::dtype_named(nb::str(dtype.attr("name")).c_str());
+  const std::optional<DType> found = dtype_named(nb::str(dtype.attr("name")).c_str());
   // NumPy has one object for each usual type, so next time a comparison of pointers finds it.
   if (found) to_numpy_dtype(*found);
   return found;

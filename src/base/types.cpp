@@ -1,7 +1,6 @@
 #include "base/types.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 
@@ -44,15 +43,18 @@ Float16::operator float() const {
 
 BFloat16::operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
-std::string_view name(DType dtype) {
-  static constexpr std::array<std::string_view, 13> names = {"bool",     "int8",    "int16",  "int32",  "int64",
-                                                             "uint8",    "uint16",  "uint32", "uint64", "float16",
-                                                             "bfloat16", "float32", "float64"};
-  return names.at(static_cast<size_t>(dtype));
-}
+static_assert(std::ranges::all_of(dtype_table, [](const DTypeTraits& row) { return &traits(row.dtype) == &row; }),
+              "the table's rows must be in the order of DType");
 
-int64_t itemsize(DType dtype) {
-  return dispatch(dtype, []<class T>() { return static_cast<int64_t>(sizeof(T)); });
+std::string_view name(DType dtype) { return traits(dtype).name; }
+
+int64_t itemsize(DType dtype) { return traits(dtype).itemsize; }
+
+std::optional<DType> dtype_named(std::string_view name, std::string_view DTypeTraits::*column) {
+  for (const DTypeTraits& row : dtype_table) {
+    if (!name.empty() && row.*column == name) return row.dtype;
+  }
+  return std::nullopt;
 }
 
 }  // namespace serrate

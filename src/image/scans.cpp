@@ -71,8 +71,7 @@ bool collect_numbers(const MetaValue& value, std::vector<double>& numbers) {
     return std::all_of(value.items().begin(), value.items().end(),
                        [&](const MetaValue& item) { return collect_numbers(item, numbers); });
   }
-  const std::optional<DType> dtype =
-      value.kind() == Kind::array ? tensor::dtype_named(value.array().type) : std::nullopt;
+  const std::optional<DType> dtype = value.kind() == Kind::array ? dtype_named(value.array().type) : std::nullopt;
   if (!dtype) return false;
   const Tensor array = borrow({.data = value.array().bytes.data(), .dtype = *dtype, .shape = value.array().shape});
   for (const double number : array.flatten().tolist<std::vector<double>>()) numbers.push_back(number);

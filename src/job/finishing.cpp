@@ -11,7 +11,7 @@
 #include "image/scans.h"
 #include "io/nifti/nifti.h"
 #include "kernels/images/labels.h"
-#include "ops/front_end/operands.h"
+#include "maths/operands.h"
 #include "serrate/image.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
@@ -28,8 +28,8 @@ Tensor as_floats(const Tensor& y) { return is_float(y.dtype()) ? y : y.astype(DT
 
 Tensor sigmoid(const Tensor& y) {
   const Operand operand = y;
-  return ops::apply(kernels::Elementwise(kernels::Unary::sigmoid, y.dtype()), y.dtype(), std::array{&operand},
-                    y.dtype());
+  return maths::apply(kernels::Elementwise(kernels::Unary::sigmoid, y.dtype()), y.dtype(), std::array{&operand},
+                      y.dtype());
 }
 
 Tensor strongest_channel(const Tensor& scores) {

@@ -30,7 +30,7 @@ struct Printer {
   std::string operator()(const Dims& values) const { return lengths_text(to_lengths(values)); }
   std::string operator()(const Lengths& values) const { return lengths_text(values); }
   std::string operator()(const Constant& value) const { return constant_text(value); }
-  std::string operator()(DType value) const { return std::string(short_name(value)); }
+  std::string operator()(DType value) const { return std::string(traits(value).short_name); }
   std::string operator()(const PackedWeights& value) const {
     return fmt::format("f32[{}, {}]", value->depth(), value->columns());
   }

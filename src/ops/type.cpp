@@ -1,7 +1,6 @@
 #include "ops/type.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/fail.h"
 #include "base/types.h"
@@ -9,7 +8,7 @@
 
 namespace serrate::ops {
 
-std::string Type::text() const { return fmt::format("{}{}", short_name(dtype), lengths_text(shape)); }
+std::string Type::text() const { return fmt::format("{}{}", traits(dtype).short_name, lengths_text(shape)); }
 
 Constant Constant::empty(DType dtype, Dims shape) {
   Constant constant{dtype, std::move(shape), nullptr};
@@ -71,12 +70,6 @@ std::string lengths_text(std::span<const Expr> lengths) {
   std::string text = "[";
   for (const Expr& length : lengths) text += (text.size() > 1 ? ", " : "") + length.text();
   return text + "]";
-}
-
-std::string_view short_name(DType dtype) {
-  static constexpr std::array<std::string_view, 13> names = {"bool", "i8",  "i16", "i32",  "i64", "u8", "u16",
-                                                             "u32",  "u64", "f16", "bf16", "f32", "f64"};
-  return names.at(static_cast<size_t>(dtype));
 }
 
 Dims read_integers(const kernels::Strided& block) {

@@ -66,8 +66,6 @@ std::optional<Dims> to_numbers(std::span<const Expr> lengths);
 bool all_closed(std::span<const Expr> lengths);
 /// As in "[batch, 384]".
 std::string lengths_text(std::span<const Expr> lengths);
-/// As in "f32".
-std::string_view short_name(DType dtype);
 /// The elements of a small block, converted.
 Dims read_integers(const kernels::Strided& block);
 

@@ -95,7 +95,7 @@ class ListPrinter {
 };
 
 std::string array_text(const MetaValue::Array& array) {
-  const std::optional<DType> dtype = tensor::dtype_named(array.type);
+  const std::optional<DType> dtype = dtype_named(array.type);
   if (!dtype || !array.shape.empty()) return fmt::format("<{} array {}>", shorten(array.type), shape_text(array.shape));
   return element_text(array.bytes.data(), *dtype);
 }

@@ -1,15 +1,14 @@
 #include "tensor/promotion.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "base/types.h"
 
 namespace serrate::tensor {
 
 DType promote(DType a, DType b) {
-  // Types are declared in this order: bool, signed, unsigned and float, each from narrow to wide.
-  const DType low = std::min(a, b);
-  const DType high = std::max(a, b);
+  const auto standing = [](DType dtype) { return std::pair(traits(dtype).kind, traits(dtype).itemsize); };
+  const auto [low, high] = standing(b) < standing(a) ? std::pair(b, a) : std::pair(a, b);
   if (low == high || low == DType::boolean) return high;
   if (is_float(low)) return is_half(high) ? DType::float32 : high;
   if (is_float(high)) {

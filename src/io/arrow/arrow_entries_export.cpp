@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/types.h"
 #include "io/arrow/arrow_entries.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
@@ -32,7 +33,7 @@ bool is_like(const MetaValue& value, const MetaValue& model, bool is_shared) {
   if (value.kind() != Kind::array) return value.kind() <= Kind::real;
   const MetaValue::Array& array = value.array();
   return array.type == model.array().type && array.shape == model.array().shape &&
-         array.scalar == model.array().scalar && tensor::dtype_named(array.type) && !array.bytes.empty() &&
+         array.scalar == model.array().scalar && dtype_named(array.type) && !array.bytes.empty() &&
          (!is_shared || array.bytes.size() <= largest_repeated);
 }
 
@@ -68,10 +69,8 @@ ArrowNode number_node(const Column& values, std::span<const int64_t> rows, const
     packed.push_back(values[row]->kind() == Kind::none ? model : *values[row]);
   std::transform(rows.begin(), rows.end(), places.begin(), [](int64_t row) { return row + 1; });
   const auto array = std::make_shared<const MetaValue::Array>(*packed.numbers(places));
-  ArrowNode node = ArrowNode::numbers(borrow({.data = array->bytes.data(),
-                                              .dtype = *tensor::dtype_named(array->type),
-                                              .shape = array->shape,
-                                              .owner = array}));
+  ArrowNode node = ArrowNode::numbers(
+      borrow({.data = array->bytes.data(), .dtype = *dtype_named(array->type), .shape = array->shape, .owner = array}));
   for (size_t axis = array->shape.size() - 1; axis > 0; --axis) {
     const int64_t count = node.length / array->shape[axis];
     node = ArrowNode::fixed_lists(std::move(node), count, array->shape[axis]);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "io/arrow/arrow_entries.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
@@ -30,7 +31,7 @@ class ValueReader {
     is_json_ = field(*description, "form") == "json";
     null_is_none_ = field(*description, "null") == "none";
     if (field(*description, "form") != "numpy") return;
-    dtype_ = tensor::dtype_named(field(*description, "dtype").text());
+    dtype_ = dtype_named(field(*description, "dtype").text());
     is_scalar_ = field(*description, "scalar").boolean();
   }
 

@@ -8,9 +8,6 @@
 
 namespace serrate::io {
 
-/// In the order of `DType`, with a space for bfloat16.
-inline constexpr std::string_view number_formats = "bcsilCSILe fg";
-
 inline constexpr std::string_view extension_key = "ARROW:extension:name";
 inline constexpr std::string_view extension_notes_key = "ARROW:extension:metadata";
 inline constexpr std::string_view variable_shape_tensor = "arrow.variable_shape_tensor";

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "tensor/elements.h"
 
 namespace serrate::io {
@@ -69,7 +70,7 @@ ArrowNode ArrowNode::numbers(const Tensor& x) {
   if (x.dtype() == DType::boolean || x.numel() == 0) {
     values = share(to_bits({static_cast<const std::byte*>(values.get()), static_cast<size_t>(x.numel())}));
   }
-  return {std::string(1, number_formats[static_cast<size_t>(x.dtype())]), x.numel(), {nullptr, values}};
+  return {std::string(traits(x.dtype()).arrow_format), x.numel(), {nullptr, values}};
 }
 
 ArrowNode ArrowNode::lists(ArrowNode items, std::span<const int64_t> lengths) {

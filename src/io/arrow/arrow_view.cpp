@@ -25,10 +25,7 @@ T load(const void* place) {
   return value;
 }
 
-std::optional<DType> number_type(std::string_view format) {
-  const size_t code = format.size() == 1 && format != " " ? number_formats.find(format[0]) : std::string::npos;
-  return code != std::string::npos ? std::optional(static_cast<DType>(code)) : std::nullopt;
-}
+std::optional<DType> number_type(std::string_view format) { return dtype_named(format, &DTypeTraits::arrow_format); }
 
 }  // namespace
 

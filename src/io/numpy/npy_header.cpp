@@ -5,18 +5,13 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "io/reading.h"
 
 namespace serrate::io {
 namespace {
 
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
-
-constexpr std::pair<std::string_view, DType> type_codes[] = {
-    {"b1", DType::boolean}, {"i1", DType::int8},    {"i2", DType::int16},   {"i4", DType::int32},
-    {"i8", DType::int64},   {"u1", DType::uint8},   {"u2", DType::uint16},  {"u4", DType::uint32},
-    {"u8", DType::uint64},  {"f2", DType::float16}, {"f4", DType::float32}, {"f8", DType::float64},
-};
 
 std::string_view unsupported_kind(std::string_view code) {
   switch (code.empty() ? '\0' : code.front()) {
@@ -38,9 +33,8 @@ void set_type(NpyHeader& header, std::string_view description) {
     header.swapped = (code.front() == '<' || code.front() == '>') && code.front() != native_order;
     code.remove_prefix(1);
   }
-  for (const auto& [known, dtype] : type_codes) {
-    if (code != known) continue;
-    header.dtype = dtype;
+  if (const std::optional<DType> dtype = dtype_named(code, &DTypeTraits::npy_code)) {
+    header.dtype = *dtype;
     return;
   }
   fail(ErrorKind::value, "expected booleans, integers or floats, got an array of {} type ({})", unsupported_kind(code),
@@ -147,12 +141,10 @@ NpyHeader parse_npy_header(std::string_view text) {
 }
 
 std::string format_npy_header(DType dtype, const Dims& shape) {
-  for (const auto& [code, known] : type_codes) {
-    if (dtype != known) continue;
-    return fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
-                       itemsize(dtype) == 1 ? '|' : native_order, code, shape_text(shape));
-  }
-  fail(ErrorKind::value, "NumPy's files have no {}; convert it to float32 with astype", name(dtype));
+  const std::string_view code = traits(dtype).npy_code;
+  if (code.empty()) fail(ErrorKind::value, "NumPy's files have no {}; convert it to float32 with astype", name(dtype));
+  return fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
+                     itemsize(dtype) == 1 ? '|' : native_order, code, shape_text(shape));
 }
 
 }  // namespace serrate::io

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "io/reading.h"
 #include "io/stored/json.h"
 #include "tensor/layout/description.h"
@@ -53,7 +54,7 @@ List each(const List& items, FunctionRef<MetaValue(const MetaValue&)> convert) {
 /// `MetaValue` checks the types of tensors. Others have NumPy's code, such as "<U8", or else its list of fields.
 void check_foreign_type(const MetaValue::Array& array) {
   const std::string& type = array.type;
-  if (type == "object" || tensor::dtype_named(type) || type.starts_with('[')) return;
+  if (type == "object" || dtype_named(type) || type.starts_with('[')) return;
   const bool is_code = type.size() > 2 && std::string_view("<>|").find(type[0]) != std::string::npos &&
                        std::string_view("biufcmMSUV").find(type[1]) != std::string::npos;
   uint32_t size = 0;
@@ -69,7 +70,7 @@ void check_foreign_type(const MetaValue::Array& array) {
 
 /// None for the types that are stored as their bytes.
 std::optional<DType> stored_type(const std::string& type) {
-  return type == "bfloat16" ? std::nullopt : tensor::dtype_named(type);
+  return type == "bfloat16" ? std::nullopt : dtype_named(type);
 }
 
 bool is_tag(const MetaValue& key) { return key.text().starts_with('$'); }

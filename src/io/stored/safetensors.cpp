@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "io/atomic_file.h"
 #include "io/reading.h"
 #include "io/stored/json.h"
@@ -22,9 +23,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// In the order of `DType`.
-constexpr std::array<std::string_view, 13> type_names = {"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
-                                                         "U32",  "U64", "F16", "BF16", "F32", "F64"};
 constexpr std::string_view notes_key = "__metadata__";
 constexpr std::string_view version_key = "serrate.version";
 constexpr std::string_view description_key = "serrate.description";
@@ -63,9 +61,9 @@ std::string_view header_of(const MappedFile& file) {
 
 Placed read_entry(const std::string& name, const MetaValue& entry) try {
   const std::string& type = field(entry, "dtype").text();
-  const auto* known = std::find(type_names.begin(), type_names.end(), type);
-  if (known == type_names.end()) fail(ErrorKind::value, "a tensor cannot hold the type {}", in_quotes(type));
-  const auto dtype = static_cast<DType>(known - type_names.begin());
+  const std::optional<DType> known = dtype_named(type, &DTypeTraits::safetensors_name);
+  if (!known) fail(ErrorKind::value, "a tensor cannot hold the type {}", in_quotes(type));
+  const DType dtype = *known;
   std::vector<int64_t> shape = natural_numbers(field(entry, "shape"));
   const std::vector<int64_t> offsets = natural_numbers(field(entry, "data_offsets"));
   const int64_t size = array_size(shape, dtype);
@@ -167,7 +165,7 @@ void write_safetensors(const std::filesystem::path& path, const Contents& conten
     if (name == notes_key) fail(ErrorKind::value, "the format keeps the name \"{}\" for itself", name);
     MetaValue::List shape;
     for (int axis = 0; axis < array.ndim(); ++axis) shape.emplace_back(array.size(axis));
-    header.emplace_back(name, MetaValue::Dict{{"dtype", type_names.at(static_cast<size_t>(array.dtype()))},
+    header.emplace_back(name, MetaValue::Dict{{"dtype", traits(array.dtype()).safetensors_name},
                                               {"shape", std::move(shape)},
                                               {"data_offsets", std::vector{end, end + byte_size(array)}}});
     end += byte_size(array);

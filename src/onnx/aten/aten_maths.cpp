@@ -16,7 +16,7 @@ namespace {
 /// without, which outranks a Python number. A file holds such a number as a constant without axes.
 DType result_type(const graph::Value& a, const graph::Value& b) {
   const auto standing = [](const graph::Value& x) {
-    const bool is_number = x.is_constant() && (x.dtype == DType::int64 || x.dtype >= DType::float32);
+    const bool is_number = x.is_constant() && (x.dtype == DType::int64 || (is_float(x.dtype) && !is_half(x.dtype)));
     return x.rank() > 0 ? 2 : is_number ? 0 : 1;
   };
   const auto kind = [](const graph::Value& x) { return is_float(x.dtype) ? 2 : is_integer(x.dtype) ? 1 : 0; };

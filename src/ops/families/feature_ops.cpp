@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "kernels/copy.h"
 #include "kernels/indexing/features.h"
 #include "ops/operator.h"
@@ -20,7 +21,8 @@ class FindKeys : public Operator {
       : dtype_(attributes.get<Constant>("keys").dtype), table_(attributes.get<Constant>("keys").block()) {}
 
   Types infer(const Inference& in) const override {
-    if (in[0].dtype != dtype_) fail(ErrorKind::type, "the keys are {}, got {}", short_name(dtype_), in[0].text());
+    if (in[0].dtype != dtype_)
+      fail(ErrorKind::type, "the keys are {}, got {}", traits(dtype_).short_name, in[0].text());
     return {{DType::int64, in[0].shape}};
   }
   void evaluate(const Call& call) const override { table_.find(call.out(), call[0]); }

@@ -14,6 +14,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "tensor/elements.h"
 #include "tensor/layout/row_budget.h"
 #include "tensor/samples.h"

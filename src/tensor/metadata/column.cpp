@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/dims.h"
+#include "base/types.h"
 
 namespace serrate::tensor {
 namespace {
@@ -35,13 +36,6 @@ MetaValue::Array array_like(const MetaValue& model) {
 }
 
 }  // namespace
-
-std::optional<DType> dtype_named(std::string_view type) {
-  for (int code = 0; code <= static_cast<int>(DType::float64); ++code) {
-    if (name(static_cast<DType>(code)) == type) return static_cast<DType>(code);
-  }
-  return std::nullopt;
-}
 
 Column::Column(MetaValue value) : size_(1) { boxed_.push_back(std::move(value)); }
 

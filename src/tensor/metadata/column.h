@@ -11,9 +11,6 @@
 
 namespace serrate::tensor {
 
-/// The `DType` that an array's type names, if any.
-std::optional<DType> dtype_named(std::string_view type);
-
 /// The row of a position that lacks the entry.
 inline constexpr int64_t no_row = -1;
 

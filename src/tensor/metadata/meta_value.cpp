@@ -31,7 +31,7 @@ void check_array(const MetaValue::Array& array) {
   const int64_t count = fits ? element_count(array.shape) : 0;
   if (array.type == "object") {
     fits = fits && array.bytes.empty() && std::ssize(array.objects) == count;
-  } else if (const std::optional<DType> dtype = tensor::dtype_named(array.type)) {
+  } else if (const std::optional<DType> dtype = dtype_named(array.type)) {
     fits = fits && array.objects.empty() && std::ssize(array.bytes) == checked_multiply(count, itemsize(*dtype));
   } else {
     fits = fits && array.objects.empty() && (count == 0 ? array.bytes.empty() : std::ssize(array.bytes) % count == 0);
@@ -57,7 +57,7 @@ std::optional<Numbers> numbers_in(const MetaValue& value) {
     default: return std::nullopt;
   }
   const MetaValue::Array& array = value.array();
-  const std::optional<DType> dtype = tensor::dtype_named(array.type);
+  const std::optional<DType> dtype = dtype_named(array.type);
   if (!dtype) return std::nullopt;
   Numbers numbers{array.shape, {}};
   dispatch(*dtype == DType::boolean ? DType::uint8 : *dtype, [&]<class T>() {

@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "ops/front_end/operands.h"
+#include "maths/operands.h"
 #include "tensor/promotion.h"
 
 namespace serrate {
@@ -15,8 +15,8 @@ namespace {
 using kernels::Binary;
 using kernels::Elementwise;
 using kernels::Unary;
-using ops::common_type;
-using ops::own_type;
+using maths::common_type;
+using maths::own_type;
 
 /// The narrowest float that holds the type.
 DType as_float(DType dtype) { return is_float(dtype) ? dtype : tensor::promote(dtype, DType::float16); }
@@ -24,13 +24,13 @@ DType as_number(DType dtype) { return dtype == DType::boolean ? DType::int8 : dt
 
 Tensor apply(Unary function, const Tensor& x, DType dtype) {
   const Operand operand = x;
-  return ops::apply(Elementwise(function, dtype), gives_bool(function) ? DType::boolean : dtype, std::array{&operand},
-                    dtype);
+  return maths::apply(Elementwise(function, dtype), gives_bool(function) ? DType::boolean : dtype, std::array{&operand},
+                      dtype);
 }
 
 Tensor apply(Binary function, const Operand& a, const Operand& b, DType dtype) {
-  return ops::apply(Elementwise(function, dtype), gives_bool(function) ? DType::boolean : dtype, std::array{&a, &b},
-                    dtype);
+  return maths::apply(Elementwise(function, dtype), gives_bool(function) ? DType::boolean : dtype, std::array{&a, &b},
+                      dtype);
 }
 
 Tensor apply(Binary function, const Operand& a, const Operand& b) { return apply(function, a, b, common_type(a, b)); }
@@ -55,16 +55,16 @@ Tensor round_with(Unary function, const Tensor& x) {
 Tensor compare(Binary function, const Operand& a, const Operand& b) {
   const DType common = common_type(a, b);
   if (is_float(own_type(a)) || is_float(own_type(b))) return apply(function, a, b, common);
-  if (!is_float(common) && ops::holds(common, a) && ops::holds(common, b)) return apply(function, a, b, common);
+  if (!is_float(common) && maths::holds(common, a) && maths::holds(common, b)) return apply(function, a, b, common);
   // Rounding to double keeps the order, and what it makes equal has one sign.
   const Tensor is_close = apply(Binary::equal, a, b, DType::float64);
-  const auto bits = [](const Operand& x) { return ops::as_tensor(x, own_type(x)).astype(DType::uint64); };
+  const auto bits = [](const Operand& x) { return maths::as_tensor(x, own_type(x)).astype(DType::uint64); };
   return where(is_close, apply(function, bits(a), bits(b), DType::uint64), apply(function, a, b, DType::float64));
 }
 
 /// A whole number beyond the type's range, on the side where it limits nothing.
 bool is_loose(const Operand& bound, DType dtype, bool is_lower) {
-  if (!is_integer(dtype) || is_float(own_type(bound)) || ops::holds(dtype, bound)) return false;
+  if (!is_integer(dtype) || is_float(own_type(bound)) || maths::holds(dtype, bound)) return false;
   const auto* number = bound.get<int64_t>();
   return (number != nullptr && *number < 0) == is_lower;
 }
@@ -137,13 +137,13 @@ Tensor divide(const Operand& a, const Operand& b) {
 
 Tensor pow(const Operand& a, const Operand& b) {
   const DType dtype = as_number(common_type(a, b));
-  if (is_integer(dtype) && ops::holds(dtype, a) && is_signed_integer(own_type(b)) &&
-      ops::as_tensor(b, dtype).min().item<double>() < 0) {
+  if (is_integer(dtype) && maths::holds(dtype, a) && is_signed_integer(own_type(b)) &&
+      maths::as_tensor(b, dtype).min().item<double>() < 0) {
     fail(ErrorKind::value, "cannot raise integers to a negative integer power");
   }
   const Tensor* base = a.get<Tensor>();
   if (base != nullptr && base->dtype() == dtype && is_float(dtype) && b.get<Tensor>() == nullptr) {
-    const auto exponent = ops::as_tensor(b, DType::float64).item<double>();
+    const auto exponent = maths::as_tensor(b, DType::float64).item<double>();
     if (exponent == 2) return multiply(a, a);
     if (exponent == 0.5 && !is_half(dtype)) return sqrt(*base);
   }
@@ -182,7 +182,7 @@ Tensor greater_equal(const Operand& a, const Operand& b) { return compare(Binary
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const DType dtype = common_type(a, b);
   const Operand first = condition;
-  return ops::apply(Elementwise::where(dtype), dtype, std::array{&first, &a, &b}, dtype);
+  return maths::apply(Elementwise::where(dtype), dtype, std::array{&first, &a, &b}, dtype);
 }
 
 Tensor clip(const Tensor& x, const std::optional<Operand>& low, const std::optional<Operand>& high) {

@@ -8,7 +8,7 @@
 #include "serrate/tensor.h"
 #include "tensor/layout/structure.h"
 
-namespace serrate::ops {
+namespace serrate::maths {
 
 /// The order of axes that has these last.
 std::vector<int> moved_last(const tensor::Structure& structure, tensor::AxisSet axes);
@@ -17,4 +17,4 @@ std::vector<int> moved_last(const tensor::Structure& structure, tensor::AxisSet 
 Tensor reduce_aligned(const Tensor& x, const std::vector<int>& axes, const ReduceOptions& options,
                       FunctionRef<Tensor(const Tensor&, tensor::AxisSet, bool)> reduce);
 
-}  // namespace serrate::ops
+}  // namespace serrate::maths

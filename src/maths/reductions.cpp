@@ -3,7 +3,7 @@
 #include "base/types.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/reductions/reduce.h"
-#include "ops/front_end/reducing.h"
+#include "maths/reducing.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
 #include "tensor/layout/alignment.h"
@@ -41,7 +41,7 @@ void reduce_within_blocks(Reduction reduction, const Structure& structure, AxisS
 /// Packed with the reduced axes last, the elements of each result form one run.
 void reduce_across_blocks(Reduction reduction, const Tensor& x, AxisSet axes, const Tensor& result) {
   const Structure& structure = layout_of(x).structure;
-  Tensor source = x.permute(ops::moved_last(structure, axes));
+  Tensor source = x.permute(maths::moved_last(structure, axes));
   std::optional<std::byte*> start = tensor::contiguous_start(source);
   if (!start) {
     source = source.copy();
@@ -87,7 +87,7 @@ Tensor reduce_axes(Reduction reduction, const Tensor& x, AxisSet axes, bool keep
 }
 
 Tensor reduce(Reduction reduction, const Tensor& x, const std::vector<int>& axes, const ReduceOptions& options) {
-  return ops::reduce_aligned(x, axes, options, [&](const Tensor& source, AxisSet ids, bool keepdims) {
+  return maths::reduce_aligned(x, axes, options, [&](const Tensor& source, AxisSet ids, bool keepdims) {
     return reduce_axes(reduction, source, ids, keepdims);
   });
 }
@@ -113,7 +113,7 @@ Tensor variance(const Tensor& x, AxisSet axes, bool keepdims, double ddof) {
 }
 
 Tensor spread(const Tensor& x, const std::vector<int>& axes, const ReduceOptions& options, bool takes_root) {
-  Tensor result = ops::reduce_aligned(x, axes, options, [&](const Tensor& source, AxisSet ids, bool keepdims) {
+  Tensor result = maths::reduce_aligned(x, axes, options, [&](const Tensor& source, AxisSet ids, bool keepdims) {
     return variance(source, ids, keepdims, options.ddof);
   });
   if (takes_root) result = sqrt(result);
@@ -124,14 +124,14 @@ std::vector<int> all_axes(const Tensor& x) { return layout_of(x).structure.numbe
 
 }  // namespace
 
-std::vector<int> ops::moved_last(const Structure& structure, AxisSet axes) {
+std::vector<int> maths::moved_last(const Structure& structure, AxisSet axes) {
   std::vector<int> order = structure.numbers(~axes);
   for (const int number : structure.numbers(axes)) order.push_back(number);
   return order;
 }
 
-Tensor ops::reduce_aligned(const Tensor& x, const std::vector<int>& axes, const ReduceOptions& options,
-                           FunctionRef<Tensor(const Tensor&, AxisSet, bool)> reduce) {
+Tensor maths::reduce_aligned(const Tensor& x, const std::vector<int>& axes, const ReduceOptions& options,
+                             FunctionRef<Tensor(const Tensor&, AxisSet, bool)> reduce) {
   const Structure& structure = layout_of(x).structure;
   // As in NumPy, a tensor without axes counts as having one.
   if (x.ndim() == 0 && axes.size() == 1 && (axes[0] == 0 || axes[0] == -1)) {

@@ -7,7 +7,7 @@
 #include "kernels/elementwise/elementwise.h"
 #include "serrate/math.h"
 
-namespace serrate::ops {
+namespace serrate::maths {
 
 /// An `ErrorKind::value` for a whole number that a type cannot hold. NumPy raises OverflowError for it.
 struct NumberOutOfRange : Error {
@@ -31,4 +31,4 @@ Tensor apply(const kernels::Elementwise& function, DType result, std::span<const
 /// result has the target's shape and type, it changes nothing and says no.
 bool apply_in_place(kernels::Binary function, const Tensor& target, const Operand& other);
 
-}  // namespace serrate::ops
+}  // namespace serrate::maths

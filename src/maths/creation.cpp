@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "kernels/indexing/patterns.h"
-#include "ops/front_end/operands.h"
+#include "maths/operands.h"
 #include "tensor/elements.h"
 #include "tensor/layout/broadcasting.h"
 
@@ -14,7 +14,7 @@ namespace serrate {
 namespace {
 
 Tensor filled(tensor::Layout layout, const Operand& fill, DType dtype) {
-  const Tensor values = ops::as_tensor(fill, dtype);
+  const Tensor values = maths::as_tensor(fill, dtype);
   const tensor::Layout source = stretched(tensor::layout_of(values), layout.structure);
   Tensor result = allocate_tensor(dtype, std::move(layout));
   if (values.ndim() == 0) {
@@ -37,13 +37,13 @@ Tensor progression(T start, T step, int64_t count, DType dtype) {
 
 template <class T>
 T number(const Operand& x) {
-  return ops::as_tensor(x, dtype_of<T>()).template item<T>();
+  return maths::as_tensor(x, dtype_of<T>()).template item<T>();
 }
 
 }  // namespace
 
 Tensor full(const std::vector<int64_t>& shape, const Operand& fill, std::optional<DType> dtype) {
-  return filled(packed(tensor::Structure(shape)), fill, dtype.value_or(ops::own_type(fill)));
+  return filled(packed(tensor::Structure(shape)), fill, dtype.value_or(maths::own_type(fill)));
 }
 
 Tensor full_like(const Tensor& x, const Operand& fill, std::optional<DType> dtype) {
@@ -65,7 +65,7 @@ Tensor eye(int64_t rows, std::optional<int64_t> columns, int64_t diagonal, DType
 
 Tensor arange(const Operand& start, const Operand& stop, const Operand& step, std::optional<DType> dtype) {
   if (number<double>(step) == 0) fail(ErrorKind::value, "the step cannot be 0");
-  if (!is_float(ops::own_type(start)) && !is_float(ops::own_type(stop)) && !is_float(ops::own_type(step))) {
+  if (!is_float(maths::own_type(start)) && !is_float(maths::own_type(stop)) && !is_float(maths::own_type(step))) {
     const auto stride = number<int64_t>(step);
     const int64_t direction = stride > 0 ? 1 : -1;
     const int64_t distance = checked_add(checked_multiply(number<int64_t>(stop), direction),

@@ -1,10 +1,10 @@
 // The functions of a tensor that work along each line of one axis.
 
+#include "kernels/reductions/lines.h"
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/reductions/lines.h"
 #include "kernels/reductions/normalize.h"
-#include "ops/front_end/reducing.h"
+#include "maths/reducing.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
@@ -27,7 +27,7 @@ class Lines {
       : original_(layout_of(x).structure), id_(original_[normalize_axis(axis, x.ndim())].id) {
     const Layout& layout = layout_of(x);
     source_ = tensor::view_of(
-        x, {arrange(original_, ops::moved_last(original_, only(id_)), action), layout.offset, layout.metadata});
+        x, {arrange(original_, maths::moved_last(original_, only(id_)), action), layout.offset, layout.metadata});
     const bool has_no_gaps = !tensor::contains(layout.offset.table_axes(), id_) && layout.offset.stride(id_) == 1;
     if (!has_no_gaps || dtype != x.dtype()) source_ = source_.astype(dtype);
   }
@@ -77,7 +77,7 @@ Tensor position_of_extreme(const Tensor& x, int axis, const ReduceOptions& optio
     const tensor::Plain::Axis& last = plain->axes().back();
     return position_in_rows(*plain, x.dtype(), only(last.id), last.length, options.keepdims, largest);
   }
-  return ops::reduce_aligned(x, {axis}, options, [&](const Tensor& source, tensor::AxisSet ids, bool keepdims) {
+  return maths::reduce_aligned(x, {axis}, options, [&](const Tensor& source, tensor::AxisSet ids, bool keepdims) {
     Tensor result = allocate_tensor(DType::int64, reduced(layout_of(source), ids, keepdims));
     const Lines lines(source, layout_of(source).structure.numbers(ids)[0], source.dtype(),
                       "reduce a parent axis alone");

@@ -1,4 +1,4 @@
-#include "ops/front_end/operands.h"
+#include "maths/operands.h"
 
 #include <algorithm>
 #include <array>
@@ -14,7 +14,7 @@
 #include "tensor/plain.h"
 #include "tensor/promotion.h"
 
-namespace serrate::ops {
+namespace serrate::maths {
 namespace {
 
 using kernels::most_operands;
@@ -214,4 +214,4 @@ bool apply_in_place(kernels::Binary function, const Tensor& target, const Operan
   return true;
 }
 
-}  // namespace serrate::ops
+}  // namespace serrate::maths
