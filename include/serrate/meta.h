@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -45,22 +46,14 @@ class MetaValue {
   };
 
   // NOLINTBEGIN(google-explicit-constructor)
-  MetaValue() = default;
+  MetaValue() noexcept;
   template <std::integral T>
-  MetaValue(T value) {
-    if constexpr (std::same_as<T, bool>) {
-      value_ = value;
-    } else if (value > 0 && static_cast<uint64_t>(value) > INT64_MAX) {
-      *this = BigInteger{std::to_string(value)};
-    } else {
-      value_ = static_cast<int64_t>(value);
-    }
-  }
-  MetaValue(double value) : value_(value) {}
-  MetaValue(std::string text) : value_(std::move(text)) {}
-  MetaValue(std::string_view text) : value_(std::string(text)) {}
-  MetaValue(const char* text) : value_(std::string(text)) {}
-  MetaValue(const std::filesystem::path& path) : value_(path.string()) {}
+  MetaValue(T value) : MetaValue(whole(static_cast<Whole<T>>(value))) {}
+  MetaValue(double value);
+  MetaValue(std::string text);
+  MetaValue(std::string_view text);
+  MetaValue(const char* text);
+  MetaValue(const std::filesystem::path& path);
   MetaValue(BigInteger value);
   /// Throws unless the elements fit the shape.
   MetaValue(Array array);
@@ -70,6 +63,11 @@ class MetaValue {
   template <class T>
   MetaValue(const std::vector<T>& items) : MetaValue(List(items.begin(), items.end())) {}
   // NOLINTEND(google-explicit-constructor)
+  MetaValue(const MetaValue& other);
+  MetaValue(MetaValue&& other) noexcept;
+  MetaValue& operator=(const MetaValue& other);
+  MetaValue& operator=(MetaValue&& other) noexcept;
+  ~MetaValue();
 
   Kind kind() const { return static_cast<Kind>(value_.index()); }
 
@@ -91,6 +89,13 @@ class MetaValue {
   friend bool operator==(const MetaValue& a, const MetaValue& b);
 
  private:
+  template <class T>
+  using Whole =
+      std::conditional_t<std::same_as<T, bool>, bool, std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
+  static MetaValue whole(bool value);
+  static MetaValue whole(int64_t value);
+  static MetaValue whole(uint64_t value);
+
   std::variant<std::monostate, bool, int64_t, double, std::string, std::shared_ptr<const BigInteger>,
                std::shared_ptr<const Array>, std::shared_ptr<const List>, std::shared_ptr<const Tuple>,
                std::shared_ptr<const Dict>>

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <variant>
 
 #include "base/fail.h"
 #include "base/types.h"
@@ -61,6 +62,81 @@ std::string slots_text(const Lengths& lengths) {
 
 }  // namespace
 
+struct Attribute::Held {
+  std::variant<int64_t, double, std::string, Dims, std::vector<double>, std::vector<std::string>, Constant, Lengths,
+               DType, PackedWeights, std::shared_ptr<const Prepared>>
+      value;
+};
+
+template <class T>
+const T* Attribute::get_if() const {
+  return std::get_if<T>(&held_->value);
+}
+
+#define SERRATE_ATTRIBUTE_KIND(T)                                                                \
+  Attribute::Attribute(T value) : held_(std::make_shared<const Held>(Held{std::move(value)})) {} \
+  template const T* Attribute::get_if<T>() const;
+SERRATE_ATTRIBUTE_KIND(int64_t)
+SERRATE_ATTRIBUTE_KIND(double)
+SERRATE_ATTRIBUTE_KIND(std::string)
+SERRATE_ATTRIBUTE_KIND(Dims)
+SERRATE_ATTRIBUTE_KIND(std::vector<double>)
+SERRATE_ATTRIBUTE_KIND(std::vector<std::string>)
+SERRATE_ATTRIBUTE_KIND(Constant)
+SERRATE_ATTRIBUTE_KIND(Lengths)
+SERRATE_ATTRIBUTE_KIND(DType)
+SERRATE_ATTRIBUTE_KIND(PackedWeights)
+SERRATE_ATTRIBUTE_KIND(std::shared_ptr<const Prepared>)
+
+Attribute::Attribute(const char* value) : Attribute(std::string(value)) {}
+
+struct Attributes::Entry {
+  std::string name;
+  Attribute value;
+};
+
+Attributes::Attributes() = default;
+Attributes::Attributes(const Attributes&) = default;
+Attributes::Attributes(Attributes&&) noexcept = default;
+Attributes& Attributes::operator=(const Attributes&) = default;
+Attributes& Attributes::operator=(Attributes&&) noexcept = default;
+Attributes::~Attributes() = default;
+
+Attributes::Attributes(std::initializer_list<std::pair<std::string_view, Attribute>> values) {
+  values_.reserve(values.size());
+  for (const auto& [name, value] : values) set(name, value);
+}
+
+const Attribute* Attributes::look_up(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(values_, name, std::less<>(), &Entry::name);
+  return found != values_.end() && found->name == name ? &found->value : nullptr;
+}
+
+void Attributes::set(std::string_view name, Attribute value) {
+  const auto found = std::ranges::lower_bound(values_, name, std::less<>(), &Entry::name);
+  if (found != values_.end() && found->name == name) {
+    found->value = std::move(value);
+  } else {
+    values_.insert(found, {std::string(name), std::move(value)});
+  }
+}
+
+void Attributes::erase(std::string_view name) {
+  std::erase_if(values_, [&](const Entry& entry) { return entry.name == name; });
+}
+
+int64_t Attributes::integer(std::string_view name, int64_t fallback) const {
+  return has(name) ? get<int64_t>(name) : fallback;
+}
+
+double Attributes::number(std::string_view name, double fallback) const {
+  return has(name) ? get<double>(name) : fallback;
+}
+
+Dims Attributes::integers(std::string_view name, const Dims& fallback) const {
+  return has(name) ? get<Dims>(name) : fallback;
+}
+
 void Attributes::refuse(std::string_view name) const {
   fail(ErrorKind::value, "attribute \"{}\" {}", name, has(name) ? "has the wrong type" : "is missing");
 }
@@ -78,7 +154,7 @@ size_t Attributes::choice(std::string_view name, std::initializer_list<std::stri
 std::string Attributes::text() const {
   std::string text;
   for (const auto& [name, value] : values_) {
-    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", name, std::visit(Printer(), value));
+    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", name, std::visit(Printer(), value.held_->value));
   }
   return text;
 }
@@ -86,13 +162,12 @@ std::string Attributes::text() const {
 std::string Attributes::key() const {
   std::string key = text();
   for (const auto& [name, value] : values_) {
-    if (const auto* constant = std::get_if<Constant>(&value)) key += constant_key(*constant);
-    if (const auto* weights = std::get_if<PackedWeights>(&value)) key += address_text(weights->get());
-    if (const auto* prepared = std::get_if<std::shared_ptr<const Prepared>>(&value))
-      key += address_text(prepared->get());
-    if (const auto* lengths = std::get_if<Lengths>(&value)) key += slots_text(*lengths);
+    if (const auto* constant = value.get_if<Constant>()) key += constant_key(*constant);
+    if (const auto* weights = value.get_if<PackedWeights>()) key += address_text(weights->get());
+    if (const auto* prepared = value.get_if<std::shared_ptr<const Prepared>>()) key += address_text(prepared->get());
+    if (const auto* lengths = value.get_if<Lengths>()) key += slots_text(*lengths);
     // The text of a number that a float32 holds is rounded.
-    if (const auto* number = std::get_if<double>(&value)) key += fmt::format(" {:a}", *number);
+    if (const auto* number = value.get_if<double>()) key += fmt::format(" {:a}", *number);
   }
   return key;
 }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
+#include <concepts>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <variant>
+#include <utility>
 #include <vector>
 
 #include "ops/type.h"
@@ -27,24 +27,61 @@ struct Prepared {
 };
 
 using PackedWeights = std::shared_ptr<const kernels::PackedMatrix>;
-using Attribute = std::variant<int64_t, double, std::string, Dims, std::vector<double>, std::vector<std::string>,
-                               Constant, Lengths, DType, PackedWeights, std::shared_ptr<const Prepared>>;
+
+/// The value of one setting. Copies share it. What it holds is out of sight, because a variant in this header would
+/// take a third of the time to compile every file that reads a graph.
+class Attribute {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Attribute(int64_t value);
+  template <std::integral T>
+  Attribute(T value) : Attribute(static_cast<int64_t>(value)) {}
+  Attribute(double value);
+  Attribute(std::string value);
+  Attribute(const char* value);
+  Attribute(Dims values);
+  Attribute(std::vector<double> values);
+  Attribute(std::vector<std::string> values);
+  Attribute(Constant value);
+  Attribute(Lengths values);
+  Attribute(DType value);
+  Attribute(PackedWeights value);
+  Attribute(std::shared_ptr<const Prepared> value);
+  template <std::derived_from<Prepared> T>
+  Attribute(std::shared_ptr<T> value) : Attribute(std::shared_ptr<const Prepared>(std::move(value))) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  /// Null if it holds another kind.
+  template <class T>
+  const T* get_if() const;
+
+ private:
+  friend class Attributes;
+  struct Held;
+
+  std::shared_ptr<const Held> held_;
+};
 
 /// An operator's settings by name. Where ONNX has the same setting, it has the same name.
 class Attributes {
  public:
-  Attributes() = default;
-  Attributes(std::initializer_list<std::pair<const std::string, Attribute>> values) : values_(values) {}
+  Attributes();
+  Attributes(std::initializer_list<std::pair<std::string_view, Attribute>> values);
+  Attributes(const Attributes&);
+  Attributes(Attributes&&) noexcept;
+  Attributes& operator=(const Attributes&);
+  Attributes& operator=(Attributes&&) noexcept;
+  ~Attributes();
 
-  bool has(std::string_view name) const { return values_.find(name) != values_.end(); }
-  void set(const std::string& name, Attribute value) { values_.insert_or_assign(name, std::move(value)); }
-  void erase(const std::string& name) { values_.erase(name); }
+  bool has(std::string_view name) const { return look_up(name) != nullptr; }
+  void set(std::string_view name, Attribute value);
+  void erase(std::string_view name);
 
   /// Null if the attribute is missing or of another kind.
   template <class T>
   const T* find(std::string_view name) const {
-    const auto found = values_.find(name);
-    return found == values_.end() ? nullptr : std::get_if<T>(&found->second);
+    const Attribute* found = look_up(name);
+    return found == nullptr ? nullptr : found->get_if<T>();
   }
   /// Throws instead.
   template <class T>
@@ -53,10 +90,10 @@ class Attributes {
     if (value == nullptr) refuse(name);
     return *value;
   }
-  int64_t integer(std::string_view name, int64_t fallback) const { return has(name) ? get<int64_t>(name) : fallback; }
-  double number(std::string_view name, double fallback) const { return has(name) ? get<double>(name) : fallback; }
+  int64_t integer(std::string_view name, int64_t fallback) const;
+  double number(std::string_view name, double fallback) const;
   bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback ? 1 : 0) != 0; }
-  Dims integers(std::string_view name, const Dims& fallback) const { return has(name) ? get<Dims>(name) : fallback; }
+  Dims integers(std::string_view name, const Dims& fallback) const;
   /// The place of a string among `choices`, of which the first is the default. Throws, listing them, for any other.
   size_t choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
@@ -66,9 +103,13 @@ class Attributes {
   std::string key() const;
 
  private:
+  struct Entry;
+
+  const Attribute* look_up(std::string_view name) const;
   [[noreturn]] void refuse(std::string_view name) const;
 
-  std::map<std::string, Attribute, std::less<>> values_;
+  /// Sorted by name.
+  std::vector<Entry> values_;
 };
 
 /// The elements of a small constant as in "[1, 2]" or "0.5", or else its type.

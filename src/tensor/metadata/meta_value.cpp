@@ -107,6 +107,35 @@ bool equal_dicts(const MetaValue::Dict& a, const MetaValue::Dict& b) {
 
 }  // namespace
 
+// These are not inline, because a variant's copying takes long to compile.
+MetaValue::MetaValue() noexcept = default;
+MetaValue::MetaValue(const MetaValue& other) = default;
+MetaValue::MetaValue(MetaValue&& other) noexcept = default;
+MetaValue& MetaValue::operator=(const MetaValue& other) = default;
+MetaValue& MetaValue::operator=(MetaValue&& other) noexcept = default;
+MetaValue::~MetaValue() = default;
+
+MetaValue MetaValue::whole(bool value) {
+  MetaValue result;
+  result.value_.emplace<bool>(value);
+  return result;
+}
+
+MetaValue MetaValue::whole(int64_t value) {
+  MetaValue result;
+  result.value_.emplace<int64_t>(value);
+  return result;
+}
+
+MetaValue MetaValue::whole(uint64_t value) {
+  return value > INT64_MAX ? MetaValue(BigInteger{std::to_string(value)}) : whole(static_cast<int64_t>(value));
+}
+
+MetaValue::MetaValue(double value) : value_(value) {}
+MetaValue::MetaValue(std::string text) : value_(std::move(text)) {}
+MetaValue::MetaValue(std::string_view text) : value_(std::string(text)) {}
+MetaValue::MetaValue(const char* text) : value_(std::string(text)) {}
+MetaValue::MetaValue(const std::filesystem::path& path) : value_(path.string()) {}
 MetaValue::MetaValue(BigInteger value) : value_(std::make_shared<const BigInteger>(std::move(value))) {}
 MetaValue::MetaValue(List items) : value_(std::make_shared<const List>(std::move(items))) {}
 MetaValue::MetaValue(Tuple tuple) : value_(std::make_shared<const Tuple>(std::move(tuple))) {}
