@@ -3,6 +3,7 @@ project(Serrate VERSION 0.1.0 LANGUAGES CXX)
 
 option(SERRATE_PYTHON "Build the Python package" OFF)
 option(SERRATE_TESTS "Build the C++ tests, examples and benchmark probes" OFF)
+option(SERRATE_UNITY "Compile the sources of a folder together, which halves a clean build" ON)
 option(SERRATE_WERROR "Treat compiler warnings as errors" OFF)
 set(SERRATE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
@@ -11,6 +12,7 @@ include(cmake/Dependencies.cmake)
 if(serrate_missing)
   message(FATAL_ERROR "${serrate_missing}")
 endif()
+include(cmake/Units.cmake)
 include(cmake/Layers.cmake)
 
 serrate_layer(base USES fmt::fmt PRIVATE OpenMP::OpenMP_CXX)

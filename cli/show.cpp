@@ -17,14 +17,16 @@
 namespace serrate::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 /// Everything outside ASCII is escaped, so names from files cannot steer a terminal.
-void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', true, Json::error_handler_t::replace)); }
+void print_json(const OrderedJson& json) {
+  fmt::print("{}\n", json.dump(2, ' ', true, OrderedJson::error_handler_t::replace));
+}
 
 /// Adds a member without the search for its key, which would make a large object quadratic.
-void append(Json& object, std::string key, Json value) {
-  object.get_ref<Json::object_t&>().emplace_back(std::move(key), std::move(value));
+void append(OrderedJson& object, std::string key, OrderedJson value) {
+  object.get_ref<OrderedJson::object_t&>().emplace_back(std::move(key), std::move(value));
 }
 
 /// The shortest and the longest length of each ragged axis that has any, by its number.
@@ -38,27 +40,27 @@ std::vector<std::pair<std::string, std::array<int64_t, 2>>> ragged_lengths(const
   return ranges;
 }
 
-Json meta_json(const MetaValue& value);
+OrderedJson meta_json(const MetaValue& value);
 
-Json array_json(const MetaValue::Array& array) {
+OrderedJson array_json(const MetaValue::Array& array) {
   if (array.shape.empty() || array.scalar) {
     if (array.type == "object") return meta_json(array.objects.at(0));
-    const std::optional<DType> dtype = tensor::dtype_named(array.type);
+    const std::optional<DType> dtype = dtype_named(array.type);
     if (!dtype) return MetaValue(array).str();
     const Tensor number = borrow({.data = array.bytes.data(), .dtype = *dtype});
     if (*dtype == DType::boolean) return number.item<bool>();
     if (*dtype == DType::uint64) return number.item<uint64_t>();
-    return is_float(*dtype) ? Json(number.item<double>()) : Json(number.item<int64_t>());
+    return is_float(*dtype) ? OrderedJson(number.item<double>()) : OrderedJson(number.item<int64_t>());
   }
   const tensor::Column rows(array, 1);
-  Json list = Json::array();
+  OrderedJson list = OrderedJson::array();
   for (int64_t row = 0; row < rows.size(); ++row) list.push_back(meta_json(rows[row].value_or(MetaValue())));
   return list;
 }
 
-Json meta_json(const MetaValue& value) {
+OrderedJson meta_json(const MetaValue& value) {
   using Kind = MetaValue::Kind;
-  Json json = value.kind() == Kind::dict ? Json::object() : Json::array();
+  OrderedJson json = value.kind() == Kind::dict ? OrderedJson::object() : OrderedJson::array();
   switch (value.kind()) {
     case Kind::none: return nullptr;
     case Kind::boolean: return value.boolean();
@@ -111,16 +113,17 @@ std::string tensor_text(const Tensor& x) {
   return text;
 }
 
-Json nested_json(const Tensor& numbers) {
+OrderedJson nested_json(const Tensor& numbers) {
   if (numbers.ndim() == 1) return numbers.tolist<std::vector<double>>();
-  Json list = Json::array();
+  OrderedJson list = OrderedJson::array();
   for (const Tensor& row : numbers.unbind()) list.push_back(nested_json(row));
   return list;
 }
 
-Json tensor_json(const Tensor& x) {
-  Json json = {{"dtype", name(x.dtype())}, {"shape", Json::array()}};
-  for (const std::optional<int64_t> length : x.shape()) json["shape"].push_back(length ? Json(*length) : Json());
+OrderedJson tensor_json(const Tensor& x) {
+  OrderedJson json = {{"dtype", name(x.dtype())}, {"shape", OrderedJson::array()}};
+  for (const std::optional<int64_t> length : x.shape())
+    json["shape"].push_back(length ? OrderedJson(*length) : OrderedJson());
   for (const auto& [axis, range] : ragged_lengths(x)) json["lengths"][axis] = range;
   if (const std::optional<Tensor> affines = x.affine()) json["affine"] = nested_json(*affines);
   if (const std::optional<image::Affine> affine = only_affine(x)) {
@@ -128,15 +131,15 @@ Json tensor_json(const Tensor& x) {
     json["orientation"] = nullptr;
     if (const std::optional<std::string> letters = orientation_text(*affine)) json["orientation"] = *letters;
   }
-  Json meta = Json::object();
+  OrderedJson meta = OrderedJson::object();
   for (const std::string& key : x.meta().keys()) append(meta, key, meta_json(x.meta().at(key)));
   if (!meta.empty()) json["meta"] = std::move(meta);
   return json;
 }
 
-Json contents_json(const io::Contents& contents) {
+OrderedJson contents_json(const io::Contents& contents) {
   if (const auto* tensor = std::get_if<Tensor>(&contents)) return tensor_json(*tensor);
-  Json tensors = Json::object();
+  OrderedJson tensors = OrderedJson::object();
   for (const auto& [key, tensor] : std::get<io::Dictionary>(contents)) append(tensors, key, tensor_json(tensor));
   return {{"tensors", tensors}};
 }
@@ -153,21 +156,21 @@ void show_file(const ShowArguments& arguments) {
   for (const auto& [key, tensor] : tensors) fmt::print("{}: {}\n", plain_text(key), tensor_text(tensor));
 }
 
-Json values_json(const std::vector<ValueInfo>& values) {
-  Json list = Json::array();
+OrderedJson values_json(const std::vector<ValueInfo>& values) {
+  OrderedJson list = OrderedJson::array();
   for (const ValueInfo& value : values) {
-    Json shape = Json::array();
+    OrderedJson shape = OrderedJson::array();
     for (const auto& length : value.shape) std::visit([&](const auto& known) { shape.push_back(known); }, length);
     list.push_back({{"name", value.name}, {"dtype", name(value.dtype)}, {"shape", shape}});
   }
   return list;
 }
 
-Json model_json(const Model& model, bool explain) {
-  Json json = {{"inputs", values_json(model.inputs())},
-               {"outputs", values_json(model.outputs())},
-               {"repairs", model.repairs()},
-               {"graph", model.str()}};
+OrderedJson model_json(const Model& model, bool explain) {
+  OrderedJson json = {{"inputs", values_json(model.inputs())},
+                      {"outputs", values_json(model.outputs())},
+                      {"repairs", model.repairs()},
+                      {"graph", model.str()}};
   if (explain) json["explain"] = model.explain();
   return json;
 }

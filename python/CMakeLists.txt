@@ -4,9 +4,10 @@ execute_process(
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+serrate_units(sources ${sources})
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE serrate_runtime serrate_image serrate_io serrate_job)
-set_source_files_properties(bindings/module.cpp PROPERTIES COMPILE_DEFINITIONS SERRATE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(_core PRIVATE SERRATE_VERSION="${PROJECT_VERSION}")
 target_compile_options(nanobind-static PRIVATE -w)
 
 # The build folder holds an importable package: put <build>/python on PYTHONPATH.

@@ -48,12 +48,12 @@ Shadow elementwise(const Call& call) {
 
 Shadow reshape(const Call& call) { return rules::reshaped(input_of(call), call.shape); }
 
-Shadow transpose(const Call& call) {
+Shadow follow_transpose(const Call& call) {
   return rules::swapped(input_of(call), nb::cast<int>(call.argument(1, "dim0")),
                         nb::cast<int>(call.argument(2, "dim1")));
 }
 
-Shadow reduce(const Call& call) {
+Shadow follow_reduce(const Call& call) {
   const nb::handle axes = call.argument(1, "dim");
   // The second argument of `std` and `var` may be `unbiased`.
   const bool reduces_all = axes.is_none() || PyBool_Check(axes.ptr());
@@ -116,8 +116,8 @@ void bind_call_rules(nb::module_& module) {
   const auto add = [&](const char* name, CallRule rule) { type.def_static(name, [rule] { return rule; }); };
   add("elementwise", {elementwise});
   add("reshape", {reshape});
-  add("transpose", {transpose});
-  add("reduce", {reduce});
+  add("transpose", {follow_transpose});
+  add("reduce", {follow_reduce});
   add("cat", {cat});
   add("linear", {linear});
 }

@@ -187,7 +187,7 @@ nb::object plan(const SharedJob& job, nb::handle inputs, nb::handle folder, bool
   }));
 }
 
-nb::object run(const SharedJob& job, nb::handle samples, nb::handle folder, int threads) {
+nb::object run_job(const SharedJob& job, nb::handle samples, nb::handle folder, int threads) {
   return from_meta_value(without_gil([&, files = to_meta_value(samples, "samples"), out = from_text(folder)] {
     return job.run(files, out, threads);
   }));
@@ -200,7 +200,7 @@ void bind_job(nb::module_& module) {
       .def(nb::init<nb::handle, const nb::dict&>(), "model"_a, "options"_a)
       .def("plan", plan,
            nb::sig("def plan(self, inputs: list[str], folder: str, resume: bool, /) -> dict[str, typing.Any]"))
-      .def("run", run,
+      .def("run", run_job,
            nb::sig("def run(self, samples: object, folder: str, threads: int, /) -> dict[str, typing.Any]"));
 }
 

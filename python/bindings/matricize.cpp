@@ -7,7 +7,7 @@ namespace {
 
 using image::Matricize;
 
-void construct(Matricize* self, int64_t head_dim, nb::handle patch_size, nb::handle shifts) {
+void construct_matricize(Matricize* self, int64_t head_dim, nb::handle patch_size, nb::handle shifts) {
   std::optional<std::vector<Matricize::PerAxis>> chosen;
   if (!shifts.is_none()) {
     chosen.emplace();
@@ -55,7 +55,7 @@ The patch size and each shift are one number, or one for each axis. The shifts d
 >>> op = sr.image.Matricize(head_dim=1, patch_size=4)
 >>> op(np.arange(8).reshape(1, 1, 8))[:, :, 0].tolist()
 [[[0, 1, 2, 3], [4, 5, 6, 7]], [[6, 7, 0, 1], [2, 3, 4, 5]]])")
-      .def("__init__", construct, "head_dim"_a, "patch_size"_a, "shifts"_a = nb::none(),
+      .def("__init__", construct_matricize, "head_dim"_a, "patch_size"_a, "shifts"_a = nb::none(),
            nb::sig("def __init__(self, head_dim: int, patch_size: int | collections.abc.Sequence[int], shifts: "
                    "collections.abc.Sequence[int | collections.abc.Sequence[int] | None] | None = None) -> None"))
       .def_prop_ro("head_dim", &Matricize::head_dim, "The channels of one head.")

@@ -29,13 +29,13 @@ std::optional<nb::object> find(const Meta& live, nb::handle key) {
   throw nb::python_error();
 }
 
-nb::object get_item(const Meta& meta, nb::handle key) {
+nb::object get_entry(const Meta& meta, nb::handle key) {
   std::optional<nb::object> value = find(meta, key);
   if (!value) fail_key(key);
   return std::move(*value);
 }
 
-void set_item(Meta& meta, const nb::str& key, nb::handle value) {
+void set_entry(Meta& meta, const nb::str& key, nb::handle value) {
   const std::string text = from_text(key);
   meta.put(text, to_meta_value(value, text));
 }
@@ -77,14 +77,14 @@ nb::object equals(const Meta& meta, nb::handle other) {
     }
     const MetaValue theirs = to_meta_value(other[to_text(key)], key);
     // A column equals its values both as lists and as the array that reading it gives.
-    if (theirs != meta.at(key) && theirs != to_meta_value(get_item(meta, to_text(key)), key)) return nb::bool_(false);
+    if (theirs != meta.at(key) && theirs != to_meta_value(get_entry(meta, to_text(key)), key)) return nb::bool_(false);
   }
   return nb::bool_(true);
 }
 
 void bind_reading(nb::class_<Meta>& type) {
   type.def("__len__", &Meta::size)
-      .def("__getitem__", get_item, "key"_a.none(), nb::sig("def __getitem__(self, key: str) -> typing.Any"))
+      .def("__getitem__", get_entry, "key"_a.none(), nb::sig("def __getitem__(self, key: str) -> typing.Any"))
       .def(
           "__contains__",
           [](const Meta& meta, nb::handle key) {
@@ -144,7 +144,7 @@ void bind_views(nb::class_<Meta>& type) {
 }
 
 void bind_editing(nb::class_<Meta>& type) {
-  type.def("__setitem__", set_item, "key"_a, "value"_a.none());
+  type.def("__setitem__", set_entry, "key"_a, "value"_a.none());
   type.def(
       "__delitem__",
       [](Meta& meta, const nb::str& key) {
@@ -190,8 +190,8 @@ For several axes, or a ragged one and so its parents too, nest the values once f
   type.def(
       "setdefault",
       [](Meta& meta, const nb::str& key, nb::handle fallback) {
-        if (!meta.contains(from_text(key))) set_item(meta, key, fallback);
-        return get_item(meta, key);
+        if (!meta.contains(from_text(key))) set_entry(meta, key, fallback);
+        return get_entry(meta, key);
       },
       "key"_a, "default"_a = nb::none(),
       nb::sig("def setdefault(self, key: str, default: object = None) -> typing.Any"),

@@ -33,7 +33,7 @@ void for_each_item(nb::handle mapping, std::string_view argument, const Visit& v
   for (const nb::handle key : mapping.attr("keys")()) visit(to_name(key), nb::object(mapping[key]));
 }
 
-NamedTensors to_tensors(nb::handle mapping, std::string_view argument) {
+NamedTensors to_named_tensors(nb::handle mapping, std::string_view argument) {
   NamedTensors tensors;
   for_each_item(mapping, argument, [&](const std::string& name, nb::handle value) {
     try {
@@ -45,7 +45,7 @@ NamedTensors to_tensors(nb::handle mapping, std::string_view argument) {
   return tensors;
 }
 
-std::map<std::string, std::optional<int>> to_axes(nb::handle mapping, std::string_view argument) {
+std::map<std::string, std::optional<int>> to_named_axes(nb::handle mapping, std::string_view argument) {
   std::map<std::string, std::optional<int>> axes;
   for_each_item(mapping, argument, [&](const std::string& name, nb::handle axis) {
     if (!nb::try_cast(axis, axes[name])) {
@@ -111,23 +111,23 @@ nb::dict call(const Model& model, NamedTensors (Model::*method)(const NamedTenso
 }
 
 nb::dict run(const Model& model, nb::handle inputs, nb::handle outputs) {
-  const NamedTensors tensors = to_tensors(inputs, "inputs");
+  const NamedTensors tensors = to_named_tensors(inputs, "inputs");
   const RunOptions options{.outputs = to_names(outputs)};
   return call(model, &Model::run, tensors, options);
 }
 
 nb::dict map(const Model& model, nb::handle batches, nb::handle outputs, nb::handle shared, nb::handle in_axes,
              nb::handle out_axes, nb::handle window) {
-  const NamedTensors tensors = to_tensors(batches, "batches");
+  const NamedTensors tensors = to_named_tensors(batches, "batches");
   const MapOptions options{.outputs = to_names(outputs),
-                           .shared = to_tensors(shared, "shared"),
-                           .in_axes = to_axes(in_axes, "in_axes"),
-                           .out_axes = to_axes(out_axes, "out_axes"),
+                           .shared = to_named_tensors(shared, "shared"),
+                           .in_axes = to_named_axes(in_axes, "in_axes"),
+                           .out_axes = to_named_axes(out_axes, "out_axes"),
                            .window = to_window(window)};
   return call(model, &Model::map, tensors, options);
 }
 
-nb::tuple shape_of(const ValueInfo& info) {
+nb::tuple declared_shape(const ValueInfo& info) {
   nb::list shape;
   for (const auto& length : info.shape) {
     const int64_t* number = std::get_if<int64_t>(&length);
@@ -155,11 +155,11 @@ void bind_value_info(nb::module_& module) {
       .def_prop_ro(
           "dtype", [](const ValueInfo& info) { return nb::borrow(to_numpy_dtype(info.dtype)); },
           nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"), "The elements' NumPy type.")
-      .def_prop_ro("shape", shape_of, nb::sig("def shape(self) -> tuple[int | str, ...]"),
+      .def_prop_ro("shape", declared_shape, nb::sig("def shape(self) -> tuple[int | str, ...]"),
                    "Numbers, and expressions over the inputs' lengths such as \"batch\" or \"2*n + 1\".")
       .def("__repr__", [](const ValueInfo& info) {
         return nb::str("ValueInfo(name={!r}, dtype={}, shape={})")
-            .format(to_text(info.name), to_text(name(info.dtype)), shape_of(info));
+            .format(to_text(info.name), to_text(name(info.dtype)), declared_shape(info));
       });
 }
 

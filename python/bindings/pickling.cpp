@@ -13,7 +13,7 @@ using namespace nb::literals;
 
 nb::object own_function(const char* name) { return nb::module_::import_("serrate._core").attr(name); }
 
-nb::object describe(const Meta& live) {
+nb::object describe_meta(const Meta& live) {
   const Meta meta = live.copy();
   return from_meta_value(without_gil([&] { return tensor::describe(tensor::Access::layout(meta)); }));
 }
@@ -25,7 +25,7 @@ nb::tuple reduce_tensor(const Tensor& live) {
   const nb::object values = to_array(to_block(flat, {}));
   if (!tensor::Access::is_writable(x)) values.attr("setflags")(false);
   return nb::make_tuple(own_function("_restore_tensor"),
-                        nb::make_tuple(describe(x.meta()), to_text(name(x.dtype())), values));
+                        nb::make_tuple(describe_meta(x.meta()), to_text(name(x.dtype())), values));
 }
 
 MetaValue to_description(nb::handle description) {
@@ -60,7 +60,7 @@ void bind_pickling(nb::module_& module, nb::class_<Tensor>& type) {
       .def(
           "__reduce__",
           [](const Meta& meta) {
-            return nb::make_tuple(own_function("_restore_meta"), nb::make_tuple(describe(meta)));
+            return nb::make_tuple(own_function("_restore_meta"), nb::make_tuple(describe_meta(meta)));
           },
           nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
 

@@ -15,7 +15,7 @@ int64_t to_length(nb::handle number, std::string_view expected) {
   return length;
 }
 
-void construct(Window* place, nb::handle size, double overlap, const std::string& blend, nb::handle margin) {
+void construct_window(Window* place, nb::handle size, double overlap, const std::string& blend, nb::handle margin) {
   constexpr std::string_view sizes = "an int or a sequence of ints as the size";
   Window window{.overlap = overlap, .blend = blend};
   if (nb::isinstance<nb::iterable>(size)) {
@@ -45,7 +45,7 @@ nb::object margin_of(const Window& window) {
   return word != nullptr ? nb::cast(*word) : nb::none();
 }
 
-nb::tuple arguments_of(const Window& window) {
+nb::tuple window_arguments(const Window& window) {
   return nb::make_tuple(size_of(window), window.overlap, window.blend, margin_of(window));
 }
 
@@ -69,7 +69,7 @@ context, and only its core is kept; "auto" takes the margin from the graph, so t
 
 >>> sr.Window(96, overlap=0.5, blend="gaussian")
 Window(96, overlap=0.5, blend='gaussian', margin=None))")
-      .def("__init__", construct, "size"_a, "overlap"_a = 0.25, "blend"_a = "constant", "margin"_a = nb::none(),
+      .def("__init__", construct_window, "size"_a, "overlap"_a = 0.25, "blend"_a = "constant", "margin"_a = nb::none(),
            nb::sig("def __init__(self, size: int | collections.abc.Sequence[int], overlap: float = 0.25, "
                    "blend: str = 'constant', margin: int | str | None = None) -> None"))
       .def_prop_ro("size", size_of, nb::sig("def size(self) -> int | tuple[int, ...]"), "The lengths of a tile.")
@@ -88,9 +88,10 @@ Window(96, overlap=0.5, blend='gaussian', margin=None))")
             return nb::isinstance<Window>(other) && window == nb::cast<const Window&>(other);
           },
           "other"_a.none())
-      .def("__hash__", [](const Window& window) { return nb::hash(arguments_of(window)); })
+      .def("__hash__", [](const Window& window) { return nb::hash(window_arguments(window)); })
       .def(
-          "__reduce__", [](const Window& window) { return nb::make_tuple(nb::type<Window>(), arguments_of(window)); },
+          "__reduce__",
+          [](const Window& window) { return nb::make_tuple(nb::type<Window>(), window_arguments(window)); },
           nb::sig("def __reduce__(self) -> tuple[object, ...]"));
 }
 

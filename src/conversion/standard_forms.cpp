@@ -21,8 +21,8 @@ const std::map<std::string_view, std::string> namesakes = {
 
 Names namesake(const Export& it) {
   Settings settings;
-  if (it.attributes().has("axis")) settings["axis"] = it.axis();
-  if (it.attributes().has("largest")) settings["largest"] = it.attributes().get<int64_t>("largest");
+  if (it.attributes().has("axis")) settings.emplace("axis", it.axis());
+  if (it.attributes().has("largest")) settings.emplace("largest", it.attributes().get<int64_t>("largest"));
   const std::string& type = namesakes.at(it.node.op->name());
   // Old opsets and most runtimes compute in few types.
   const DType dtype = it.type(0).dtype;

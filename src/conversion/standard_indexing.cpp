@@ -102,7 +102,7 @@ Name fitted_values(const Export& it, const Name& shape, const graph::Lengths& le
 Names index_put(const Export& it) {
   Fragment& out = it.out;
   Settings settings;
-  if (it.attributes().has("reduction")) settings["reduction"] = it.attributes().get<std::string>("reduction");
+  if (it.attributes().has("reduction")) settings.emplace("reduction", it.attributes().get<std::string>("reduction"));
   if (it.attributes().get<Dims>("axes").empty()) {
     const Name values = fitted_values(it, out.add("Shape", {it[0]}), it.type(0).shape);
     if (settings.empty()) return {values};

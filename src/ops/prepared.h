@@ -26,7 +26,7 @@ std::shared_ptr<const Prepared> prepare(std::string label, const Arguments&... a
 
 /// Null if the attribute is missing. It lives as long as any copy of the attributes.
 template <class Form>
-const Form* find_prepared(const Attributes& attributes, std::string_view name) {
+const Form* find_form(const Attributes& attributes, std::string_view name) {
   const auto* found = attributes.find<std::shared_ptr<const Prepared>>(name);
   return found != nullptr ? &dynamic_cast<const PreparedAs<Form>&>(**found).form : nullptr;
 }

@@ -11,7 +11,7 @@ namespace serrate::runtime {
 namespace {
 
 /// Each holds its own packed weights.
-constexpr size_t most_kept = 32;
+constexpr size_t most_variants = 32;
 
 }  // namespace
 
@@ -61,7 +61,7 @@ Variants::Pointer Variants::program_for(const onnx::Decisions& known) const {
   const ForkDelay delay;
   const std::lock_guard lock(mutex_);
   if (const auto found = programs_.find(known); found != programs_.end()) return found->second;
-  if (programs_.size() == most_kept) programs_.clear();
+  if (programs_.size() == most_variants) programs_.clear();
   return programs_[known] = std::make_shared<Program>(file_, known, options_);
 }
 

@@ -11,7 +11,7 @@
 namespace serrate::onnx {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double unbounded = std::numeric_limits<double>::infinity();
 
 ValueId swap_heads_and_tokens(Site& site, ValueId x) {
   return site.graph.add("transpose", {x}, {{"perm", Dims{0, 2, 1, 3}}});
@@ -116,7 +116,7 @@ class AttentionNode {
     const ValueId others = lengths_of(site_, given, 0, last);
     const ValueId count =
         graph_.add("max", {graph_.add("sub", {keys, lengths_of(site_, given, last, 4)}), graph_.integers({0})});
-    const ValueId hidden = is_numeric ? number(-infinity) : scalar(site_, DType::boolean, 0);
+    const ValueId hidden = is_numeric ? number(-unbounded) : scalar(site_, DType::boolean, 0);
     const ValueId rest = graph_.add("expand", {hidden, joined(site_, {others, count})});
     return reshaped(site_, joined(site_, {given, rest}, last), {others, keys});
   }
@@ -142,7 +142,8 @@ class AttentionNode {
       shown = shown == graph::omitted ? flags : graph_.add("and", {shown, flags});
     };
     if (site_.has(3) && !has_numeric_mask()) require(mask());
-    if (has_numeric_mask() && cap() > 0) require(graph_.add("not", {graph_.add("equal", {mask(), number(-infinity)})}));
+    if (has_numeric_mask() && cap() > 0)
+      require(graph_.add("not", {graph_.add("equal", {mask(), number(-unbounded)})}));
     if (site_.attributes.flag("is_causal")) {
       ValueId own = graph_.add("unsqueeze", {positions(queries_), graph_.integers({1})});
       if (site_.has(4)) own = graph_.add("add", {own, lengths_of(site_, site_[4], 2, 3)});
@@ -154,7 +155,7 @@ class AttentionNode {
       require(graph_.add("less", {positions(keys_), counts}));
     }
     if (shown == graph::omitted) return scores;
-    return graph_.add("add", {scores, graph_.add("where", {shown, number(0), number(-infinity)})});
+    return graph_.add("add", {scores, graph_.add("where", {shown, number(0), number(-unbounded)})});
   }
 
   /// A query that sees no key gets weights of 0.
@@ -162,7 +163,7 @@ class AttentionNode {
     const ValueId weights = graph_.add("softmax", {scores}, {{"axis", 3}});
     if (!site_.has(3) && !site_.has(6)) return weights;
     const ValueId most = graph_.add("reduce_max", {scores, graph_.integers({3})}, {{"keepdims", 1}});
-    return graph_.add("where", {graph_.add("equal", {most, number(-infinity)}), number(0), weights});
+    return graph_.add("where", {graph_.add("equal", {most, number(-unbounded)}), number(0), weights});
   }
 
   Site& site_;

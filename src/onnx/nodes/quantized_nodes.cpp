@@ -140,17 +140,17 @@ ValueIds quantized_conv(Site& site) {
   return {integer_convolution(site, {0, 2}, {3, 5}, {bias, sum_factors(site), spread(site, site[7], 0)})};
 }
 
-constexpr std::string_view convolution = "auto_pad dilations group kernel_shape pads strides";
+constexpr std::string_view convolution_attributes = "auto_pad dilations group kernel_shape pads strides";
 
 }  // namespace
 
 Translations quantized_nodes() {
   return {
-      {"ConvInteger", "integer_conv", convolution, conv_integer},
+      {"ConvInteger", "integer_conv", convolution_attributes, conv_integer},
       {"DequantizeLinear", "dequantize", "axis block_size output_dtype", dequantize_linear, {}, lacks_type},
       {"DynamicQuantizeLinear", "quantize", "", dynamic_quantize_linear},
       {"MatMulInteger", "integer_matmul", "", matmul_integer},
-      {"QLinearConv", "integer_conv", convolution, quantized_conv},
+      {"QLinearConv", "integer_conv", convolution_attributes, quantized_conv},
       {"QLinearMatMul", "integer_matmul", "", quantized_matmul},
       {"QuantizeLinear",
        "quantize",

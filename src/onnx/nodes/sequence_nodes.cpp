@@ -44,7 +44,7 @@ int64_t filling_of(const graph::Builder& graph, ValueId list) {
   return numbers && numbers->size() == 1 && (*numbers)[0] > 0 ? (*numbers)[0] : -1;
 }
 
-ValueIds split(Site& site) {
+ValueIds split_to_sequence(Site& site) {
   graph::Builder& graph = site.graph;
   const int64_t axis = normalize_axis(site.attributes.integer("axis", 0), site.type(0).rank());
   const bool keeps_axis = site.has(1) || site.attributes.flag("keepdims", true);
@@ -125,7 +125,7 @@ Translations sequence_nodes() {
       {"SequenceErase", "", "", erase},
       {"SequenceInsert", "", "", insert},
       {"SequenceLength", "", "", length},
-      {"SplitToSequence", "", "axis keepdims", split},
+      {"SplitToSequence", "", "axis keepdims", split_to_sequence},
       {"prim::ListConstruct", "", "", construct},
   };
 }

@@ -31,8 +31,8 @@ Types with_residual(const Inference& in, const Lengths& shape) {
 }
 
 /// One convolution, whose attributes outlive it.
-struct Layer {
-  explicit Layer(const Attributes& attributes)
+struct ConvolutionLayer {
+  explicit ConvolutionLayer(const Attributes& attributes)
       : packed(*find_prepared<PackedFilters>(attributes, "filters")),
         finish(finish_of(attributes)),
         convolving(packed.filters.shape().is_transposed, attributes) {}
@@ -77,7 +77,7 @@ class PackedConvolution : public Operator {
   }
 
  private:
-  Layer layer_;
+  ConvolutionLayer layer_;
   bool is_pointwise_;
 };
 
@@ -90,14 +90,14 @@ class NarrowConvolution : public Operator {
 
   Types infer(const Inference& in) const override {
     Lengths shape = in[0].shape;
-    for (const Layer& layer : layers_) shape = layer.result_shape(in, shape);
+    for (const ConvolutionLayer& layer : layers_) shape = layer.result_shape(in, shape);
     return with_residual(in, shape);
   }
 
   void evaluate(const Call& call) const override {
     std::vector<kernels::NarrowLayer> layers;
     Dims x = call[0].shape;
-    for (const Layer& layer : layers_) {
+    for (const ConvolutionLayer& layer : layers_) {
       layers.push_back(
           {layer.convolving.describe(x, layer.packed.shape), layer.packed.filters.weights(), &layer.finish});
       const kernels::Convolution& shape = layers.back().shape;
@@ -108,7 +108,7 @@ class NarrowConvolution : public Operator {
   }
 
  private:
-  std::vector<Layer> layers_;
+  std::vector<ConvolutionLayer> layers_;
   mutable kernels::SpareMemory spare_;
 };
 

@@ -158,7 +158,7 @@ class Linear : public Layer {
 class IntegerLinear : public Layer {
  public:
   explicit IntegerLinear(const Attributes& attributes)
-      : Layer(attributes), weights_(find_prepared<kernels::PackedIntegers>(attributes, "weights")) {}
+      : Layer(attributes), weights_(find_form<kernels::PackedIntegers>(attributes, "weights")) {}
 
   Types infer(const Inference& in) const override {
     return {{in.has(4) ? DType::float32 : DType::int32, shape(in, weights_->depth(), weights_->columns())}};

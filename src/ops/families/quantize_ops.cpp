@@ -114,7 +114,7 @@ class QuantizationRange : public Operator {
 class IntegerConvolution : public Operator {
  public:
   explicit IntegerConvolution(const Attributes& attributes)
-      : convolving_(false, attributes), filters_(find_prepared<kernels::IntegerFilters>(attributes, "packed")) {}
+      : convolving_(false, attributes), filters_(find_form<kernels::IntegerFilters>(attributes, "packed")) {}
 
   Types infer(const Inference& in) const override {
     in.expect_rank(0, 3, 5);

@@ -78,7 +78,7 @@ class Recurrent : public Operator {
                     .reverse = attributes.flag("reverse"),
                     .couples_gates = attributes.flag("input_forget"),
                     .resets_last = attributes.flag("linear_before_reset")},
-        weights_(find_prepared<kernels::StateWeights>(attributes, "packed")) {
+        weights_(find_form<kernels::StateWeights>(attributes, "packed")) {
     if (!attributes.has("clip")) return;
     recurrence_.clip = attributes.get<double>("clip");
     if (!(*recurrence_.clip > 0)) fail(ErrorKind::value, "expected a positive clip, got {}", *recurrence_.clip);

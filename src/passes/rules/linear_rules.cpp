@@ -55,7 +55,7 @@ std::optional<ValueId> absorb_bias(const Match& match) {
   return rebuilt(match, {{bias, match.copy("row")}}, match.attributes("linear"));
 }
 
-std::optional<ValueId> absorb_residual(const Match& match) {
+std::optional<ValueId> absorb_linear_residual(const Match& match) {
   const graph::Value& addend = match["addend"];
   // A constant is the same for every sample, so it would keep the product from running packed.
   const bool fits = !addend.is_constant() && addend.shape == match["linear"].shape;
@@ -63,7 +63,7 @@ std::optional<ValueId> absorb_residual(const Match& match) {
   return rebuilt(match, {{residual, match.copy("addend")}}, match.attributes("linear"));
 }
 
-std::optional<ValueId> absorb_activation(const Match& match) {
+std::optional<ValueId> absorb_linear_activation(const Match& match) {
   if (!is_open(match)) return std::nullopt;
   ops::Attributes attributes = match.attributes("linear");
   attributes.set("activation", std::string(match.source().producer(match.root())->op->name()));
@@ -122,8 +122,8 @@ std::vector<Rule> linear_rules() {
       {"integer_scales", op("mul", {op("cast", {exact}).as("floats"), scales}), absorb_scales},
       {"bias", op("add", {layer(nothing()), constant("row")}), absorb_bias},
       {"linear_view", op("view", {op("linear", {any("x"), any("bias")}).as("linear")}), move_view},
-      {"residual", op("add", {layer(nothing()), any("addend")}), absorb_residual},
-      {"activation", either(activations), absorb_activation},
+      {"residual", op("add", {layer(nothing()), any("addend")}), absorb_linear_residual},
+      {"activation", either(activations), absorb_linear_activation},
   };
 }
 

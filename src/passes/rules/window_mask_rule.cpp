@@ -8,7 +8,7 @@
 namespace serrate::passes {
 namespace {
 
-Pattern reshaped(const Pattern& x) { return either({op("view", {x}), op("reshape", {x, any()})}); }
+Pattern any_reshape(const Pattern& x) { return either({op("view", {x}), op("reshape", {x, any()})}); }
 
 std::optional<ValueId> repeat_mask(const Match& match) {
   const graph::Lengths& scores = match["scores"].shape;
@@ -35,7 +35,7 @@ std::optional<ValueId> repeat_mask(const Match& match) {
 }  // namespace
 
 Rule window_mask_rule() {
-  return {"window_mask", reshaped(op("add", {reshaped(any("scores")).as("split"), any("mask")}).as("masked")),
+  return {"window_mask", any_reshape(op("add", {any_reshape(any("scores")).as("split"), any("mask")}).as("masked")),
           repeat_mask};
 }
 

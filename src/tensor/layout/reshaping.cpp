@@ -113,7 +113,7 @@ Dims match_spatial_axes(const Layout& source, const Dims& old_shape, const Dims&
 }
 
 /// An old axis of length 1 is no new axis at all, so the source says which placements are columns.
-void narrow_columns(Layout& result, Metadata before, const Dims& shape) {
+void narrow_reshaped_columns(Layout& result, Metadata before, const Dims& shape) {
   std::vector<bool> is_column;
   before.move_placements([&](const Placement& placement) { is_column.push_back(placement.axes != 0); });
   const Geometry* geometry = result.metadata.geometry();
@@ -147,7 +147,7 @@ Layout reshape_by_digits(Layout source, const Dims& old_shape, const Dims& shape
     }
   }
   Layout result = view.finish(Structure(shape));
-  if (!result.metadata.empty()) narrow_columns(result, std::move(source.metadata), shape);
+  if (!result.metadata.empty()) narrow_reshaped_columns(result, std::move(source.metadata), shape);
   return result;
 }
 
