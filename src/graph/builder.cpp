@@ -9,7 +9,6 @@
 #include "graph/budget.h"
 #include "graph/control.h"
 #include "graph/folding.h"
-#include "kernels/copy.h"
 #include "ops/check.h"
 
 namespace serrate::graph {
@@ -124,9 +123,9 @@ ValueId Builder::input(const std::string& name, const Type& type, std::optional<
 ValueId Builder::constant(const ops::Constant& constant) {
   ValueIds& known = made_[ops::constant_key(constant)];
   if (known.empty()) {
-    known.push_back(append(graph_, {constant.dtype, ops::to_lengths(constant.shape)}));
+    known.push_back(append(graph_, {constant.dtype, ops::to_lengths(constant.shape), constant.device}));
     graph_.values.back().memory = constant.data;
-    graph_.values.back().data = constant.data.get();
+    if (constant.device == ops::Device::host) graph_.values.back().data = constant.data.get();
   }
   return known[0];
 }
@@ -263,7 +262,7 @@ ValueId Builder::from_contents(const Type& type, const Lengths& contents) {
   const std::optional<Dims> numbers = ops::to_numbers(contents);
   if (!numbers) return add("lengths", {}, {{"type", type.dtype}, {"shape", shape}, {"values", contents}});
   const ops::Constant result = ops::Constant::empty(type.dtype, shape);
-  kernels::copy(result.block(), kernels::contiguous(numbers->data(), DType::int64, shape));
+  ops::copy(result.block(), contiguous(numbers->data(), DType::int64, shape));
   return constant(result);
 }
 

@@ -6,17 +6,15 @@
 #include <stdexcept>
 
 #include "base/fail.h"
-#include "kernels/copy.h"
 
 namespace serrate::graph {
 namespace {
 
-using kernels::Strided;
 using ops::Constant;
 using ops::Types;
 
 /// As an attribute, it tells the node from others with the same inputs.
-struct Held : ops::Prepared {
+struct Held : ops::Opaque {
   explicit Held(std::vector<Body> held) : bodies(std::move(held)) {}
   std::string text() const override { return std::to_string(bodies.size()); }
 
@@ -24,7 +22,7 @@ struct Held : ops::Prepared {
 };
 
 const Held& held_by(const ops::Operator& op) {
-  return static_cast<const Held&>(*op.attributes().get<std::shared_ptr<const ops::Prepared>>("bodies"));
+  return static_cast<const Held&>(*op.attributes().get<std::shared_ptr<const ops::Opaque>>("bodies"));
 }
 
 struct ByForm {
@@ -119,7 +117,7 @@ Constant join(const std::vector<Constant>& pieces, const Dims& shape) {
   const Constant whole = Constant::empty(pieces[0].dtype, shape);
   std::byte* place = whole.data.get();
   for (const Constant& piece : pieces) {
-    kernels::copy(kernels::contiguous(place, piece.dtype, piece.shape), piece.block());
+    ops::copy(contiguous(place, piece.dtype, piece.shape), piece.block());
     place += piece.bytes();
   }
   return whole;
@@ -182,7 +180,7 @@ class Loop : public Control {
     const int64_t most = only_integer(given[0]);
     int64_t turn = 0;
     std::vector<Strided> inputs(given.begin(), given.end());
-    inputs[0] = kernels::contiguous(&turn, DType::int64, {});
+    inputs[0] = contiguous(&turn, DType::int64, {});
     // What each turn gave for a result. Of a carried value only the last is kept, unless it only grows.
     std::vector<std::vector<Constant>> kept(body().outputs.size() - 1);
     for (std::vector<Constant> last; turn < most && only_integer(inputs[1]) != 0; ++turn) {
@@ -206,7 +204,7 @@ class Loop : public Control {
       } else if (turn > 0) {
         results.push_back(kept[index].size() > 1 ? concatenate(kept[index]) : kept[index][0]);
       } else {
-        kernels::copy(results.emplace_back(Constant::empty(dtype, given[2 + index].shape)).block(), given[2 + index]);
+        ops::copy(results.emplace_back(Constant::empty(dtype, given[2 + index].shape)).block(), given[2 + index]);
       }
     }
     return results;

@@ -26,7 +26,7 @@ class BodyRunner {
   virtual ~BodyRunner() = default;
 
   /// The results share memory with nothing else.
-  virtual std::vector<ops::Constant> run(size_t body, std::span<const kernels::Strided> inputs) = 0;
+  virtual std::vector<ops::Constant> run(size_t body, std::span<const Strided> inputs) = 0;
   /// The shape that its type gives a result of the node, with 0 for each length that only the data decides.
   virtual Dims typed_shape(size_t output) const = 0;
 };
@@ -39,7 +39,7 @@ class Control : public ops::Operator {
   /// Builds the node's results without the node, where what is known of its inputs allows that.
   virtual std::optional<ValueIds> unfold(Builder& /*graph*/, const ValueIds& /*inputs*/) const { return std::nullopt; }
 
-  virtual std::vector<ops::Constant> run(std::span<const kernels::Strided> inputs, BodyRunner& runner) const = 0;
+  virtual std::vector<ops::Constant> run(std::span<const Strided> inputs, BodyRunner& runner) const = 0;
   void evaluate(const ops::Call& call) const final;
 
  protected:

@@ -47,14 +47,13 @@ double cost_of(const ops::Operator& op, const ops::Inference& in, const ops::Typ
   return quadratic.contains(op.name()) ? bytes + bytes * bytes / 16 : bytes;
 }
 
-kernels::Strided block_of(const ops::Operand& operand) {
-  return kernels::contiguous(operand.data, operand.dtype, *ops::to_numbers(operand.shape));
+Strided block_of(const ops::Operand& operand) {
+  return contiguous(operand.data, operand.dtype, *ops::to_numbers(operand.shape));
 }
 
-std::vector<Constant> evaluate(const ops::Operator& op, std::span<const kernels::Strided> inputs,
-                               const ops::Types& types) {
+std::vector<Constant> evaluate(const ops::Operator& op, std::span<const Strided> inputs, const ops::Types& types) {
   std::vector<Constant> results;
-  std::vector<kernels::Strided> outputs;
+  std::vector<Strided> outputs;
   for (const ops::Type& type : types) {
     outputs.push_back(results.emplace_back(Constant::empty(type.dtype, *ops::to_numbers(type.shape))).block());
   }
@@ -66,7 +65,7 @@ std::vector<Constant> evaluate(const ops::Operator& op, std::span<const kernels:
 std::optional<std::vector<Lengths>> move_contents(const ops::Operator& op, const ops::Inference& in, ops::Types types) {
   Lengths moved;
   std::vector<Constant> places;
-  std::vector<kernels::Strided> inputs(in.size());
+  std::vector<Strided> inputs(in.size());
   for (size_t index = 0; index < in.size(); ++index) {
     if (!in.has(index)) continue;
     if (!op.moves(index)) {
@@ -95,7 +94,7 @@ std::optional<std::vector<Lengths>> move_contents(const ops::Operator& op, const
 std::optional<std::vector<Constant>> fold_constants(const ops::Operator& op, const ops::Inference& in,
                                                     const ops::Types& types) {
   if (in.size() == 0 || dynamic_cast<const Control*>(&op) != nullptr) return std::nullopt;
-  std::vector<kernels::Strided> inputs(in.size());
+  std::vector<Strided> inputs(in.size());
   int64_t given = 0;
   for (size_t index = 0; index < in.size(); ++index) {
     if (!in.has(index)) continue;

@@ -18,15 +18,15 @@ using ValueIds = std::vector<ValueId>;
 constexpr ValueId omitted = -1;
 
 struct Value : ops::Operand {
-  /// Owns `data`, if the value is a constant.
+  /// Only a constant has it. It owns `data`, or off the host it is the back end's handle.
   Bytes memory;
   /// The node that computes it, or -1 for an input or a constant.
   int producer = -1;
   /// How many node inputs and graph outputs read it.
   int uses = 0;
 
-  bool is_constant() const { return data != nullptr; }
-  ops::Constant constant() const { return {dtype, *ops::to_numbers(shape), memory}; }
+  bool is_constant() const { return memory != nullptr; }
+  ops::Constant constant() const { return {dtype, *ops::to_numbers(shape), memory, device}; }
 };
 
 struct Node {

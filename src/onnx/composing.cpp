@@ -2,7 +2,6 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/copy.h"
 
 namespace serrate::onnx {
 
@@ -39,7 +38,7 @@ ValueId widened(Site& site, ValueId x) {
 
 Constant floats(const std::vector<double>& values) {
   Constant constant = Constant::empty(DType::float32, {std::ssize(values)});
-  kernels::copy(constant.block(), kernels::contiguous(values.data(), DType::float64, constant.shape));
+  ops::copy(constant.block(), contiguous(values.data(), DType::float64, constant.shape));
   return constant;
 }
 

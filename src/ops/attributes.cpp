@@ -7,7 +7,6 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/products/linear.h"
 
 namespace serrate::ops {
 namespace {
@@ -32,10 +31,7 @@ struct Printer {
   std::string operator()(const Lengths& values) const { return lengths_text(values); }
   std::string operator()(const Constant& value) const { return constant_text(value); }
   std::string operator()(DType value) const { return std::string(traits(value).short_name); }
-  std::string operator()(const PackedWeights& value) const {
-    return fmt::format("f32[{}, {}]", value->depth(), value->columns());
-  }
-  std::string operator()(const std::shared_ptr<const Prepared>& value) const { return value->text(); }
+  std::string operator()(const std::shared_ptr<const Opaque>& value) const { return value->text(); }
   std::string operator()(const std::vector<std::string>& values) const {
     return fmt::format("[{}]", fmt::join(values, ", "));
   }
@@ -64,7 +60,7 @@ std::string slots_text(const Lengths& lengths) {
 
 struct Attribute::Held {
   std::variant<int64_t, double, std::string, Dims, std::vector<double>, std::vector<std::string>, Constant, Lengths,
-               DType, PackedWeights, std::shared_ptr<const Prepared>>
+               DType, std::shared_ptr<const Opaque>>
       value;
 };
 
@@ -85,8 +81,7 @@ SERRATE_ATTRIBUTE_KIND(std::vector<std::string>)
 SERRATE_ATTRIBUTE_KIND(Constant)
 SERRATE_ATTRIBUTE_KIND(Lengths)
 SERRATE_ATTRIBUTE_KIND(DType)
-SERRATE_ATTRIBUTE_KIND(PackedWeights)
-SERRATE_ATTRIBUTE_KIND(std::shared_ptr<const Prepared>)
+SERRATE_ATTRIBUTE_KIND(std::shared_ptr<const Opaque>)
 
 Attribute::Attribute(const char* value) : Attribute(std::string(value)) {}
 
@@ -163,8 +158,7 @@ std::string Attributes::key() const {
   std::string key = text();
   for (const auto& [name, value] : values_) {
     if (const auto* constant = value.get_if<Constant>()) key += constant_key(*constant);
-    if (const auto* weights = value.get_if<PackedWeights>()) key += address_text(weights->get());
-    if (const auto* prepared = value.get_if<std::shared_ptr<const Prepared>>()) key += address_text(prepared->get());
+    if (const auto* opaque = value.get_if<std::shared_ptr<const Opaque>>()) key += address_text(opaque->get());
     if (const auto* lengths = value.get_if<Lengths>()) key += slots_text(*lengths);
     // The text of a number that a float32 holds is rounded.
     if (const auto* number = value.get_if<double>()) key += fmt::format(" {:a}", *number);
@@ -172,7 +166,9 @@ std::string Attributes::key() const {
   return key;
 }
 
-bool is_small(const Constant& constant) { return constant.shape.size() <= 1 && element_count(constant.shape) <= 8; }
+bool is_small(const Constant& constant) {
+  return constant.device == Device::host && constant.shape.size() <= 1 && element_count(constant.shape) <= 8;
+}
 
 std::string constant_text(const Constant& constant) {
   if (!is_small(constant)) return Type{constant.dtype, to_lengths(constant.shape)}.text();
@@ -186,7 +182,8 @@ std::string constant_text(const Constant& constant) {
 
 std::string constant_key(const Constant& constant) {
   std::string key = Type{constant.dtype, to_lengths(constant.shape)}.text();
-  if (element_count(constant.shape) > most_contents) return key + address_text(constant.data.get());
+  if (constant.device != Device::host || element_count(constant.shape) > most_contents)
+    return key + address_text(constant.data.get());
   return key.append("=").append(reinterpret_cast<const char*>(constant.data.get()), constant.bytes());
 }
 

@@ -9,24 +9,19 @@
 
 #include "ops/type.h"
 
-namespace serrate::kernels {
-class PackedMatrix;
-}
-
 namespace serrate::ops {
 
-/// What an operator has made ready at load and all its copies share, such as weights in a kernel's own layout.
-struct Prepared {
-  Prepared() = default;
-  Prepared(const Prepared&) = delete;
-  Prepared& operator=(const Prepared&) = delete;
-  virtual ~Prepared() = default;
+/// An attribute of a kind that only its operator knows, such as the bodies of a loop. Two are equal only if they are
+/// the same object.
+struct Opaque {
+  Opaque() = default;
+  Opaque(const Opaque&) = delete;
+  Opaque& operator=(const Opaque&) = delete;
+  virtual ~Opaque() = default;
 
   /// How the graph's printer shows it.
   virtual std::string text() const = 0;
 };
-
-using PackedWeights = std::shared_ptr<const kernels::PackedMatrix>;
 
 /// The value of one setting. Copies share it. What it holds is out of sight, because a variant in this header would
 /// take a third of the time to compile every file that reads a graph.
@@ -45,10 +40,9 @@ class Attribute {
   Attribute(Constant value);
   Attribute(Lengths values);
   Attribute(DType value);
-  Attribute(PackedWeights value);
-  Attribute(std::shared_ptr<const Prepared> value);
-  template <std::derived_from<Prepared> T>
-  Attribute(std::shared_ptr<T> value) : Attribute(std::shared_ptr<const Prepared>(std::move(value))) {}
+  Attribute(std::shared_ptr<const Opaque> value);
+  template <std::derived_from<Opaque> T>
+  Attribute(std::shared_ptr<T> value) : Attribute(std::shared_ptr<const Opaque>(std::move(value))) {}
   // NOLINTEND(google-explicit-constructor)
 
   /// Null if it holds another kind.

@@ -10,7 +10,7 @@
 namespace serrate::ops {
 
 /// The attribute `filters`: a convolution's constant float32 weights.
-struct PackedFilters : Prepared {
+struct PackedFilters : Opaque {
   PackedFilters(const kernels::Convolution& settings, const Constant& weights)
       : filters(settings, weights.data), shape(weights.shape) {}
   std::string text() const override;
@@ -20,7 +20,7 @@ struct PackedFilters : Prepared {
 };
 
 /// The attribute `finish`.
-struct Finishing : Prepared {
+struct Finishing : Opaque {
   explicit Finishing(kernels::Finish values) : finish(std::move(values)) {}
   std::string text() const override;
 
@@ -28,7 +28,7 @@ struct Finishing : Prepared {
 };
 
 /// The attribute `after` of a `narrow_conv`: the layers that its input passes first.
-struct EarlierLayers : Prepared {
+struct EarlierLayers : Opaque {
   explicit EarlierLayers(std::vector<Attributes> list) : layers(std::move(list)) {}
   std::string text() const override;
 
@@ -38,7 +38,7 @@ struct EarlierLayers : Prepared {
 /// Null if the attribute is missing. It lives as long as any copy of the attributes.
 template <class Kind>
 const Kind* find_prepared(const Attributes& attributes, std::string_view name) {
-  const auto* found = attributes.find<std::shared_ptr<const Prepared>>(name);
+  const auto* found = attributes.find<std::shared_ptr<const Opaque>>(name);
   return found != nullptr ? dynamic_cast<const Kind*>(found->get()) : nullptr;
 }
 

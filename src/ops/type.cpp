@@ -80,4 +80,6 @@ Dims read_integers(const kernels::Strided& block) {
   return numbers;
 }
 
+void copy(const Strided& out, const Strided& in) { kernels::copy(out, in); }
+
 }  // namespace serrate::ops

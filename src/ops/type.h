@@ -9,15 +9,30 @@
 #include "kernels/strided.h"
 #include "symbolic/expr.h"
 
+namespace serrate {
+using kernels::contiguous;
+using kernels::Strided;
+}  // namespace serrate
+
 namespace serrate::ops {
 
+using kernels::Strided;
 using symbolic::Expr;
 using Lengths = std::vector<Expr>;
+
+/// Where the elements of a value lie.
+enum class Device : uint8_t {
+  /// In row-major order, in memory that any code can read.
+  host,
+  /// With the back end that runs the graph, in a form that only it can read.
+  backend,
+};
 
 /// The type of a value in a graph. At run time its lengths are plain numbers.
 struct Type {
   DType dtype = DType::float32;
   Lengths shape;
+  Device device = Device::host;
 
   size_t rank() const { return shape.size(); }
   Expr count() const { return symbolic::product(shape); }
@@ -26,11 +41,13 @@ struct Type {
   friend bool operator==(const Type&, const Type&) = default;
 };
 
-/// A value that is known at load, in row-major order.
+/// A value that is known at load.
 struct Constant {
   DType dtype = DType::float32;
   Dims shape;
+  /// Off the host this is the back end's handle, and its address is what tells one constant from another.
   Bytes data;
+  Device device = Device::host;
 
   /// With uninitialised elements.
   static Constant empty(DType dtype, Dims shape);
@@ -39,7 +56,7 @@ struct Constant {
   static Constant integers(std::span<const int64_t> values);
 
   int64_t bytes() const;
-  kernels::Strided block() const { return kernels::contiguous(data.get(), dtype, shape); }
+  Strided block() const { return contiguous(data.get(), dtype, shape); }
 };
 
 /// Integer tensors of up to this many elements can have symbolic contents.
@@ -47,7 +64,7 @@ constexpr int64_t most_contents = 64;
 
 /// What a shape rule knows of an input.
 struct Operand : Type {
-  /// The elements: always at run time, and for constants at load.
+  /// The elements: always at run time, and at load for constants on the host.
   const std::byte* data = nullptr;
   /// The elements of a small integer tensor that is made of lengths.
   std::optional<Lengths> contents;
@@ -67,6 +84,8 @@ bool all_closed(std::span<const Expr> lengths);
 /// As in "[batch, 384]".
 std::string lengths_text(std::span<const Expr> lengths);
 /// The elements of a small block, converted.
-Dims read_integers(const kernels::Strided& block);
+Dims read_integers(const Strided& block);
+/// Copies on the host. `in` is broadcast to the shape of `out`, and converted to its type.
+void copy(const Strided& out, const Strided& in);
 
 }  // namespace serrate::ops

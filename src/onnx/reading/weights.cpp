@@ -9,10 +9,9 @@
 #include "base/types.h"
 #include "graph/builder.h"
 #include "graph/names.h"
-#include "kernels/copy.h"
-#include "kernels/indexing/indexed.h"
 #include "onnx/reading/file.h"
 #include "onnx/reading/wire.h"
+#include "ops/operator.h"
 #include "symbolic/expr.h"
 
 namespace serrate::onnx {
@@ -87,11 +86,11 @@ ops::Constant from_numbers(ops::Constant constant, const TensorMessage& tensor) 
          shape_text(constant.shape), count);
   }
   constant.data = allocate(constant.bytes());
-  kernels::Strided out = constant.block();
+  Strided out = constant.block();
   // Half floats are written as their bits.
   if (is_half(out.dtype)) out.dtype = DType::uint16;
-  kernels::copy(out, floats ? kernels::contiguous(tensor.floats.data(), DType::float64, out.shape)
-                            : kernels::contiguous(tensor.integers.data(), DType::int64, out.shape));
+  ops::copy(out, floats ? contiguous(tensor.floats.data(), DType::float64, out.shape)
+                        : contiguous(tensor.integers.data(), DType::int64, out.shape));
   return constant;
 }
 
@@ -113,15 +112,11 @@ ops::Constant filled_in(const ops::Constant& values, const ops::Constant& indice
   }
   const ops::Constant dense = ops::Constant::empty(values.dtype, shape);
   const ops::Constant zeros = ops::Constant::empty(values.dtype, indexed);
-  kernels::copy(zeros.block(), ops::Constant::scalar(values.dtype, 0).block());
-  std::vector<kernels::AxisIndex> columns;
-  for (int64_t axis = 0; axis < std::ssize(indexed); ++axis) {
-    std::byte* first = indices.data.get() + (count > 0 ? axis * itemsize(DType::int64) : 0);
-    columns.push_back({axis, {first, DType::int64, {count}, {std::ssize(indexed)}}});
-  }
-  kernels::Selection(indexed, columns, Dims{count})
-      .put(kernels::contiguous(dense.data.get(), dense.dtype, indexed), zeros.block(), values.block(), 0,
-           kernels::Update::replace);
+  ops::copy(zeros.block(), ops::Constant::scalar(values.dtype, 0).block());
+  const std::array inputs = {
+      zeros.block(), contiguous(indices.data.get(), DType::int64, Dims{count, std::ssize(indexed)}), values.block()};
+  const std::array outputs = {contiguous(dense.data.get(), dense.dtype, indexed)};
+  ops::make("scatter_nd")->evaluate({inputs, outputs, {}});
   return dense;
 }
 

@@ -1,6 +1,7 @@
 // Matrix products.
 
 #include <array>
+#include <map>
 
 #include "base/fail.h"
 #include "kernels/products/integer_matmul.h"
@@ -138,7 +139,7 @@ class Layer : public Operator {
 class Linear : public Layer {
  public:
   explicit Linear(const Attributes& attributes)
-      : Layer(attributes), weights_(attributes.get<PackedWeights>("weights")) {}
+      : Layer(attributes), weights_(find_form<kernels::PackedMatrix>(attributes, "weights")) {}
 
   Types infer(const Inference& in) const override {
     return {{in[0].dtype, shape(in, weights_->depth(), weights_->columns())}};
@@ -150,7 +151,7 @@ class Linear : public Layer {
   }
 
  private:
-  PackedWeights weights_;
+  const kernels::PackedMatrix* weights_;
 };
 
 /// Further inputs: the data's one zero point, and optionally its one scale and a scale for each column. With those the

@@ -79,7 +79,7 @@ std::optional<ops::Attributes> as_layer(const Graph& graph, const graph::Node& n
 
 void pack_filters(Graph& graph, const RuleNames& off) {
   if (is_off(off, "filters")) return;
-  std::map<std::pair<ValueId, std::string>, std::shared_ptr<const ops::Prepared>> packed;
+  std::map<std::pair<ValueId, std::string>, std::shared_ptr<const ops::Opaque>> packed;
   for (graph::Node& node : graph.nodes) {
     if (!is_convolution(node) || !is_float_constant(graph[node.inputs[1]])) continue;
     const ops::Constant weights = graph[node.inputs[1]].constant();

@@ -14,7 +14,7 @@ bool has_activation(const Match& match) { return match.attributes("linear").has(
 std::optional<ValueId> move_view(const Match& match) {
   graph::Lengths shape = match.source()[match.root()].shape;
   if (shape.empty() || shape.back() != match["linear"].shape.back()) return std::nullopt;
-  shape.back() = match.attributes("linear").get<ops::PackedWeights>("weights")->depth();
+  shape.back() = match["x"].shape.back();
   const ValueId x = match.target().add("view", {match.copy("x")}, {{"shape", shape}});
   return match.target().add("linear", {x, match.copy("bias")}, match.attributes("linear"));
 }
@@ -96,7 +96,7 @@ void pack_weights(Graph& graph, const RuleNames& off, DType precision) {
     if (!is_integer) {
       if (weights.dtype != DType::float32) return std::nullopt;
       if (!attributes.has("weights")) {
-        attributes.set("weights", std::make_shared<const kernels::PackedMatrix>(block, precision));
+        attributes.set("weights", ops::prepare<kernels::PackedMatrix>(weights.text(), block, precision));
         if (precision != DType::float32) attributes.set("precision", precision);
       }
       return target.add("linear", {target.copy_of(node.inputs[0])}, attributes);

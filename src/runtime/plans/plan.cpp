@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "graph/control.h"
 #include "kernels/products/linear.h"
+#include "ops/prepared.h"
 #include "runtime/plans/ladder.h"
 
 namespace serrate::runtime {
@@ -118,8 +119,9 @@ void Plan::measure() {
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
     const graph::Node& node = graph_.nodes[index];
     if (placement(index).mode != Mode::view) count(node.outputs[0]);
-    if (const auto* matrix = node.op->attributes().find<ops::PackedWeights>("weights")) {
-      weights += static_cast<double>((*matrix)->depth() * (*matrix)->columns());
+    if (node.op->name() == "linear") {
+      const auto* matrix = ops::find_form<kernels::PackedMatrix>(node.op->attributes(), "weights");
+      weights += static_cast<double>(matrix->depth() * matrix->columns());
       ++products;
     }
   }
