@@ -78,10 +78,8 @@ bool collect_numbers(const MetaValue& value, std::vector<double>& numbers) {
   return true;
 }
 
-/// Channels that came from several files each have the entry, and the first speaks for all.
 std::vector<double> numbers_in(const Meta& meta, std::string_view key, size_t count) {
-  MetaValue value = meta.at(key);
-  if (!meta.axes(key).empty() && !value.items().empty()) value = MetaValue(value.items().front());
+  const MetaValue value = tensor::scan_entry(meta, key);
   std::vector<double> numbers;
   if (!collect_numbers(value, numbers) || numbers.size() != count) {
     fail(ErrorKind::value, "expected {} numbers as the metadata \"{}\", got {}", count, key, value.str());
@@ -230,10 +228,6 @@ Voxels::Voxels(const Tensor& scan) : owner(scan) {
   constexpr std::string_view action = "take a ragged tensor as one scan";
   if (!tensor::as_strided(owner, action)) owner = scan.copy();
   block = *tensor::as_strided(owner, action);
-}
-
-void set_grid(Tensor& scan, const std::optional<Affine>& affine) {
-  scan.set_affine(affine ? std::optional(borrow(std::span(*affine)).reshape({4, 4})) : std::nullopt);
 }
 
 Tensor new_scan(const Tensor& scan, DType dtype, const Triple& size, const std::optional<Affine>& affine) {

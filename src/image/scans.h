@@ -13,6 +13,7 @@
 
 namespace serrate::image {
 
+using tensor::set_grid;
 using tensor::source_affine_key;
 using tensor::source_shape_key;
 
@@ -51,7 +52,6 @@ struct Voxels {
 
 /// Uninitialised and row-major, with the entries of `scan` that lie on no spatial axis.
 Tensor new_scan(const Tensor& scan, DType dtype, const Triple& size, const std::optional<Affine>& affine);
-void set_grid(Tensor& scan, const std::optional<Affine>& affine);
 
 /// Throws an `ErrorKind::value` that counts the voxels that are NaN or infinite, if there are any.
 void check_finite(const Tensor& scan);

@@ -9,6 +9,7 @@
 #include "io/numpy/npy.h"
 #include "io/numpy/npz.h"
 #include "io/reading.h"
+#include "io/scan_files.h"
 #include "io/stored/safetensors.h"
 #include "serrate/io.h"
 
@@ -19,28 +20,42 @@ constexpr std::array formats = {
     Format{".npy", false, read_npy, write_npy},
     Format{".npz", true, read_npz, write_npz},
     Format{".safetensors", true, read_safetensors, write_safetensors},
-    Format{".nii", false, read_nifti, write_nifti},
-    Format{".nii.gz", false, read_nifti, write_nifti},
-    Format{".hdr", false, read_nifti, write_nifti},
-    Format{".hdr.gz", false, read_nifti, write_nifti},
-    Format{".img", false, read_nifti, write_nifti},
-    Format{".img.gz", false, read_nifti, write_nifti},
+    Format{".nii", false, read_nifti, write_nifti, true},
+    Format{".nii.gz", false, read_nifti, write_nifti, true},
+    Format{".hdr", false, read_nifti, write_nifti, true, nifti_pair},
+    Format{".hdr.gz", false, read_nifti, write_nifti, true, nifti_pair},
+    Format{".img", false, read_nifti, write_nifti, true, nifti_pair},
+    Format{".img.gz", false, read_nifti, write_nifti, true, nifti_pair},
 };
 
-/// The system would silently use the part before a null character.
-void check_path(const std::filesystem::path& path) {
+/// Makes every error of `body` name the file, in its message and as its path.
+void with_file_context(std::string_view verb, const std::filesystem::path& path, FunctionRef<void()> body) {
+  // The system would silently use the part before a null character.
   if (path.native().find('\0') != std::string::npos) fail(ErrorKind::value, "a path cannot hold a null character");
+  try {
+    with_context(fmt::format("cannot {} \"{}\"", verb, path.native()), body);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::os) throw;
+    throw error.with_path(path.native());
+  }
+}
+
+std::vector<std::string> files_of(const std::string& path, bool existing) {
+  const Format* format = find_format(path);
+  return format != nullptr && format->files != nullptr ? format->files(path, existing) : std::vector{path};
 }
 
 }  // namespace
 
+bool has_extension(std::string_view path, std::string_view extension) {
+  const auto matches = [](char lower, char any) { return lower == (any >= 'A' && any <= 'Z' ? any - 'A' + 'a' : any); };
+  return path.size() >= extension.size() && std::equal(extension.rbegin(), extension.rend(), path.rbegin(), matches);
+}
+
 const Format* find_format(const std::filesystem::path& path) {
-  std::string lowered = path.native();
-  for (char& letter : lowered) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  const auto* found = std::find_if(formats.begin(), formats.end(),
-                                   [&](const Format& format) { return lowered.ends_with(format.extension); });
+  const auto* found = std::find_if(formats.begin(), formats.end(), [&](const Format& format) {
+    return has_extension(path.native(), format.extension);
+  });
   return found == formats.end() ? nullptr : found;
 }
 
@@ -59,17 +74,33 @@ std::string known_extensions() {
   return text;
 }
 
+bool is_scan(const std::filesystem::path& path) {
+  const Format* format = find_format(path);
+  return format != nullptr && format->is_scan;
+}
+
+SplitName split_name(const std::string& path) {
+  const size_t stem_size = path.size() - format_of(path).extension.size();
+  return {path.substr(0, stem_size), path.substr(stem_size)};
+}
+
+std::vector<std::string> files_read(const std::string& path) { return files_of(path, true); }
+
+std::vector<std::string> files_written(const std::string& path) { return files_of(path, false); }
+
 Contents read(const std::filesystem::path& path, const NameFilter& wanted) {
-  check_path(path);
   Contents contents;
-  with_context(fmt::format("cannot load \"{}\"", path.native()),
-               [&] { contents = format_of(path).read(path, wanted); });
+  with_file_context("load", path, [&] {
+    if (const std::optional<std::string_view> name = unreadable_scan_format(path)) {
+      fail(ErrorKind::value, "Serrate does not read {} files; convert it to .nii or .nii.gz", *name);
+    }
+    contents = format_of(path).read(path, wanted);
+  });
   return contents;
 }
 
 void write(const std::filesystem::path& path, const Contents& contents) {
-  check_path(path);
-  with_context(fmt::format("cannot save \"{}\"", path.native()), [&] {
+  with_file_context("save", path, [&] {
     const Format& format = format_of(path);
     if (std::holds_alternative<Dictionary>(contents) && !format.holds_dictionaries) {
       fail(ErrorKind::value, "{} holds one tensor, not a dictionary; use .npz or .safetensors", format.extension);

@@ -27,7 +27,15 @@ struct Format {
   bool holds_dictionaries = false;
   Contents (*read)(const std::filesystem::path&, const NameFilter&) = nullptr;
   void (*write)(const std::filesystem::path&, const Contents&) = nullptr;
+  /// A file holds one scan (C, I, J, K) and where it lies. io/scan_files.h has what such formats share.
+  bool is_scan = false;
+  /// For a format that keeps a header and its voxels in two files: both, given either. `existing` asks for the names
+  /// as they are on disk rather than as `write` would spell them.
+  std::vector<std::string> (*files)(const std::string& path, bool existing) = nullptr;
 };
+
+/// Whether the name ends so, in any letter case. `extension` is in lower case.
+bool has_extension(std::string_view path, std::string_view extension);
 
 /// The format that the path's extension names, or null.
 const Format* find_format(const std::filesystem::path& path);
@@ -35,6 +43,23 @@ const Format* find_format(const std::filesystem::path& path);
 const Format& format_of(const std::filesystem::path& path);
 /// As a message lists them: ".npy or .npz".
 std::string known_extensions();
+
+/// Whether the path's extension is that of a format of scans.
+bool is_scan(const std::filesystem::path& path);
+
+struct SplitName {
+  std::string stem;
+  /// As the path spells it, such as ".NII.gz".
+  std::string extension;
+};
+/// Throws as `format_of` does.
+SplitName split_name(const std::string& path);
+
+/// The files that `read(path)` opens: the path itself, and the other half of a pair if that exists. The first is the
+/// one that stands for them all, which for a pair is the header.
+std::vector<std::string> files_read(const std::string& path);
+/// The files that `write(path, ...)` makes, in the same order.
+std::vector<std::string> files_written(const std::string& path);
 
 /// As `load` and `save` in serrate/io.h. Every error names the path.
 Contents read(const std::filesystem::path& path, const NameFilter& wanted = {});

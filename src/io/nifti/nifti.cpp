@@ -12,6 +12,7 @@
 #include "io/nifti/nifti_header.h"
 #include "io/nifti/nifti_names.h"
 #include "io/reading.h"
+#include "io/scan_files.h"
 #include "kernels/copy.h"
 #include "kernels/images/intensity.h"
 #include "tensor/elements.h"
@@ -179,29 +180,21 @@ bool is_nifti(const std::filesystem::path& path) {
   return format != nullptr && format->read == read_nifti;
 }
 
-Tensor as_nifti_scan(const Tensor& x) {
-  const Dims shape = rectangular_shape(tensor::layout_of(x).structure, "save a ragged tensor as NIfTI");
-  std::vector<int> spatial = x.spatial_axes();
-  if (!x.affine()) {
-    for (int axis = std::max(x.ndim() - 3, 0); axis < x.ndim(); ++axis) spatial.push_back(axis);
-  }
-  std::vector<int> order;
-  std::vector<int64_t> lengths{1, 1, 1, 1};
-  for (int axis = 0; axis < x.ndim(); ++axis) {
-    if (std::find(spatial.begin(), spatial.end(), axis) != spatial.end()) continue;
-    if (lengths[0] != 1) {
-      fail(ErrorKind::value, "NIfTI holds one scan (C, I, J, K), and the tensor has shape {}; save its samples",
-           shape_text(shape));
-    }
-    order.push_back(axis);
-    lengths[0] = shape[axis];
-  }
-  if (x.numel() == 0) fail(ErrorKind::value, "NIfTI cannot hold the empty shape {}", shape_text(shape));
-  for (size_t place = 0; place < spatial.size(); ++place) lengths[place + 1] = shape[spatial[place]];
-  order.insert(order.end(), spatial.begin(), spatial.end());
-  Tensor scan = x.permute(order).reshape(lengths);
-  if (const std::optional<Tensor> affines = x.affine()) set_affine(scan, only_affine(*affines));
-  return scan;
+Tensor as_nifti_scan(const Tensor& x) { return as_scan(x); }
+
+std::vector<std::string> nifti_pair(const std::string& path, bool existing) {
+  const NiftiName name(path);
+  const std::optional<std::string> partner = existing ? name.find_partner() : name.partner();
+  if (!partner) return {path};
+  return name.part == Part::header ? std::vector{path, *partner} : std::vector{*partner, path};
+}
+
+void forget_voxel_format(Meta& meta) {
+  const MetaValue entry = tensor::scan_entry(meta, tensor::source_header_key);
+  if (entry.kind() != MetaValue::Kind::dict) return;
+  MetaValue::Dict fields = entry.dict();
+  std::erase_if(fields, [](const auto& field) { return field.first == "datatype" || field.first == "components"; });
+  meta.put(tensor::source_header_key, fields);
 }
 
 Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wanted*/) {

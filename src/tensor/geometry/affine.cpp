@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "tensor/elements.h"
 #include "tensor/geometry/geometry.h"
+#include "tensor/geometry/source_grid.h"
 #include "tensor/layout/by_value.h"
 
 namespace serrate {
@@ -60,6 +61,8 @@ void Tensor::set_affine(const std::optional<Tensor>& affine) {
   tensor::Metadata metadata = layout.metadata;
   metadata.set_geometry(affine ? std::optional(read_geometry(layout.structure, *affine)) : std::nullopt);
   tensor::set_metadata(meta_, std::move(metadata));
+  // Whoever assigns an affine vouches for its directions.
+  if (affine && meta_.contains(tensor::oriented_key)) meta_.erase(tensor::oriented_key);
 }
 
 std::vector<int> Tensor::spatial_axes() const {

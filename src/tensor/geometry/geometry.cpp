@@ -16,6 +16,16 @@ constexpr int origin_column = 3;
 
 bool is_absent(const Affine& affine) { return std::isnan(affine[0]); }
 
+/// Files hold affines in float32, whose steps are 1.2e-4 wide at a table position of 1,300 mm. The voxels of a
+/// microscope are so small that the usual tolerance would be much of one.
+double tolerance_of_column(const Affine& affine, int column) {
+  const auto largest = [&](int at) {
+    return std::max({std::abs(affine[at]), std::abs(affine[4 + at]), std::abs(affine[8 + at])});
+  };
+  const double voxel = std::max({largest(0), largest(1), largest(2)});
+  return std::min(grid_tolerance, 1e-3 * voxel) + 4 * std::numeric_limits<float>::epsilon() * largest(column);
+}
+
 MetaValue::Array as_array(std::span<const Affine> affines, std::vector<int64_t> shape) {
   const std::span<const std::byte> bytes = std::as_bytes(affines);
   return {.type = "float64", .shape = std::move(shape), .bytes = {bytes.begin(), bytes.end()}};
@@ -173,7 +183,8 @@ void check_affine(const Affine& affine) {
 bool are_different_grids(const Affine& a, const Affine& b, int spatial_count) {
   for (int index = 0; index < 12; ++index) {
     const bool matters = index % 4 < spatial_count || index % 4 == origin_column;
-    if (matters && std::abs(a[index] - b[index]) > grid_tolerance) return true;
+    const double difference = std::abs(a[index] - b[index]);
+    if (matters && difference > 0 && difference > tolerance_of_column(a, index % 4)) return true;
   }
   return false;
 }
