@@ -141,7 +141,7 @@ Shadow windowed(const Shadow& source, Lengths shape, size_t count, nb::handle ke
   };
   std::vector<std::optional<AxisMap>> maps(count);
   for (size_t axis = 0; axis < count; ++axis) {
-    const AxisMap map = tensor::window_map(at(kernel, axis), at(stride, axis), at(padding, axis), at(dilation, axis));
+    const AxisMap map = tensor::kernel_map(at(kernel, axis), at(stride, axis), at(padding, axis), at(dilation, axis));
     maps[axis] = is_transposed ? map.inverse() : map;
   }
   return rules::regridded(source, shape, maps, mixes_channels);
@@ -168,7 +168,7 @@ Shadow padded(const Shadow& source, Lengths shape, Lengths sides) {
   std::vector<std::optional<AxisMap>> maps(sides.size() / 2);
   for (size_t pair = 0; pair < maps.size(); ++pair) {
     if (sides[2 * pair] == 0 && sides[2 * pair + 1] == 0) continue;
-    maps[maps.size() - 1 - pair] = tensor::window_map(1, 1, sides[2 * pair], 1);
+    maps[maps.size() - 1 - pair] = AxisMap{static_cast<double>(-sides[2 * pair])};
   }
   return rules::regridded(source, shape, maps, false);
 }

@@ -152,7 +152,7 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
   const size_t meetings = findings_.meetings.size();
   const ops::Types types = infer(*op, in);
   const bool is_proven = !can_throw && findings_.meetings.size() == meetings && has_sure_shape(*op, in, types[0]);
-  if (op->name() == "shape") rely_on_shape(inputs[0]);
+  if (op->reads_only_shape()) rely_on_shape(inputs[0]);
   std::optional<std::vector<Lengths>> contents;
   try {
     contents = fold_contents(*op, in, types);
@@ -252,8 +252,8 @@ std::optional<ValueIds> Builder::fold(const ops::Operator& op, const ValueIds& i
 std::optional<ValueId> Builder::fold_view(const ops::Operator& op, ValueId source, const Type& type) {
   if (chains_ == ShapeChains::keep || !ops::all_closed(type.shape)) return std::nullopt;
   const Node* producer = graph_.producer(source);
-  const bool follows_view = producer != nullptr && producer->op->name() == "view";
-  if (op.name() == "view" && !follows_view) return std::nullopt;
+  const bool follows_view = producer != nullptr && producer->op->is_folded_view();
+  if (op.is_folded_view() && !follows_view) return std::nullopt;
   return add("view", {follows_view ? producer->inputs[0] : source}, {{"shape", type.shape}});
 }
 

@@ -71,6 +71,11 @@ class Branch : public Control {
     return std::make_shared<Branch>(std::move(others));
   }
 
+  std::optional<size_t> chosen_body(const ops::Operand& first) const override {
+    const std::optional<double> condition = first.scalar();
+    return condition ? std::optional<size_t>(*condition != 0 ? 0 : 1) : std::nullopt;
+  }
+
   Types infer(const ops::Inference& in) const override {
     std::vector<Types> sides;
     std::string error;
@@ -219,9 +224,8 @@ class Loop : public Control {
     const ValueId before = body().inputs[2 + index].value;
     const ValueId after = body().outputs[1 + index].value;
     const Node* node = body().producer(after);
-    return node != nullptr && node->op->name() == "concat" && node->op->attributes().get<int64_t>("axis") == 0 &&
-           node->inputs[0] == before && body()[before].uses == 1 && body()[after].uses == 1 &&
-           !body()[before].shape[0].is_constant();
+    return node != nullptr && node->op->appends_inputs() && node->inputs[0] == before && body()[before].uses == 1 &&
+           body()[after].uses == 1 && !body()[before].shape[0].is_constant();
   }
 
   Expr count_turns(const ops::Inference& in) const {

@@ -38,6 +38,8 @@ class Control : public ops::Operator {
   virtual ops::OperatorPointer with(std::vector<Body> bodies) const = 0;
   /// Builds the node's results without the node, where what is known of its inputs allows that.
   virtual std::optional<ValueIds> unfold(Builder& /*graph*/, const ValueIds& /*inputs*/) const { return std::nullopt; }
+  /// The one body that runs, if input 0 is known and chooses it.
+  virtual std::optional<size_t> chosen_body(const ops::Operand& /*first*/) const { return std::nullopt; }
 
   virtual std::vector<ops::Constant> run(std::span<const Strided> inputs, BodyRunner& runner) const = 0;
   void evaluate(const ops::Call& call) const final;

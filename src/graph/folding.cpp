@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 #include "base/fail.h"
 #include "base/types.h"
@@ -20,32 +19,6 @@ constexpr int64_t modest_count = 1 << 20;
 
 /// Lengths and axes are folded whatever is left of the budget, since types depend on them.
 constexpr double free_bytes = 4096;
-
-/// Counts an empty axis as 1, since a loop over the others may run all the same.
-double extent(const ops::Type& type) {
-  double count = 1;
-  for (const ops::Expr& length : type.shape) count *= std::max(static_cast<double>(length.known().value_or(1)), 1.0);
-  return count;
-}
-
-double extent_in_bytes(const ops::Type& type) { return extent(type) * static_cast<double>(itemsize(type.dtype)); }
-
-/// The bytes that evaluating reads and writes, or for some operators as many as could be copied in its time.
-double cost_of(const ops::Operator& op, const ops::Inference& in, const ops::Types& types) {
-  static const std::set<std::string_view> quadratic = {
-      "average_pool", "conv", "conv_transpose", "count_grams",         "det", "dft", "gru",       "integer_conv",
-      "inverse",      "lstm", "max_pool",       "non_max_suppression", "qr",  "rnn", "roi_align", "roi_pool",
-      "sum_pool",     "svd",  "tree_ensemble"};
-  double bytes = 0;
-  for (const ops::Type& type : types) bytes += extent_in_bytes(type);
-  for (size_t index = 0; index < in.size(); ++index) {
-    if (in.has(index) && !op.moves(index)) bytes += extent_in_bytes(in[index]);
-  }
-  if (op.name().ends_with("matmul"))
-    return bytes + extent(types[0]) * static_cast<double>(in[0].shape.back().constant());
-  if (op.name() == "nonzero") return bytes + extent(in[0]) * static_cast<double>(in[0].rank() * sizeof(int64_t));
-  return quadratic.contains(op.name()) ? bytes + bytes * bytes / 16 : bytes;
-}
 
 Strided block_of(const ops::Operand& operand) {
   return contiguous(operand.data, operand.dtype, *ops::to_numbers(operand.shape));
@@ -93,7 +66,7 @@ std::optional<std::vector<Lengths>> move_contents(const ops::Operator& op, const
 
 std::optional<std::vector<Constant>> fold_constants(const ops::Operator& op, const ops::Inference& in,
                                                     const ops::Types& types) {
-  if (in.size() == 0 || dynamic_cast<const Control*>(&op) != nullptr) return std::nullopt;
+  if (in.size() == 0 || dynamic_cast<const Control*>(&op) != nullptr || op.widens_weights(in)) return std::nullopt;
   std::vector<Strided> inputs(in.size());
   int64_t given = 0;
   for (size_t index = 0; index < in.size(); ++index) {
@@ -108,7 +81,7 @@ std::optional<std::vector<Constant>> fold_constants(const ops::Operator& op, con
     return shape && element_count(*shape) <= std::max(given, modest_count);
   };
   if (producer == nullptr && !std::all_of(types.begin(), types.end(), is_modest)) return std::nullopt;
-  if (const double cost = cost_of(op, in, types); cost > free_bytes && !try_spending_bytes(cost)) return std::nullopt;
+  if (const double cost = op.cost(in, types); cost > free_bytes && !try_spending_bytes(cost)) return std::nullopt;
   return producer != nullptr ? producer->produce({inputs, {}, {}}) : evaluate(op, inputs, types);
 }
 

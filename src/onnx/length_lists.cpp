@@ -24,17 +24,15 @@ class ExactLengths {
   static constexpr int deepest_chain = 32;
 
   ValueId rebuild(ValueId id, int depth) {
-    static const std::map<std::string_view, size_t> operands = {
-        {"add", 2},     {"concat", SIZE_MAX}, {"div", 2},     {"gather", 1}, {"mul", 2},      {"reduce_prod", 1},
-        {"reshape", 1}, {"slice", 1},         {"squeeze", 1}, {"sub", 2},    {"unsqueeze", 1}};
     if (graph_[id].dtype != DType::int32 && graph_[id].dtype != DType::int64) return graph::omitted;
     if (graph_[id].integers()) return graph_.add("cast", {id}, {{"to", DType::int64}});
     if (graph_.producer(id) == nullptr) return graph::omitted;
     graph::Node node = *graph_.producer(id);
-    if (node.op->name() == "cast") return of(node.inputs[0], depth + 1);
-    const auto found = operands.find(node.op->name());
-    if (found == operands.end()) return graph::omitted;
-    for (size_t index = 0; index < std::min(found->second, node.inputs.size()); ++index) {
+    if (node.op->repeats_input() && graph_[node.inputs[0]].shape == graph_[id].shape)
+      return of(node.inputs[0], depth + 1);
+    if (!node.op->computes_lengths(0) || node.outputs.size() > 1) return graph::omitted;
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      if (!node.op->computes_lengths(index)) continue;
       node.inputs[index] = of(node.inputs[index], depth + 1);
       if (node.inputs[index] == graph::omitted) return graph::omitted;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/reductions/lines.h"
 #include "ops/operator.h"
 
 namespace serrate::ops {
@@ -9,6 +10,11 @@ inline Strided part_of(Strided block, size_t axis, int64_t start, const Dims& sh
   if (element_count(shape) > 0) block.data += start * block.strides[axis] * itemsize(block.dtype);
   block.shape = shape;
   return block;
+}
+
+/// The lines along the axes `first..last`.
+inline kernels::Blocks lines_along(const Strided& block, size_t first, size_t last) {
+  return kernels::middle_lines(around_axes(block, first, last));
 }
 
 }  // namespace serrate::ops

@@ -66,18 +66,18 @@ class Sizer {
   }
 
   std::optional<ValueIds> add_taken_branch(const graph::Node& node, std::span<const ValueId> inputs) {
-    const std::optional<double> condition = node.op->name() == "if" ? graph_[inputs[0]].scalar() : std::nullopt;
-    if (!condition) return std::nullopt;
-    const std::vector<graph::Body>& bodies = dynamic_cast<const graph::Control&>(*node.op).bodies();
-    const graph::Body& taken = bodies[*condition != 0 ? 0 : 1];
+    const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
+    const std::optional<size_t> chosen = control != nullptr ? control->chosen_body(graph_[inputs[0]]) : std::nullopt;
+    if (!chosen) return std::nullopt;
+    const graph::Body& taken = control->bodies()[*chosen];
     if (!taken.error.empty()) return std::nullopt;
-    return add_graph(taken.graph, *condition != 0 ? inputs.subspan(1) : inputs.last(taken.graph.inputs.size()));
+    return add_graph(taken.graph, *chosen == 0 ? inputs.subspan(1) : inputs.last(taken.graph.inputs.size()));
   }
 
   static std::optional<std::vector<ops::Constant>> fold(const ops::Operator& op, const ops::Inference& in,
                                                         const ops::Types& types) {
     if (!std::all_of(types.begin(), types.end(), is_small)) return std::nullopt;
-    if (op.name() != "shape") return graph::fold_constants(op, in, types);
+    if (!op.reads_only_shape()) return graph::fold_constants(op, in, types);
     const std::optional<Dims> lengths = ops::to_numbers(*op.contents(in, types[0]));
     return lengths ? std::optional(std::vector{ops::Constant::integers(*lengths)}) : std::nullopt;
   }

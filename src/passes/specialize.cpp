@@ -131,7 +131,7 @@ class Inputs {
 bool make_room_for_windows(const graph::Graph& graph, Inputs& inputs) {
   bool changed = false;
   for (const graph::Node& node : graph.nodes) {
-    if (!node.op->name().starts_with("conv") && !node.op->name().ends_with("_pool")) continue;
+    if (!node.op->slides_kernel()) continue;
     for (const Expr& length : graph[node.outputs[0]].shape) changed = inputs.fill(length) || changed;
   }
   return changed;

@@ -37,8 +37,19 @@ void take_first(std::optional<Obstacle>& kept, const std::optional<Obstacle>& ot
 /// What a value repeats, as `zeros_like` does its zero, or else the value.
 const graph::Value& unrepeated(const graph::Graph& graph, ValueId id) {
   const graph::Node* producer = graph.producer(id);
-  const bool repeats = producer != nullptr && (producer->op->name() == "expand" || producer->op->name() == "cast");
+  const bool repeats = producer != nullptr && producer->op->repeats_input();
   return repeats ? unrepeated(graph, producer->inputs[0]) : graph[id];
+}
+
+struct LinkedNode {
+  const ops::Operator& op;
+  const ops::Inference& in;
+  std::span<const ops::Type> results;
+};
+
+std::optional<AxisLink> link_axis(const LinkedNode& node, size_t input, size_t axis, size_t output) {
+  const ops::AxisQuery query{node.in, node.results, input, output, static_cast<int64_t>(axis)};
+  return input == 0 ? node.op.link(query) : node.op.link_operand(query);
 }
 
 class Tracer {
@@ -58,7 +69,7 @@ class Tracer {
       const auto is_traced = [&](ValueId id) {
         return id != graph::omitted && (traces_[id].course || traces_[id].obstacle);
       };
-      if (node.op->name() != "shape" && std::any_of(node.inputs.begin(), node.inputs.end(), is_traced)) visit(node);
+      if (!node.op->reads_only_shape() && std::any_of(node.inputs.begin(), node.inputs.end(), is_traced)) visit(node);
     }
     return std::move(traces_);
   }
@@ -72,7 +83,7 @@ class Tracer {
     for (const ValueId id : node.outputs) results.push_back(graph_[id]);
     const auto is_sized = [](const ops::Type& type) { return ops::to_numbers(type.shape).has_value(); };
     const bool are_results_sized = std::all_of(results.begin(), results.end(), is_sized);
-    const ops::LinkedNode linked{*node.op, in, results};
+    const LinkedNode linked{*node.op, in, results};
     for (size_t output = 0; output < results.size(); ++output) {
       Trace& result = traces_[node.outputs[output]];
       for (size_t input = 0; input < in.size(); ++input) {
@@ -83,7 +94,7 @@ class Tracer {
         if (!source.course) continue;
         const std::optional<Course> course =
             are_results_sized ? carry(linked, input, output, *source.course, result) : std::nullopt;
-        course ? join(result, *course) : block(result, node.op->name().starts_with("reduce_") ? sees_all : is_untraced);
+        course ? join(result, *course) : block(result, is_untraced);
       }
       if (result.course && has_placed_operand(node, linked, output, *result.course)) block(result, is_placed);
     }
@@ -91,26 +102,26 @@ class Tracer {
 
   void block(Trace& trace, std::string_view reason) const { take_first(trace.obstacle, Obstacle{index_, reason}); }
 
-  std::optional<Course> carry(const ops::LinkedNode& node, size_t input, size_t output, Course course, Trace& result) {
+  std::optional<Course> carry(const LinkedNode& node, size_t input, size_t output, Course course, Trace& result) {
     const ops::Type& to = node.results[output];
     if (course.axis == AxisLink::no_axis) {
       // A model for planes may squeeze an axis of length 1 away, and put it back at the end.
-      const bool is_view = ops::is_reshape(node.op) || node.op.name() == "unsqueeze";
+      const bool is_view = node.op.is_reshape();
       if (is_view && to.rank() == start_rank_ && to.shape[start_.axis] == 1) course.axis = start_.axis;
       return course;
     }
-    if (ops::is_reshape(node.op)) return input == 0 ? reshaped(course, node.in[0], to) : std::nullopt;
     const std::optional<AxisLink> link = link_axis(node, input, course.axis, output);
-    if (!link) return std::nullopt;
+    if (!link) return input == 0 && node.op.is_reshape() ? reshaped(course, node.in[0], to) : std::nullopt;
     if (link->sees_all) block(result, sees_all);
+    if (link->axis == AxisLink::reduced || (link->axis < 0 && link->sees_all)) return std::nullopt;
     const bool fills_axis = course.fills_axis(node.in[input]);
     const graph::Expr& from = node.in[input].shape[std::exchange(course.axis, link->axis)];
     if (link->axis == AxisLink::no_axis) return course;
     const int64_t length = to.shape[link->axis].constant();
-    const bool is_plain = link->origin == 0 && link->step == 1 && link->reach == 0;
+    const bool is_plain = link->map.is_identity() && link->map.reach == 0;
     if (is_plain && from == length) return course;
     // One place that is broadcast over many has no position.
-    const bool is_broadcast = is_plain && from == 1 && node.op.name() != "pad";
+    const bool is_broadcast = is_plain && from == 1 && node.op.axis_setting() != ops::AxisSetting::listed;
     if (!fills_axis || is_broadcast || length == 0) return std::nullopt;
     return resampled(course, *link, length, result);
   }
@@ -143,16 +154,18 @@ class Tracer {
   Course resampled(const Course& source, const AxisLink& link, int64_t length, Trace& result) const {
     Course course = source;
     course.length = length;
-    course.origin += source.step * link.origin;
-    course.step *= link.step;
+    course.origin += source.step * link.map.start;
+    course.step *= link.map.step;
     const double scale = std::abs(source.step);
     // A slice with a step could as well have started at any place within the step.
-    course.play += link.is_filter ? distance_of_edges(source, course) : std::max(std::abs(course.step) - scale, 0.0);
+    course.play += link.map.kind != ops::AxisMap::Kind::move ? distance_of_edges(source, course)
+                                                             : std::max(std::abs(course.step) - scale, 0.0);
     course.mirrored = std::max(course.mirrored, link.mirrored * scale);
     // What a node crops off the whole it also crops off a tile, which must make up for it.
     const double last = course.origin + course.step * static_cast<double>(length - 1);
-    course.before = std::max(course.before + link.reach * scale, course.origin - course.step + 1);
-    course.after = std::max(course.after + link.reach * scale, static_cast<double>(start_.length) - last - course.step);
+    course.before = std::max(course.before + link.map.reach * scale, course.origin - course.step + 1);
+    course.after =
+        std::max(course.after + link.map.reach * scale, static_cast<double>(start_.length) - last - course.step);
     for (int64_t factor = 1; factor <= longest_stride && course.period < longest_period; ++factor) {
       const double places = static_cast<double>(course.period * factor) / course.step;
       if (!is_near(places, std::round(places)) || std::round(places) == 0) continue;
@@ -187,7 +200,7 @@ class Tracer {
   }
 
   /// Whether a value that does not come from the traced axis, such as a table of positions, varies along it.
-  bool has_placed_operand(const graph::Node& node, const ops::LinkedNode& linked, size_t output,
+  bool has_placed_operand(const graph::Node& node, const LinkedNode& linked, size_t output,
                           const Course& course) const {
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       const ValueId id = node.inputs[input];
@@ -290,7 +303,8 @@ std::optional<Obstacle> find_difference(const graph::Graph& whole, const graph::
     }
     if (!is_behind[index]) continue;
     bool is_same = std::all_of(node.outputs.begin(), node.outputs.end(), lie_alike);
-    for (size_t input = 0; input < (ops::takes_lengths(*node.op) ? 1 : node.inputs.size()); ++input) {
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (input > 0 && (node.op->is_reshape() || node.op->shape_reads(input))) continue;
       const ValueId id = node.inputs[input];
       is_same = is_same && (id == graph::omitted || have_equal_data(unrepeated(whole, id), unrepeated(tile, id)));
     }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "ops/shape_rules/axis_links.h"
+#include "ops/axis_link.h"
 
 namespace serrate::passes {
 

@@ -25,6 +25,8 @@ class Assumption : public Check {
     return {Constant::scalar(DType::boolean, 1)};
   }
 
+  bool shape_reads(size_t /*input*/) const override { return true; }
+
  private:
   std::string key_;
   int64_t expected_;

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "kernels/reductions/group_norm.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/shape_rules/convolving.h"
 
@@ -30,6 +31,10 @@ class Convolution : public Operator {
     kernels::convolve(convolving_.describe(call[0].shape, call[1].shape), call.out(), call[0], call[1],
                       optional_input(call, 2));
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override { return convolving_.link(query); }
+  bool slides_kernel() const override { return true; }
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   Convolving convolving_;
@@ -70,6 +75,8 @@ class GroupNorm : public Operator {
     kernels::group_norm({shape[0], shape[1], shape[2], groups_.value_or(shape[1]), epsilon_}, call.out(), call[0],
                         optional_input(call, 1), optional_input(call, 2));
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override { return query.kept(query.axis > 0); }
 
  private:
   std::optional<int64_t> groups_;

@@ -24,6 +24,8 @@ class Range : public Operator {
 
   void evaluate(const Call& call) const override { kernels::fill_range(call.out(), call[0], call[2]); }
 
+  bool shape_reads(size_t /*input*/) const override { return true; }
+
  private:
   static std::optional<Expr> integer_count(const Inference& in) {
     const std::optional<Lengths> start = in[0].integers();
@@ -58,6 +60,8 @@ class CountUp : public Operator {
     kernels::fill_range(call.out(), kernels::contiguous(numbers.data(), DType::int64, {}),
                         kernels::contiguous(&numbers[1], DType::int64, {}));
   }
+
+  bool shape_reads(size_t /*input*/) const override { return true; }
 
  private:
   std::string what_;

@@ -55,6 +55,8 @@ class Elementwise : public Operator {
     return results;
   }
 
+  Labels labels() const override { return Labels::keeps; }
+
  private:
   /// The operation on symbolic integers, where an expression can say it.
   virtual std::optional<Expr> apply(const Lengths& /*arguments*/) const { return std::nullopt; }
@@ -84,6 +86,12 @@ class UnaryOperator : public Elementwise {
 
   void evaluate(const Call& call) const override { kernels::unary(function_, call.out(), call[0]); }
 
+  Labels labels() const override {
+    const bool rounds =
+        function_ == Unary::round || function_ == Unary::floor || function_ == Unary::ceil || function_ == Unary::sign;
+    return rounds ? Labels::makes : Labels::keeps;
+  }
+
  private:
   std::optional<Expr> apply(const Lengths& arguments) const override {
     const Expr& x = arguments[0];
@@ -110,6 +118,15 @@ class BinaryOperator : public Elementwise {
   }
 
   void evaluate(const Call& call) const override { kernels::binary(function_, call.out(), call[0], call[1]); }
+
+  bool computes_lengths(size_t /*input*/) const override {
+    return function_ == Binary::add || function_ == Binary::subtract || function_ == Binary::multiply ||
+           function_ == Binary::divide;
+  }
+
+  Labels labels() const override {
+    return accepts_ != Accepts::bools && kernels::gives_bool(function_) ? Labels::makes : Labels::keeps;
+  }
 
  private:
   std::optional<Expr> apply(const Lengths& arguments) const override {
@@ -158,6 +175,10 @@ class Cast : public Elementwise {
   Types infer(const Inference& in) const override { return {{target_, in[0].shape}}; }
   void evaluate(const Call& call) const override { kernels::copy(call.out(), call[0]); }
   bool is_view(const Inference& in, const Type& /*out*/) const override { return in[0].dtype == target_; }
+
+  bool repeats_input() const override { return true; }
+
+  Labels labels() const override { return is_float(target_) ? Labels::keeps : Labels::makes; }
 
  private:
   std::optional<Expr> apply(const Lengths& arguments) const override {

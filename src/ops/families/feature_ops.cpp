@@ -42,6 +42,8 @@ class Featurizer : public Operator {
     return rows_before(out.rank() - 1, in, out);
   }
 
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
+
  protected:
   static Strided as_matrix(const Strided& block) {
     const int64_t rows = block.shape.size() == 1 ? 1 : block.shape[0];

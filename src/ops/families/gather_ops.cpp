@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "kernels/indexing/gather.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/shape_rules/indexing.h"
 
@@ -31,6 +32,16 @@ class Gather : public Operator {
     if (axis > 0) return rows_before(axis, in, out);
     // An embedding: each index is a row.
     return {{{Rows::whole, 0}, static_cast<int64_t>(in[0].rank()) - 1}};
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    if (query.axis < normalize_axis(axis_, query.rank())) return query.kept();
+    if (!query.is(axis_)) return query.right_aligned();
+    // One constant index takes a plane, which still lies somewhere.
+    const std::optional<Dims> index = query.in[1].rank() == 0 ? query.in[1].known_integers() : std::nullopt;
+    if (!index) return std::nullopt;
+    const int64_t plane = (*index)[0] < 0 ? (*index)[0] + query.length() : (*index)[0];
+    return AxisLink{AxisLink::no_axis, query.sliced(plane).map, true};
   }
 
  private:

@@ -250,6 +250,8 @@ class Guard : public Operator {
     kernels::copy(call.out(), call[0]);
   }
 
+  bool is_reshape() const override { return true; }
+
  private:
   symbolic::Range range_;
   std::string expected_;

@@ -38,6 +38,8 @@ class Determinant : public Operator {
   }
   void evaluate(const Call& call) const override { kernels::determinant(call.out(), call[0]); }
   std::vector<Rows> rows(const Inference& /*in*/, const Type& /*out*/) const override { return {{{2}, 0}}; }
+
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 };
 
 class Inverse : public Operator {
@@ -49,6 +51,8 @@ class Inverse : public Operator {
   }
   void evaluate(const Call& call) const override { kernels::inverse(call.out(), call[0]); }
   std::vector<Rows> rows(const Inference& /*in*/, const Type& /*out*/) const override { return {{{2}, 2}}; }
+
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 };
 
 class Qr : public Operator {
@@ -61,6 +65,8 @@ class Qr : public Operator {
     return {x.each({x.rows, inner}), x.each({inner, x.columns})};
   }
   void evaluate(const Call& call) const override { kernels::qr(call.outputs[0], call.outputs[1], call[0]); }
+
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   bool complete_;
@@ -80,6 +86,8 @@ class Svd : public Operator {
   void evaluate(const Call& call) const override {
     kernels::svd(call.outputs[0], call.outputs[1], call.outputs[2], call[0]);
   }
+
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   bool complete_;

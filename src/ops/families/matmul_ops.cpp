@@ -7,6 +7,7 @@
 #include "kernels/products/integer_matmul.h"
 #include "kernels/products/linear.h"
 #include "kernels/products/matmul.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/prepared.h"
 
@@ -27,6 +28,10 @@ Lengths product_shape(const Inference& in) {
   if (a.size() > 1) shape.push_back(a[a.size() - 2]);
   if (b.size() > 1) shape.push_back(b.back());
   return shape;
+}
+
+double products(const Inference& in, const Type& out) {
+  return extent(out) * static_cast<double>(in[0].shape.back().constant());
 }
 
 /// The result and the two operands, with vectors as matrices.
@@ -63,6 +68,15 @@ class Matmul : public Operator {
     if (in[1].rank() <= 2) return {{{1, Rows::whole}, static_cast<int64_t>(in[1].rank()) - 1}};
     return in[0].rank() >= 2 ? std::vector<Rows>{{{2, 2}, 2, true}} : std::vector<Rows>();
   }
+
+  std::optional<AxisLink> link_operand(const AxisQuery& query) const override {
+    // Weights on the left mix the rows of each column, as a pointwise convolution does.
+    const bool is_column = query.in[0].data != nullptr && query.axis > 0 && query.is(-1);
+    return is_column ? AxisLink{std::ssize(query.result().shape) - 1} : Operator::link_operand(query);
+  }
+  double cost(const Inference& in, const Types& out) const override {
+    return Operator::cost(in, out) + products(in, out[0]);
+  }
 };
 
 /// Throws unless input `zeros` broadcasts to the bytes of input `data`, and is the same all along their axis `summed`.
@@ -97,6 +111,10 @@ class IntegerMatmul : public Operator {
   std::vector<Rows> rows(const Inference& in, const Type& /*out*/) const override {
     if (in[1].rank() > 2 || in[2].rank() > 0) return {};
     return {{{1}, static_cast<int64_t>(in[1].rank()) - 1}};
+  }
+
+  double cost(const Inference& in, const Types& out) const override {
+    return Operator::cost(in, out) + products(in, out[0]);
   }
 };
 

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "kernels/copy.h"
 #include "kernels/indexing/patterns.h"
+#include "ops/axis_link.h"
 #include "ops/parts.h"
 #include "ops/shape_rules/listed_lengths.h"
 
@@ -49,6 +50,10 @@ class Transpose : public Movement {
     size_t fixed = 0;
     while (fixed < order_.size() && order_[fixed] == static_cast<int64_t>(fixed)) ++fixed;
     return rows_before(fixed, in, out);
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return AxisLink{static_cast<int64_t>(*query.index_in(order_))};
   }
 
  private:
@@ -95,6 +100,10 @@ class Expand : public Movement {
     return wanted && in[0].count() == out.count() &&
            std::equal(wanted->rbegin(), wanted->rend(), out.shape.rbegin(), fits);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override { return query.right_aligned(); }
+  bool shape_reads(size_t input) const override { return input == 1; }
+  bool repeats_input() const override { return true; }
 };
 
 class Tile : public Movement {
@@ -117,6 +126,11 @@ class Tile : public Movement {
     }
     kernels::copy(kernels::contiguous(call.out().data, source.dtype, source.shape), source);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.result().shape[query.axis] == query.length() ? std::optional(query.kept()) : std::nullopt;
+  }
+  bool shape_reads(size_t input) const override { return input == 1; }
 };
 
 class Concat : public Operator {
@@ -161,6 +175,13 @@ class Concat : public Operator {
     return rows_before(normalize_axis(axis_, out.rank()), in, out, in.size());
   }
 
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.result().shape[query.axis] == query.length() ? std::optional(query.kept()) : std::nullopt;
+  }
+  std::optional<AxisLink> link_operand(const AxisQuery& query) const override { return link(query); }
+  bool appends_inputs() const override { return axis_ == 0; }
+  AxisSetting axis_setting() const override { return AxisSetting::axis; }
+
  private:
   int64_t axis_;
 };
@@ -191,6 +212,15 @@ class Split : public Movement {
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(normalize_axis(axis_, out.rank()), in, out);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    if (!query.is(axis_)) return query.kept();
+    int64_t start = 0;
+    for (const Type& earlier : query.results.first(query.output)) start += earlier.shape[query.axis].constant();
+    return query.sliced(start);
+  }
+  bool shape_reads(size_t input) const override { return input == 1; }
+  AxisSetting axis_setting() const override { return AxisSetting::axis; }
 
  private:
   Lengths piece_lengths(const Inference& in, const Expr& total) const {
@@ -232,7 +262,7 @@ class Slice : public Movement {
     Type out = in[0];
     for (size_t k = 0; k < count; ++k) {
       Expr& length = out.shape[(*axes)[k]];
-      const auto found = starts && ends && steps ? window(length, (*starts)[k], (*ends)[k], (*steps)[k]) : std::nullopt;
+      const auto found = starts && ends && steps ? picked(length, (*starts)[k], (*ends)[k], (*steps)[k]) : std::nullopt;
       length = found ? found->count : in.unknown();
     }
     return {out};
@@ -247,7 +277,7 @@ class Slice : public Movement {
     Strided source = call[0];
     for (size_t k = 0; k < starts.size(); ++k) {
       const size_t axis = normalize_axis(axes[k], source.shape.size());
-      const int64_t first = window(call[0].shape[axis], starts[k], ends[k], steps[k])->first.constant();
+      const int64_t first = picked(call[0].shape[axis], starts[k], ends[k], steps[k])->first.constant();
       source = part_of(source, axis, first, call.out().shape);
       if (source.shape[axis] > 1) source.strides[axis] *= steps[k];
     }
@@ -266,8 +296,23 @@ class Slice : public Movement {
     return rows_before(*std::min_element(axes->begin(), axes->end()), in, out);
   }
 
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    const Inference& in = query.in;
+    const std::optional<Dims> axes = sliced_axes(in);
+    if (!axes) return std::nullopt;
+    const std::optional<size_t> index = query.index_in(*axes);
+    if (!index) return query.kept();
+    const std::optional<Dims> starts = in[1].known_integers();
+    const std::optional<Dims> steps = in.has(4) ? in[4].known_integers() : Dims(axes->size(), 1);
+    if (!starts || !steps) return std::nullopt;
+    const int64_t step = (*steps)[*index];
+    return query.sliced(picked(query.length(), (*starts)[*index], 0, step)->first.constant(), step);
+  }
+  bool shape_reads(size_t input) const override { return input > 0; }
+  AxisSetting axis_setting() const override { return AxisSetting::listed; }
+
  private:
-  struct Window {
+  struct Picked {
     Expr first;
     Expr count;
   };
@@ -285,7 +330,7 @@ class Slice : public Movement {
     return range.high < 0 ? std::optional(index + length) : std::nullopt;
   }
 
-  static std::optional<Window> window(const Expr& length, const Expr& start, const Expr& end, int64_t step) {
+  static std::optional<Picked> picked(const Expr& length, const Expr& start, const Expr& end, int64_t step) {
     if (step == 0) fail(ErrorKind::value, "a step cannot be 0");
     const std::optional<Expr> from = from_front(start, length);
     // Exporters write "to the end" so in both directions, and ONNX Runtime obliges.
@@ -296,7 +341,7 @@ class Slice : public Movement {
     const Expr first = min(max(*from, 0), limit);
     const Expr stop = min(max(*to, step > 0 ? 0 : -1), limit);
     const int64_t stride = std::abs(std::clamp(step, -symbolic::longest, symbolic::longest));
-    return Window{first, floor_divide(max(step > 0 ? stop - first : first - stop, 0) + (stride - 1), stride)};
+    return Picked{first, floor_divide(max(step > 0 ? stop - first : first - stop, 0) + (stride - 1), stride)};
   }
 };
 
@@ -358,6 +403,10 @@ class Triangle : public Operator {
 
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(out.rank() - 2, in, out);
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.kept(query.axis + 2 >= static_cast<int64_t>(query.rank()));
   }
 
  private:

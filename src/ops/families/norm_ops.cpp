@@ -1,7 +1,9 @@
 // Operators that rescale each row by a statistic of that row.
 
 #include "kernels/reductions/normalize.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
+#include "ops/parts.h"
 
 namespace serrate::ops {
 namespace {
@@ -27,6 +29,10 @@ class Softmax : public Operator {
 
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(normalize_axis(axis_, out.rank()), in, out);
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.kept(flattens_ ? query.axis >= normalize_axis(axis_, query.rank()) : query.is(axis_));
   }
 
  private:
@@ -59,6 +65,10 @@ class LayerNorm : public Operator {
 
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(normalize_axis(axis_, out.rank()), in, out);
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.kept(query.axis >= normalize_axis(axis_, query.rank()));
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "kernels/reductions/ordering.h"
 #include "ops/operator.h"
+#include "ops/parts.h"
 
 namespace serrate::ops {
 namespace {

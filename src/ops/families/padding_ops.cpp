@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "kernels/indexing/pad.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 
 namespace serrate::ops {
@@ -49,6 +50,25 @@ class Pad : public Operator {
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(first_changed(in), in, out);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    const std::optional<Dims> axes = padded_axes(query.in);
+    if (!axes) return std::nullopt;
+    const std::optional<size_t> index = query.index_in(*axes);
+    if (!index) return query.kept();
+    const std::optional<Dims> pads = query.in[1].known_integers();
+    if (!pads) return std::nullopt;
+    AxisLink result = query.sliced(-(*pads)[*index]);
+    const int64_t widest = std::max((*pads)[*index], (*pads)[*index + axes->size()]);
+    if (widest <= 0 || border_ == kernels::Border::constant) return result;
+    result.sees_all = border_ == kernels::Border::wrap;
+    result.mirrored = static_cast<double>(widest);
+    return result;
+  }
+  bool shape_reads(size_t input) const override { return input == 1 || input == 3; }
+  AxisSetting axis_setting() const override { return AxisSetting::listed; }
+
+  Labels labels() const override { return Labels::keeps; }
 
  private:
   static void check_operands(const Inference& in) {
@@ -103,6 +123,13 @@ class CenterCropPad : public Operator {
     for (size_t axis = 0; axis < before.size(); ++axis) before[axis] = (before[axis] - call[0].shape[axis]) / 2;
     kernels::pad(call.out(), call[0], before, kernels::Border::constant, nullptr);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.sliced((query.length() - query.result().shape[query.axis].constant()) / 2);
+  }
+  bool shape_reads(size_t input) const override { return input > 0; }
+
+  Labels labels() const override { return Labels::keeps; }
 };
 
 }  // namespace

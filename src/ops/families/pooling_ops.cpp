@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "kernels/images/taps.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/shape_rules/sliding.h"
 
@@ -60,6 +61,19 @@ class Pool : public Operator {
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return gives_indices_ ? std::vector<Rows>() : rows_before(1, in, out);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    AxisLink result =
+        sliding_link(query, sliding_.over(std::span(query.in[0].shape).subspan(2), to_lengths(kernel_)), false);
+    // Indices count from the start of the whole input.
+    result.sees_all = query.output > 0;
+    return result;
+  }
+  bool slides_kernel() const override { return true; }
+  AxisSetting axis_setting() const override { return AxisSetting::channels_last; }
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
+
+  Labels labels() const override { return pooling_ == Pooling::max ? Labels::keeps : Labels::mixes; }
 
  private:
   kernels::Taps taps_along(size_t index, const SlidingAxis& axis, int64_t length) const {

@@ -7,6 +7,7 @@
 #include "base/types.h"
 #include "kernels/convolution/integer_convolution.h"
 #include "kernels/elementwise/quantize.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/prepared.h"
 #include "ops/shape_rules/convolving.h"
@@ -65,6 +66,8 @@ class Conversion : public Operator {
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(out.rank() - std::max(in[1].rank(), in[2].rank()), in, out);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override { return query.kept(); }
 
  private:
   /// The result, the data, the scales and the zero points.
@@ -142,6 +145,10 @@ class IntegerConvolution : public Operator {
     (filters_ != nullptr ? *filters_ : own.emplace(shape, call[1], call[3]))
         .convolve(shape, call.out(), call[0], call[2], requantization);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override { return convolving_.link(query); }
+  bool slides_kernel() const override { return true; }
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   Convolving convolving_;

@@ -113,6 +113,8 @@ class Recurrent : public Operator {
                    weights_ != nullptr ? *weights_ : own.emplace(recurrence_.cell, call[1]), recurrence_);
   }
 
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
+
  private:
   kernels::Recurrence recurrence_;
   /// Null unless they are constant.

@@ -6,7 +6,9 @@
 #include "base/fail.h"
 #include "kernels/reductions/lines.h"
 #include "kernels/reductions/reduce.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
+#include "ops/parts.h"
 
 namespace serrate::ops {
 namespace {
@@ -59,6 +61,16 @@ class Reduce : public Operator {
     return std::nullopt;
   }
 
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    const std::optional<Dims> axes = query.in.axes(1, query.rank());
+    return axes ? std::optional(query.reducing(*axes)) : std::nullopt;
+  }
+  bool shape_reads(size_t input) const override { return input == 1; }
+  bool computes_lengths(size_t input) const override { return input == 0 && reduction_ == Reduction::product; }
+  AxisSetting axis_setting() const override { return AxisSetting::reduced; }
+
+  Labels labels() const override { return reduction_ == Reduction::mean ? Labels::mixes : Labels::keeps; }
+
  private:
   Reduction reduction_;
   bool keeps_axes_;
@@ -85,6 +97,12 @@ class PositionOfExtreme : public Operator {
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {
     return rows_before(normalize_axis(axis_, in[0].rank()), in, out);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.reducing({normalize_axis(axis_, query.rank())});
+  }
+
+  Labels labels() const override { return Labels::makes; }
 
  private:
   int64_t axis_;
@@ -117,6 +135,12 @@ class Running : public Operator {
     const std::optional<Dims> axes = in.axes(1, in[0].rank());
     return axes ? rows_before((*axes)[0], in, out) : std::vector<Rows>();
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    const std::optional<Dims> axes = query.in.axes(1, query.rank());
+    return query.kept(!axes || query.index_in(*axes));
+  }
+  bool shape_reads(size_t input) const override { return input == 1; }
 
  private:
   Kernel kernel_;

@@ -1,8 +1,10 @@
 // Resizing along any axes.
 
 #include <array>
+#include <cmath>
 
 #include "kernels/copy.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/shape_rules/resizing.h"
 
@@ -30,6 +32,25 @@ class Resize : public Operator {
     if (resizing_.transform() != Resizing::Transform::crop) return;
     for (const ResizedAxis& axis : axes) extrapolate(call.out(), axis);
   }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    for (size_t index = 1; index < query.in.size(); ++index) {
+      if (query.in.has(index) && query.in[index].data == nullptr) return std::nullopt;
+    }
+    for (const ResizedAxis& axis : resizing_.changed_axes(query.in)) {
+      if (static_cast<int64_t>(axis.axis) != query.axis) continue;
+      const auto [start, step, reach] = resizing_.line(axis);
+      if (!std::isnormal(step) || !std::isfinite(start)) return std::nullopt;
+      // A region is a deliberate move, whatever the lengths.
+      const bool is_whole = axis.start == 0 && axis.end == 1;
+      return AxisLink{query.axis, {start, step, reach, is_whole ? AxisMap::Kind::resize : AxisMap::Kind::move}};
+    }
+    return query.kept();
+  }
+  bool shape_reads(size_t input) const override { return input > 0; }
+  AxisSetting axis_setting() const override { return AxisSetting::axes; }
+
+  Labels labels() const override { return resizing_.mode() == Resizing::Mode::nearest ? Labels::keeps : Labels::mixes; }
 
  private:
   std::vector<ResizedAxis> changed_axes(const Call& call) const {

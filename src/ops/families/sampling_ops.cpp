@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "kernels/images/sampling.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/shape_rules/convolving.h"
 
@@ -65,6 +66,8 @@ class AffineGrid : public Operator {
 
   void evaluate(const Call& call) const override { kernels::affine_grid(call.out(), call[0], aligns_corners_); }
 
+  bool shape_reads(size_t input) const override { return input == 1; }
+
  private:
   bool aligns_corners_;
 };
@@ -99,6 +102,13 @@ class DeformedTaps : public Operator {
   void evaluate(const Call& call) const override {
     kernels::deformed_taps(convolving_.describe(call[0].shape, call[1].shape), groups_, call.out(), call[0], call[2],
                            call.has(3) ? call[3] : Strided());
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    std::optional<AxisLink> result = convolving_.link(query);
+    // The offsets may point anywhere.
+    if (result) result->sees_all = true;
+    return result;
   }
 
  private:
@@ -139,6 +149,8 @@ class RoiAlign : public Operator {
     kernels::align_regions(how_, call.out(), call[0], call[1], call[2]);
   }
 
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
+
  private:
   Dims bins_;
   kernels::RegionSampling how_;
@@ -155,6 +167,8 @@ class RoiPool : public Operator {
 
   Types infer(const Inference& in) const override { return {pooled_regions(in, 5, bins_)}; }
   void evaluate(const Call& call) const override { kernels::pool_regions(scale_, call.out(), call[0], call[1]); }
+
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   Dims bins_;

@@ -4,7 +4,9 @@
 #include "kernels/indexing/gather.h"
 #include "kernels/reductions/lines.h"
 #include "kernels/reductions/select.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
+#include "ops/parts.h"
 #include "ops/shape_rules/given.h"
 
 namespace serrate::ops {
@@ -40,6 +42,13 @@ class TopK : public Operator {
     return rows_before(normalize_axis(axis_, out.rank()), in, out);
   }
 
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    return query.reducing({normalize_axis(axis_, query.rank())});
+  }
+  bool shape_reads(size_t input) const override { return input == 1; }
+
+  Labels labels() const override { return Labels::makes; }
+
  private:
   int64_t axis_;
   bool largest_;
@@ -55,6 +64,10 @@ class NonZero : public Producer {
     const Constant positions = Constant::empty(DType::int64, {std::ssize(call[0].shape), std::ssize(places)});
     kernels::unravel(positions.block(), places, call[0].shape);
     return {positions};
+  }
+
+  double cost(const Inference& in, const Types& out) const override {
+    return Operator::cost(in, out) + extent(in[0]) * static_cast<double>(in[0].rank() * sizeof(int64_t));
   }
 };
 
@@ -119,6 +132,8 @@ class NonMaxSuppression : public Producer {
     chosen.shape = {chosen.shape[0] / 3, 3};
     return {chosen};
   }
+
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   static std::optional<double> setting(const Call& call, size_t index) {

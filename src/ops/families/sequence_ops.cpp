@@ -47,6 +47,8 @@ class CutPieces : public Producer {
     return {elements, table};
   }
 
+  bool shape_reads(size_t input) const override { return input == 1; }
+
  private:
   static Dims piece_lengths(int64_t total, const Strided& split) {
     const Dims given = read_integers(split);

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "kernels/copy.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 
 namespace serrate::ops {
@@ -26,6 +27,8 @@ class ShapeOf : public Operator {
     const std::span<const Expr> lengths = part<Expr>(in[0].shape);
     return Lengths(lengths.begin(), lengths.end());
   }
+
+  bool reads_only_shape() const override { return true; }
 
  private:
   template <class Length>
@@ -68,6 +71,9 @@ class Reshaping : public Operator {
   bool is_view(const Inference& /*in*/, const Type& /*out*/) const override { return true; }
   bool moves(size_t input) const override { return input == 0; }
 
+  bool is_reshape() const override { return true; }
+  bool shape_reads(size_t input) const override { return input > 0; }
+
  private:
   virtual Lengths shape(const Inference& in) const = 0;
 };
@@ -76,6 +82,8 @@ class Reshaping : public Operator {
 class View : public Reshaping {
  public:
   explicit View(const Attributes& attributes) : shape_(attributes.get<Lengths>("shape")) {}
+
+  bool is_folded_view() const override { return true; }
 
  private:
   Lengths shape(const Inference& in) const override {
@@ -174,6 +182,19 @@ class Flatten : public Reshaping {
 };
 
 class Squeeze : public Reshaping {
+ public:
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    const Inference& in = query.in;
+    std::optional<Dims> axes = in.has(1) ? in.axes(1, query.rank()) : Dims();
+    if (!axes) return std::nullopt;
+    const bool is_listed = !axes->empty();
+    for (int64_t axis = 0; !is_listed && axis < std::ssize(in[0].shape); ++axis) {
+      if (in[0].shape[axis] == 1) axes->push_back(axis);
+    }
+    return query.index_in(*axes) ? AxisLink{AxisLink::no_axis} : query.reducing(*axes);
+  }
+
+ private:
   Lengths shape(const Inference& in) const override {
     const bool listed = in.has(1) && in.list_size(1) > 0;
     if (listed) in.expect_rank(0, in.list_size(1));
@@ -196,6 +217,16 @@ class Squeeze : public Reshaping {
 };
 
 class Unsqueeze : public Reshaping {
+ public:
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    const std::optional<Dims> axes = query.in.axes(1, query.result().rank());
+    if (!axes) return std::nullopt;
+    int64_t axis = query.axis;
+    for (int64_t added = 0; added <= axis; ++added) axis += contains(*axes, added) ? 1 : 0;
+    return AxisLink{axis};
+  }
+
+ private:
   Lengths shape(const Inference& in) const override {
     const size_t rank = in[0].rank() + in.list_size(1);
     const std::optional<Dims> axes = in.axes(1, rank);

@@ -47,6 +47,9 @@ class FourierTransform : public Operator {
     return axis ? rows_before(*axis, in, out) : std::vector<Rows>();
   }
 
+  bool shape_reads(size_t input) const override { return input > 0; }
+  double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
+
  private:
   bool mirrors() const { return inverse_ && one_sided_; }
 
@@ -93,6 +96,8 @@ class Frames : public Operator {
     kernels::copy(call.out(),
                   {call[0].data, call[0].dtype, call.out().shape, {strides[0], step * strides[1], strides[1], 1}});
   }
+
+  bool shape_reads(size_t input) const override { return input > 0; }
 };
 
 /// Inputs: the number of bands, the length of the transform, the sample rate, and the two edges in hertz.
@@ -109,6 +114,8 @@ class MelWeights : public Operator {
     kernels::mel_weights(call.out(), {read_integers(call[1])[0], read_integers(call[2])[0], given_number(call, 3),
                                       given_number(call, 4)});
   }
+
+  bool shape_reads(size_t input) const override { return input < 3; }
 };
 
 }  // namespace

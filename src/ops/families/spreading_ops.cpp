@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/images/sampling.h"
+#include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/shape_rules/listed_lengths.h"
 #include "ops/shape_rules/sliding.h"
@@ -67,6 +68,12 @@ class Shuffle : public Operator {
 
   std::vector<Rows> rows(const Inference& in, const Type& out) const override { return rows_before(1, in, out); }
 
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    if (query.axis < 2) return query.axis == 0 ? std::optional(query.kept()) : std::nullopt;
+    const auto size = static_cast<double>(size_);
+    return AxisLink{query.axis, tensor::half_pixel_map(to_space_ ? 1 / size : size)};
+  }
+
  private:
   int64_t size_;
   bool to_space_;
@@ -105,6 +112,8 @@ class Fold : public Operator {
     one_tap.strides[1] *= taps;
     for (int64_t tap = 0; tap < taps; ++tap) add_tap(out, one_tap, axes, window, tap);
   }
+
+  bool shape_reads(size_t input) const override { return input > 0; }
 
  private:
   static void add_tap(Strided target, Strided source, std::span<const SlidingAxis> axes, const Dims& window,
@@ -150,6 +159,15 @@ class Unpool : public Operator {
   }
 
   void evaluate(const Call& call) const override { kernels::unpool(call.out(), call[0], call[1]); }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override {
+    AxisLink result =
+        sliding_link(query, sliding_.transposed(std::span(query.in[0].shape).subspan(2), to_lengths(kernel_)), true);
+    // The indices may point anywhere.
+    result.sees_all = true;
+    return result;
+  }
+  bool shape_reads(size_t input) const override { return input == 2; }
 
  private:
   Sliding sliding_;

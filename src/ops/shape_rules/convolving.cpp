@@ -37,6 +37,11 @@ Lengths Convolving::result_shape(const Inference& in, std::span<const Expr> x, s
   return shape;
 }
 
+std::optional<AxisLink> Convolving::link(const AxisQuery& query) const {
+  if (query.axis == 1) return std::nullopt;
+  return sliding_link(query, axes(query.in[0].shape, std::span(query.in[1].shape).subspan(2)), is_transposed_);
+}
+
 kernels::Convolution Convolving::describe(std::span<const int64_t> weights) const {
   // Long enough for any window, and short enough for any stride.
   Dims x(weights.size(), (int64_t{1} << 31) - 1);

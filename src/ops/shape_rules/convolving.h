@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/convolution/convolution.h"
+#include "ops/axis_link.h"
 #include "ops/inference.h"
 #include "ops/shape_rules/sliding.h"
 
@@ -12,6 +13,8 @@ class Convolving {
   Convolving(bool is_transposed, const Attributes& attributes);
 
   Lengths result_shape(const Inference& in, std::span<const Expr> x, std::span<const Expr> weights) const;
+  /// The geometry rule, for a node whose first two inputs are the data and the weights.
+  std::optional<AxisLink> link(const AxisQuery& query) const;
   /// What the weights and the attributes alone decide.
   kernels::Convolution describe(std::span<const int64_t> weights) const;
   /// For shapes that have passed the rule.

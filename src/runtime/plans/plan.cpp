@@ -88,7 +88,7 @@ Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assum
   reaches_result_.resize(graph_.values.size());
   for (const graph::Port& output : graph_.outputs) reaches_result_[output.value] = true;
   for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-    if (node->op->name() == "view" && reaches_result_[node->outputs[0]]) reaches_result_[node->inputs[0]] = true;
+    if (node->op->is_folded_view() && reaches_result_[node->outputs[0]]) reaches_result_[node->inputs[0]] = true;
   }
   for (const graph::Node& node : graph_.nodes) {
     std::vector<std::unique_ptr<Ladder>>& ladders = bodies_.emplace_back();

@@ -32,7 +32,7 @@ std::optional<Geometry> with_mapped_column(const Structure& structure, const Geo
 std::optional<Geometry> mapped_geometry(const Layout& source, std::span<const AxisMap> maps) {
   const Structure& structure = source.structure;
   const Geometry& geometry = *source.metadata.geometry();
-  if (std::all_of(maps.begin(), maps.end(), [](const AxisMap& map) { return map == AxisMap(); })) return geometry;
+  if (std::all_of(maps.begin(), maps.end(), [](const AxisMap& map) { return map.is_identity(); })) return geometry;
   if (std::optional<Geometry> quick = with_mapped_column(structure, geometry, maps)) return quick;
   const std::optional<Grid> grid = grid_of(structure, source.metadata);
   if (!grid) return std::nullopt;
@@ -43,31 +43,6 @@ std::optional<Geometry> mapped_geometry(const Layout& source, std::span<const Ax
 }
 
 }  // namespace
-
-AxisMap window_map(int64_t kernel, int64_t stride, int64_t pad_before, int64_t dilation) {
-  const double reach = static_cast<double>(dilation) * (static_cast<double>(kernel) - 1);
-  return {reach / 2 - static_cast<double>(pad_before), static_cast<double>(stride)};
-}
-
-AxisMap half_pixel_map(double step) { return {(step - 1) / 2, step}; }
-
-AxisMap corner_map(int64_t old_length, int64_t new_length) {
-  // A single position has no two corners to align, and a step of 0 would be no grid.
-  if (new_length <= 1) return {0, static_cast<double>(old_length)};
-  if (old_length <= 1) return half_pixel_map(1 / static_cast<double>(new_length));
-  return {0, static_cast<double>(old_length - 1) / static_cast<double>(new_length - 1)};
-}
-
-AxisMap floor_map(double step, int64_t new_length) {
-  // Keeps a product that should be whole, such as 49 × (1 / 49), from falling short.
-  constexpr double slack = 1e-9;
-  double shortfall = 0;
-  for (int64_t position = 0; position < new_length; ++position) {
-    const double exact = static_cast<double>(position) * step;
-    shortfall += std::floor(exact + slack) - exact;
-  }
-  return {shortfall / static_cast<double>(std::max<int64_t>(new_length, 1)), step};
-}
 
 Affine regridded(Affine affine, std::span<const AxisMap> maps) {
   for (size_t column = 0; column < maps.size(); ++column) {
