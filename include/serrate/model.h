@@ -30,6 +30,8 @@ struct ValueInfo {
   DType dtype = DType::float32;
   /// A number, or an expression over the inputs' lengths such as "batch" or "2*n + 1".
   std::vector<std::variant<int64_t, std::string>> shape;
+  /// False for an output whose rank only a run can tell. Its `shape` is then empty.
+  bool has_rank = true;
 };
 
 struct ModelOptions {
@@ -97,7 +99,7 @@ class Model {
   const std::vector<std::string>& repairs() const;
   /// The typed graph.
   std::string str() const;
-  /// What was fused, what `map` runs packed, and what it runs per sample and why.
+  /// What was fused, what `map` runs packed, what it runs per sample and why, and any fallback to a slower plan.
   std::string explain() const;
 
   /// Runs the model once, as the ONNX standard defines it.

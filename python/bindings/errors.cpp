@@ -27,19 +27,24 @@ void translate(const std::exception_ptr& thrown, void* model_error) {
   } catch (const Error& error) {
     // Messages quote names from files, which need not be UTF-8.
     const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-    nb::object arguments = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+    const nb::handle type = exception_type(error.kind(), static_cast<PyObject*>(model_error));
     // Given an errno, OSError picks its subclass, such as FileNotFoundError.
-    if (error.os_code() != 0) arguments = nb::make_tuple(error.os_code(), arguments);
-    PyErr_SetObject(exception_type(error.kind(), static_cast<PyObject*>(model_error)), arguments.ptr());
+    const nb::object exception = error.os_code() != 0 ? type(error.os_code(), message) : type(message);
+    if (error.sample()) exception.attr("sample") = *error.sample();
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
 }
 
 }  // namespace
 
 void bind_errors(nb::module_& module) {
-  PyObject* model_error = PyErr_NewExceptionWithDoc(
-      "serrate.ModelError", "Something is wrong in loading or running a model, its weights and inputs included.",
-      PyExc_ValueError, nullptr);
+  PyObject* model_error =
+      PyErr_NewExceptionWithDoc("serrate.ModelError",
+                                "Something is wrong in loading or running a model, its weights and inputs included.\n\n"
+                                "`sample` is the index in its batch of the sample that is at fault, or None.",
+                                PyExc_ValueError, nullptr);
+  nb::handle(model_error).attr("sample") = nb::none();
   module.attr("ModelError") = nb::handle(model_error);
   nb::register_exception_translator(translate, model_error);
 }

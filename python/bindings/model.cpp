@@ -127,7 +127,8 @@ nb::dict map(const Model& model, nb::handle batches, nb::handle outputs, nb::han
   return call(model, &Model::map, tensors, options);
 }
 
-nb::tuple declared_shape(const ValueInfo& info) {
+nb::object declared_shape(const ValueInfo& info) {
+  if (!info.has_rank) return nb::none();
   nb::list shape;
   for (const auto& length : info.shape) {
     const int64_t* number = std::get_if<int64_t>(&length);
@@ -155,8 +156,9 @@ void bind_value_info(nb::module_& module) {
       .def_prop_ro(
           "dtype", [](const ValueInfo& info) { return nb::borrow(to_numpy_dtype(info.dtype)); },
           nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"), "The elements' NumPy type.")
-      .def_prop_ro("shape", declared_shape, nb::sig("def shape(self) -> tuple[int | str, ...]"),
-                   "Numbers, and expressions over the inputs' lengths such as \"batch\" or \"2*n + 1\".")
+      .def_prop_ro("shape", declared_shape, nb::sig("def shape(self) -> tuple[int | str, ...] | None"),
+                   "Numbers, and expressions over the inputs' lengths such as \"batch\" or \"2*n + 1\". None for an "
+                   "output whose rank only a run can tell.")
       .def("__repr__", [](const ValueInfo& info) {
         return nb::str("ValueInfo(name={!r}, dtype={}, shape={})")
             .format(to_text(info.name), to_text(name(info.dtype)), declared_shape(info));

@@ -16,6 +16,12 @@ namespace {
 
 constexpr int most_threads = 1024;
 
+/// Threads far beyond the cores only wait for each other, and thousands of them bring the whole machine to a halt.
+int within_reason(int count) {
+  static const int most_started = std::max(16, 2 * omp_get_num_procs());
+  return std::clamp(count, 1, most_started);
+}
+
 std::atomic<int> chosen_threads = 0;
 thread_local int scoped_threads = 0;
 
@@ -60,11 +66,11 @@ void check_thread_count(int count) {
 
 void set_threads(int count) {
   check_thread_count(count);
-  chosen_threads = count;
+  chosen_threads = within_reason(count);
 }
 
 int get_threads() {
-  static const int default_threads = omp_get_max_threads();
+  static const int default_threads = within_reason(omp_get_max_threads());
   const int chosen = chosen_threads;
   return chosen > 0 ? chosen : default_threads;
 }
@@ -75,7 +81,7 @@ int available_threads() {
 }
 
 ThreadScope::ThreadScope(std::optional<int> count) : previous_(scoped_threads) {
-  scoped_threads = count.value_or(previous_);
+  scoped_threads = count ? within_reason(*count) : previous_;
 }
 
 ThreadScope::~ThreadScope() { scoped_threads = previous_; }

@@ -276,7 +276,7 @@ void rethrow_at(std::string_view place) {
     throw;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::stopped) throw;
-    fail(ErrorKind::model, "{}: {}", plain_text(place), plain_lines(error.what()));
+    throw Error(ErrorKind::model, plain_text(place) + ": " + plain_lines(error.what())).with_sample(error.sample());
   } catch (const std::bad_alloc&) {
     fail(ErrorKind::model, "{}: out of memory", place);
   } catch (const std::length_error&) {

@@ -9,7 +9,7 @@
 #include "job/conversion.h"
 #include "job/finishing.h"
 #include "job/saved_batch.h"
-#include "runtime/batches/batch_axis.h"
+#include "runtime/signature.h"
 #include "serrate/threads.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
@@ -18,12 +18,13 @@ namespace serrate::job {
 namespace {
 
 std::vector<ValueInfo> choose_outputs(const Model& model, const std::vector<std::string>& names) {
-  if (names.empty()) return model.outputs();
+  const std::vector<ValueInfo>& outputs = runtime::Signature::of(model).outputs();
+  if (names.empty()) return outputs;
   std::vector<ValueInfo> chosen;
   for (const std::string& name : names) {
-    const ValueInfo* output = find_value(model.outputs(), name);
+    const ValueInfo* output = find_value(outputs, name);
     if (output == nullptr) {
-      throw UsageError(fmt::format("--outputs: the model has {}, but no \"{}\"", names_of(model.outputs()), name));
+      throw UsageError(fmt::format("--outputs: the model has {}, but no \"{}\"", names_of(outputs), name));
     }
     if (find_value(chosen, name) == nullptr) chosen.push_back(*output);
   }
@@ -56,7 +57,7 @@ Job::Job(const Options& options, Reporter& reporter)
       steps_(make_steps(options.steps)),
       model_(load_model(options, reporter)),
       outputs_(choose_outputs(model_, options.outputs)),
-      batched_outputs_(runtime::batched_outputs(model_)) {
+      batched_outputs_(runtime::Signature::of(model_).batched_outputs()) {
   if (model_.inputs().empty()) fail(ErrorKind::model, "the model has no input to give a sample to");
   run_options_.outputs.emplace();
   for (const ValueInfo& output : outputs_) run_options_.outputs->push_back(output.name);

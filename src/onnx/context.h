@@ -69,6 +69,8 @@ class Context {
   std::vector<std::string> repairs;
   Guesses& guesses;
   Observer observer;
+  /// Grows with each guess, and each time a value is read that rests on one.
+  int64_t uses_of_guesses = 0;
 
  private:
   std::deque<Object> objects_;

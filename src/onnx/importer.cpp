@@ -18,6 +18,8 @@ using graph::shown;
 /// Folding may take this much, and a multiple of the weights: int8 ones may be widened, scaled and transposed in turn.
 constexpr int64_t basic_folded_bytes = int64_t{256} << 20;
 constexpr int64_t most_folds_of_weights = 32;
+/// A prediction only saves time, so it folds little.
+constexpr int64_t predicted_bytes = int64_t{16} << 20;
 
 ValueIds add_inputs(const File& file, graph::Builder& graph) {
   std::set<std::string> names;
@@ -76,17 +78,22 @@ Imported import_once(const File& file, Guesses& guesses, const Observer& observe
   Context context(guesses);
   context.observer = observer;
   Level level(context);
-  const ValueIds results =
-      Scope(level, nullptr, file.opset.value_or(0), "").import(file, add_inputs(file, level.graph));
+  Scope scope(level, nullptr, file.opset.value_or(0), "");
+  const ValueIds results = scope.import(file, add_inputs(file, level.graph));
   if (results.empty()) fail(ErrorKind::model, "the graph has no outputs");
   std::vector<graph::Port> outputs;
+  std::vector<bool> has_guessed_rank;
   for (const ValueId id : results) {
-    const std::string& name = file.outputs[outputs.size()].name;
+    const Declaration& declared = file.outputs[outputs.size()];
+    const std::string& name = declared.name;
     if (is_object(id))
       fail(ErrorKind::model, "output \"{}\" is no tensor, which Serrate does not support", shown(name));
     outputs.push_back({name, id});
+    const bool is_declared = declared.shape && declared.shape->size() == level.graph[id].rank();
+    has_guessed_rank.push_back(scope.rests_on_guess(name) && !is_declared);
   }
-  return {std::move(level.graph).finish(std::move(outputs)), std::move(context.repairs), guesses.made()};
+  return {std::move(level.graph).finish(std::move(outputs)), std::move(context.repairs), guesses.made(),
+          std::move(has_guessed_rank)};
 }
 
 bool has_declared_ranks(const File& file, const graph::Graph& graph) {
@@ -116,11 +123,11 @@ std::string declared_text(const std::vector<Declaration::Length>& shape) {
 
 }  // namespace
 
-Imported import_file(const File& file, const Decisions& known, const Observer& observer) {
+Imported import_file(const File& file, const Decisions& known, const Observer& observer, const Decisions& likely) {
   check_support(file);
   // Of the guesses that can be typed, the best are those that give the ranks that the file declares.
   std::optional<Imported> best;
-  Guesses guesses(known);
+  Guesses guesses(known, likely);
   const auto attempt = [&] {
     Imported imported = import_once(file, guesses, observer);
     const bool is_final = !known.empty() || has_declared_ranks(file, imported.graph);
@@ -133,6 +140,22 @@ Imported import_file(const File& file, const Decisions& known, const Observer& o
     if (!best) throw;
   }
   return std::move(*best);
+}
+
+Decisions predict_decisions(const File& file, const Decisions& known, std::span<const Constant> inputs) {
+  Guesses guesses(known);
+  try {
+    graph::with_budget({budget_for(file).steps, predicted_bytes}, [&] {
+      Context context(guesses);
+      Level level(context);
+      ValueIds constants;
+      for (const Constant& input : inputs) constants.push_back(level.graph.constant(input));
+      Scope(level, nullptr, file.opset.value_or(0), "").import(file, constants);
+    });
+  } catch (const Error&) {
+    // The decisions up to the error hold. If the inputs are at fault, the run will say so.
+  }
+  return guesses.certain();
 }
 
 std::vector<std::string> contradictions(const std::vector<Declaration>& declared, const graph::Graph& graph) {

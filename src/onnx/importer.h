@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,12 +16,18 @@ struct Imported {
   /// the declared name, which several may share.
   graph::Graph graph;
   std::vector<std::string> repairs;
-  /// What the graph takes for granted, and throws a `ops::Divergence` for if a run shows otherwise.
+  /// The guesses. A run that contradicts one throws an `ops::GuardFailure`.
   Decisions assumed;
+  /// For each output, whether its rank rests on a guess that the file's own declaration does not back.
+  std::vector<bool> has_guessed_rank;
 };
 
 /// Throws an `ErrorKind::model`, which lists all that is unsupported if anything is.
-Imported import_file(const File& file, const Decisions& known = {}, const Observer& observer = nullptr);
+Imported import_file(const File& file, const Decisions& known = {}, const Observer& observer = nullptr,
+                     const Decisions& likely = {});
+
+/// What a run on these inputs would decide, as far as their shapes and a little constant folding tell.
+Decisions predict_decisions(const File& file, const Decisions& known, std::span<const ops::Constant> inputs);
 
 /// The repairs for outputs whose declared type or shape the typed graph contradicts.
 std::vector<std::string> contradictions(const std::vector<Declaration>& declared, const graph::Graph& graph);

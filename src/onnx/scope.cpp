@@ -84,21 +84,24 @@ ValueIds Scope::import_inner(Level& level, const FileGraph& file, const ValueIds
   return outputs;
 }
 
-void Scope::define(const std::string& name, ValueId value) {
-  if (!values_.emplace(name, value).second)
+void Scope::define(const std::string& name, ValueId value, bool is_guessed) {
+  if (!values_.emplace(name, Definition{value, is_guessed}).second)
     fail(ErrorKind::model, "the value \"{}\" is defined twice", graph::shown(name));
 }
 
 ValueId Scope::find(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
     const auto found = scope->values_.find(name);
-    if (found != scope->values_.end()) return level_.bring(scope->level_, found->second, name);
+    if (found == scope->values_.end()) continue;
+    if (found->second.rests_on_guess) ++level_.context.uses_of_guesses;
+    return level_.bring(scope->level_, found->second.value, name);
   }
   fail(ErrorKind::model, "nothing defines the value \"{}\"", graph::shown(name));
 }
 
 void Scope::add_node(const FileNode& node) {
   if (node.outputs.empty()) fail(ErrorKind::value, "it has no outputs");
+  const int64_t uses_of_guesses = level_.context.uses_of_guesses;
   ValueIds inputs;
   for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? graph::omitted : find(name));
   level_.graph.set_label(node.label());
@@ -112,8 +115,9 @@ void Scope::add_node(const FileNode& node) {
   if (node.outputs.size() > results.size()) {
     fail(ErrorKind::value, "expected at most {} outputs, got {}", results.size(), node.outputs.size());
   }
+  const bool is_guessed = level_.context.uses_of_guesses != uses_of_guesses;
   for (size_t index = 0; index < node.outputs.size(); ++index) {
-    if (!node.outputs[index].empty()) define(node.outputs[index], results[index]);
+    if (!node.outputs[index].empty()) define(node.outputs[index], results[index], is_guessed);
   }
 }
 

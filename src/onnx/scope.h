@@ -52,9 +52,16 @@ class Scope {
   ValueIds import(const FileGraph& file, const ValueIds& inputs);
   /// The same for a graph in the current node, into this scope's level or one inside it.
   ValueIds import_inner(Level& level, const FileGraph& file, const ValueIds& inputs, std::string_view step) const;
+  /// Whether the type of a value of this scope may depend on a guess.
+  bool rests_on_guess(const std::string& name) const { return values_.at(name).rests_on_guess; }
 
  private:
-  void define(const std::string& name, ValueId value);
+  struct Definition {
+    ValueId value;
+    bool rests_on_guess;
+  };
+
+  void define(const std::string& name, ValueId value, bool is_guessed = false);
   ValueId find(const std::string& name) const;
   void add_node(const FileNode& node);
   ValueIds translate(const FileNode& node, const ValueIds& inputs);
@@ -64,7 +71,7 @@ class Scope {
   int64_t opset_;
   std::string path_;
   size_t nodes_added_ = 0;
-  std::unordered_map<std::string, ValueId> values_;
+  std::unordered_map<std::string, Definition> values_;
 };
 
 }  // namespace serrate::onnx

@@ -42,9 +42,12 @@ void Site::repair(std::string_view what) { context.note_repair(fmt::format("{}: 
 
 int64_t Site::assume(ValueId value, const Dims& candidates) {
   // Constants count too, so that a key means the same whatever the types tell.
-  const int number = assumptions++;
-  if (const std::optional<Dims> known = graph[value].known_integers()) return (*known)[0];
-  const std::string key = fmt::format("{}#{} {}", scope.place(), number, node.label());
+  const std::string key = fmt::format("{}#{} {}", scope.place(), assumptions++, node.label());
+  if (const std::optional<Dims> known = graph[value].known_integers()) {
+    context.guesses.note_certain(key, (*known)[0]);
+    return (*known)[0];
+  }
+  ++context.uses_of_guesses;
   const int64_t guess = context.guesses.guess(key, candidates);
   graph.rely_on_shape(graph.add("assume", {value}, {{"key", key}, {"is", guess}}));
   return guess;

@@ -147,9 +147,10 @@ graph::Graph specialize(const graph::Graph& imported, const Assumptions& assumpt
     graph::Rewriter rewriter(imported, inputs.types(), graph::ShapeChains::fold);
     try {
       graph = rewriter.run();
-    } catch (const Error&) {
-      if (round == 0) throw;
-      break;  // The last guess was wrong.
+    } catch (const Error& error) {
+      if (round > 0) break;  // The last narrowing went too far, so the graph from before it stands.
+      if (!assumptions.not_empty && !assumptions.names_agree) throw;
+      throw WrongAssumptions(error.what());
     }
     bool changed = assumptions.not_empty && make_room_for_windows(graph, inputs);
     for (const auto& [a, b] : rewriter.findings().meetings) {

@@ -3,6 +3,7 @@
 // Typing the imported graph again under assumptions on its inputs. Whoever runs the result checks them first.
 
 #include <optional>
+#include <stdexcept>
 #include <vector>
 
 #include "graph/graph.h"
@@ -19,6 +20,11 @@ struct Assumptions {
   bool names_agree = false;
   /// Lengths that meet in a node are equal, rather than one being 1 and broadcast.
   bool meetings_agree = false;
+};
+
+/// Thrown if no inputs that meet the assumptions can run the graph. It is no `Error`, since other inputs may.
+struct WrongAssumptions : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 /// The graph with its shape chains folded. In the input types that result, a length is a number or a symbol with its

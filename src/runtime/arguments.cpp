@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "graph/builder.h"
+#include "graph/node_error.h"
 #include "tensor/samples.h"
 
 namespace serrate::runtime {
@@ -85,7 +86,7 @@ std::string declared_text(const ValueInfo& input) {
   return "[" + text + "]";
 }
 
-void check_shape(const ValueInfo& input, std::span<const int64_t> shape, std::optional<int64_t> sample) {
+void check_shape(const ValueInfo& input, std::span<const int64_t> shape, std::optional<int64_t> sample) try {
   const auto fits = [](const auto& declared, int64_t length) {
     return !std::holds_alternative<int64_t>(declared) || std::get<int64_t>(declared) == length;
   };
@@ -93,11 +94,14 @@ void check_shape(const ValueInfo& input, std::span<const int64_t> shape, std::op
   const std::string ranks = shape.size() == input.shape.size()
                                 ? ""
                                 : fmt::format(": rank {} instead of {}", shape.size(), input.shape.size());
-  fail(ErrorKind::model, "input \"{}\"{}: expected shape {}, got {}{}", input.name,
-       sample ? fmt::format(", sample {}", *sample) : "", declared_text(input), shape_text(shape), ranks);
+  fail(ErrorKind::model, "expected shape {}, got {}{}", declared_text(input), shape_text(shape), ranks);
+} catch (...) {
+  const std::string place = fmt::format("input \"{}\"", input.name);
+  if (sample) graph::rethrow_for_sample(*sample, place);
+  graph::rethrow_at(place);
 }
 
-Slot whole_input(const ValueInfo& input, const Tensor& tensor) {
+ops::Constant whole_input(const ValueInfo& input, const Tensor& tensor) {
   tensor::DenseValues values;
   try {
     values = tensor::dense_values(tensor);
@@ -105,12 +109,8 @@ Slot whole_input(const ValueInfo& input, const Tensor& tensor) {
     graph::rethrow_at(fmt::format("input \"{}\" goes to the model whole (only map takes uneven batches)", input.name));
   }
   check_shape(input, values.shape);
-  Slot slot;
-  slot.reset(input.dtype, values.shape.size());
-  slot.append(values.shape);
   // A borrowed empty tensor may have no address, which is how operators know an omitted input.
-  slot.data = values.data.get() != nullptr ? std::move(values.data) : allocate(0);
-  return slot;
+  return {input.dtype, values.shape, values.data.get() != nullptr ? std::move(values.data) : allocate(0)};
 }
 
 }  // namespace serrate::runtime

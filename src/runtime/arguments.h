@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/plans/plan.h"
+#include "ops/type.h"
 #include "serrate/model.h"
 
 namespace serrate::runtime {
@@ -29,6 +29,6 @@ std::string declared_text(const ValueInfo& input);
 void check_shape(const ValueInfo& input, std::span<const int64_t> shape, std::optional<int64_t> sample = {});
 
 /// An input that goes to the model whole.
-Slot whole_input(const ValueInfo& input, const Tensor& tensor);
+ops::Constant whole_input(const ValueInfo& input, const Tensor& tensor);
 
 }  // namespace serrate::runtime

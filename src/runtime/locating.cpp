@@ -133,10 +133,10 @@ std::string key_of(std::span<const ops::Constant> inputs, const Locations& given
   return key;
 }
 
-std::vector<size_t> places_of(const Program& program, const NamedTensors& results) {
+std::vector<size_t> places_of(const Variant& variant, const NamedTensors& results) {
   std::vector<std::string> names;
   for (const auto& [name, result] : results) names.push_back(name);
-  return match_outputs(program.outputs(), names);
+  return match_outputs(variant.signature().outputs(), names);
 }
 
 }  // namespace
@@ -214,12 +214,12 @@ Locations locations_of(std::span<const Tensor> tensors) {
   return locations;
 }
 
-void locate_results(const Program& program, const NamedTensors& inputs, NamedTensors& results) {
+void locate_results(const Variant& variant, const NamedTensors& inputs, NamedTensors& results) {
   if (std::none_of(inputs.begin(), inputs.end(), [](const auto& named) { return has_geometry(named.second); })) return;
   std::vector<Tensor> tensors;
-  for (const ValueInfo& input : program.inputs()) tensors.push_back(inputs.at(input.name));
+  for (const ValueInfo& input : variant.signature().inputs()) tensors.push_back(inputs.at(input.name));
   const Locations locations =
-      Locator(places_of(program, results)).locate(program.imported(), outlines_of(tensors), locations_of(tensors));
+      Locator(places_of(variant, results)).locate(variant.graph(), outlines_of(tensors), locations_of(tensors));
   auto location = locations.begin();
   for (auto& [name, result] : results) {
     if (*location) set_location(result, **location);
@@ -259,20 +259,20 @@ void set_locations(Tensor& batch, const Locations& samples, std::optional<int> d
   set_location(batch, whole);
 }
 
-void locate_results(const Batch& batch, const MapOptions& options, FunctionRef<const Program&(int64_t)> program_of,
+void locate_results(const Batch& batch, const MapOptions& options, FunctionRef<const Variant&(int64_t)> variant_of,
                     NamedTensors& results) {
   if (batch.count() == 0 || std::none_of(batch.given().begin(), batch.given().end(), has_geometry)) return;
-  const std::vector<size_t> outputs = places_of(program_of(0), results);
+  const std::vector<size_t> outputs = places_of(variant_of(0), results);
   Locator locator(outputs);
   std::vector<Locations> locations(outputs.size());
   for (int64_t sample = 0; sample < batch.count(); ++sample) {
     check_stop(options.stop);
     const std::vector<Tensor> tensors = batch.views(sample);
-    Locations found = locator.locate(program_of(sample).imported(), outlines_of(tensors), locations_of(tensors));
+    Locations found = locator.locate(variant_of(sample).graph(), outlines_of(tensors), locations_of(tensors));
     for (size_t index = 0; index < found.size(); ++index) locations[index].push_back(std::move(found[index]));
   }
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const ValueInfo& output = program_of(0).outputs()[outputs[index]];
+    const ValueInfo& output = variant_of(0).signature().outputs()[outputs[index]];
     set_locations(results.at(output.name), locations[index], batch.output_axis(output.name, options));
   }
 }

@@ -9,6 +9,7 @@
 
 #include "passes/tracing.h"
 #include "runtime/batches/batch.h"
+#include "runtime/variant.h"
 #include "tensor/geometry/geometry.h"
 
 namespace serrate::runtime {
@@ -47,7 +48,7 @@ class Locator {
 };
 
 /// Gives the results of `run` their geometry.
-void locate_results(const Program& program, const NamedTensors& inputs, NamedTensors& results);
+void locate_results(const Variant& variant, const NamedTensors& inputs, NamedTensors& results);
 
 /// The types of tensors, with the data that `passes::size_graph` needs.
 std::vector<ops::Constant> outlines_of(std::span<const Tensor> tensors);
@@ -55,8 +56,8 @@ Locations locations_of(std::span<const Tensor> tensors);
 /// Gives a result of `map` the location of each sample.
 void set_locations(Tensor& batch, const Locations& samples, std::optional<int> dropped_axis);
 
-/// Gives the results of `map` their geometry. `program_of` gives the variant that a sample took.
-void locate_results(const Batch& batch, const MapOptions& options, FunctionRef<const Program&(int64_t)> program_of,
+/// Gives the results of `map` their geometry. `variant_of` gives the variant that a sample took.
+void locate_results(const Batch& batch, const MapOptions& options, FunctionRef<const Variant&(int64_t)> variant_of,
                     NamedTensors& results);
 
 }  // namespace serrate::runtime

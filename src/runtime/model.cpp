@@ -8,7 +8,7 @@
 #include "base/warnings.h"
 #include "graph/builder.h"
 #include "kernels/products/bfloat16_linear.h"
-#include "runtime/loaded_program.h"
+#include "runtime/program.h"
 
 namespace serrate {
 namespace {
@@ -20,7 +20,7 @@ bool can_use_bfloat16() {
   return products == kernels::BFloat16Products::native;
 }
 
-/// The options as this processor can keep them.
+/// Checks the options, and replaces a precision that this processor lacks.
 ModelOptions settled(ModelOptions options) {
   if (options.threads) check_thread_count(*options.threads);
   if (options.precision != "float32" && options.precision != "bfloat16") {
@@ -35,21 +35,16 @@ ModelOptions settled(ModelOptions options) {
 
 std::shared_ptr<const runtime::Program> compile(std::span<const std::byte> bytes,
                                                 const std::optional<std::filesystem::path>& path,
-                                                const ModelOptions& asked) {
+                                                const ModelOptions& asked, const runtime::GraphEdit& edit = nullptr) {
   const ForkDelay delay;
   const ModelOptions options = settled(asked);
   const ThreadScope threads(options.threads);
   try {
     const auto folder = path ? std::optional(path->parent_path()) : std::nullopt;
-    return std::make_shared<runtime::LoadedProgram>(onnx::read_file(bytes, folder), options);
+    return std::make_shared<runtime::Program>(onnx::read_file(bytes, folder), options, edit);
   } catch (...) {
     graph::rethrow_at(path ? fmt::format("cannot load \"{}\"", path->native()) : "cannot load the model");
   }
-}
-
-/// Every model comes from `compile`.
-const runtime::LoadedProgram& as_loaded(const runtime::Program& program) {
-  return static_cast<const runtime::LoadedProgram&>(program);
 }
 
 }  // namespace
@@ -60,22 +55,26 @@ Model Model::load(const std::filesystem::path& path, const ModelOptions& options
   return Model(compile(map_file(path).bytes(), path, options));
 }
 
+Model runtime::Program::load(const std::filesystem::path& path, const ModelOptions& options, const GraphEdit& edit) {
+  return Model(compile(map_file(path).bytes(), path, options, edit));
+}
+
 Model Model::from_bytes(std::span<const std::byte> bytes, const ModelOptions& options) {
   return Model(compile(bytes, std::nullopt, options));
 }
 
-const std::vector<ValueInfo>& Model::inputs() const { return program_->inputs(); }
-const std::vector<ValueInfo>& Model::outputs() const { return program_->outputs(); }
-const std::vector<std::string>& Model::repairs() const { return program_->repairs(); }
-std::string Model::str() const { return program_->text(); }
+const std::vector<ValueInfo>& Model::inputs() const { return program_->signature().inputs(); }
+const std::vector<ValueInfo>& Model::outputs() const { return program_->known_outputs(); }
+const std::vector<std::string>& Model::repairs() const { return program_->loaded().repairs(); }
+std::string Model::str() const { return program_->loaded().text(); }
 std::string Model::explain() const { return program_->explain(); }
 
 NamedTensors Model::run(const NamedTensors& inputs, const RunOptions& options) const {
-  return runtime::run(*as_loaded(*program_).for_inputs(inputs), inputs, options);
+  return runtime::run(*program_, inputs, options);
 }
 
 NamedTensors Model::map(const NamedTensors& batches, const MapOptions& options) const {
-  return runtime::map(*as_loaded(*program_).for_inputs(batches, options.shared), batches, options);
+  return runtime::map(*program_, batches, options);
 }
 
 }  // namespace serrate

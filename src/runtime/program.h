@@ -1,57 +1,47 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
-#include <memory>
-#include <mutex>
+#include <vector>
 
-#include "onnx/importer.h"
-#include "runtime/plans/ladder.h"
+#include "runtime/plan_cache.h"
 #include "runtime/plans/workspace.h"
 #include "serrate/model.h"
 
 namespace serrate::runtime {
 
-class Variants;
-
 /// All that a `Model` holds.
 class Program {
  public:
-  Program(onnx::File file, const ModelOptions& options);
-  /// One of the `variants` of a file.
-  Program(const onnx::File& file, const onnx::Decisions& known, const ModelOptions& options);
-  ~Program();
+  Program(onnx::File file, const ModelOptions& options, GraphEdit edit);
+  /// As `Model::load`, for a caller that changes the graph.
+  static Model load(const std::filesystem::path& path, const ModelOptions& options, const GraphEdit& edit);
   static const Program& of(const Model& model) { return *model.program_; }
 
-  const graph::Graph& imported() const { return imported_; }
-  const onnx::Decisions& assumed() const { return assumed_; }
-  /// Null where the types tell every rank.
-  const Variants* variants() const { return variants_.get(); }
-  std::optional<int> threads() const { return threads_; }
-  const std::vector<ValueInfo>& inputs() const { return inputs_; }
-  const std::vector<ValueInfo>& outputs() const { return outputs_; }
-  const std::vector<std::string>& repairs() const { return repairs_; }
-  const std::string& text() const { return text_; }
+  /// The model as it was loaded.
+  const Variant& loaded() const { return *cache_.loaded(); }
+  const Signature& signature() const { return signature_; }
+  /// The outputs as users see them, without the shapes that rest on a guess.
+  const std::vector<ValueInfo>& known_outputs() const { return known_outputs_; }
+  /// Where its external weights came from, relative to the model's folder.
+  const std::vector<std::filesystem::path>& weight_files() const { return weight_files_; }
   std::string explain() const;
 
-  const Ladder& ladder(const Feeds& feeds) const;
-  /// The one for batches of the declared ranks.
-  const Plan& usual_map_plan() const;
+  std::optional<int> threads() const { return options_.threads; }
+  const PlanContext& context() const { return context_; }
+  const PlanCache& cache() const { return cache_; }
   WorkspacePool& workspaces() const { return workspaces_; }
 
  private:
-  Switches switches_;
-  std::optional<int> threads_;
-  DType precision_;
-  graph::Graph imported_;
-  onnx::Decisions assumed_;
-  std::unique_ptr<Variants> variants_;
-  std::vector<ValueInfo> inputs_;
-  std::vector<ValueInfo> outputs_;
-  std::vector<std::string> repairs_;
-  std::string text_;
+  /// The one for batches of the declared ranks.
+  const Plan& usual_map_plan() const;
 
-  mutable std::mutex mutex_;
-  mutable std::map<Feeds, Ladder> ladders_;
+  ModelOptions options_;
+  std::vector<std::filesystem::path> weight_files_;
+  PlanContext context_;
+  PlanCache cache_;
+  Signature signature_;
+  std::vector<ValueInfo> known_outputs_;
   mutable WorkspacePool workspaces_;
 };
 

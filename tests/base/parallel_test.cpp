@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <thread>
 #include <vector>
 
 #include "base/fail.h"
@@ -50,6 +51,17 @@ TEST(Parallel, RunsAnInnerLoopOnOneThread) {
 }
 
 TEST(Parallel, RefusesNoThreads) { EXPECT_THROW(set_threads(0), Error); }
+
+TEST(Parallel, HoldsAnAbsurdCountToWhatTheMachineCanRun) {
+  EXPECT_THROW(set_threads(100000), Error);
+  const int most = std::max(16, 2 * static_cast<int>(std::thread::hardware_concurrency()));
+  const int before = get_threads();
+  set_threads(1024);
+  EXPECT_LE(get_threads(), most);
+  set_threads(before);
+  const ThreadScope threads(1024);
+  EXPECT_LE(available_threads(), most);
+}
 
 }  // namespace
 }  // namespace serrate

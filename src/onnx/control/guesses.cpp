@@ -33,7 +33,15 @@ bool Guesses::unrolls(const std::string& place) {
 
 int64_t Guesses::guess(const std::string& key, const Dims& candidates) {
   const auto [place, is_new] = places_.emplace(key, made_.size());
-  if (is_new) made_.push_back({key, known_.contains(key) ? Dims{known_.at(key)} : candidates});
+  if (is_new && known_.contains(key)) {
+    made_.push_back({key, {known_.at(key)}});
+  } else if (is_new) {
+    Dims ordered = likely_.contains(key) ? Dims{likely_.at(key)} : Dims();
+    for (const int64_t candidate : candidates) {
+      if (ordered.empty() || candidate != ordered[0]) ordered.push_back(candidate);
+    }
+    made_.push_back({key, ordered});
+  }
   const Guess& made = made_[place->second];
   return made.candidates[made.taken];
 }

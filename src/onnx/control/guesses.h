@@ -1,6 +1,15 @@
 #pragma once
 
-// Where only a run can tell a rank, the importer guesses the integer that decides it, and the graph checks the guess.
+// Every value of a graph has a rank. Where only a run can tell it, the importer guesses the integer that decides it,
+// and adds a guard, the operator `assume`, which checks the guess.
+//
+// Take y = Squeeze(x) without axes, where x is [n, 3]. The rank of y depends on whether n is 1.
+//   1. The importer guesses that it is not, types y as [n, 3], and records the decision {"/0#0 node ...", 0}: the
+//      first guess of node 0 was 0, for "no".
+//   2. A call gives n = 1. The guard finds 1, and throws an `ops::GuardFailure` with that key and value.
+//   3. The runtime imports the file again with that decision known, which types y as [3], and repeats the call.
+// Both graphs stay in the cache. Before step 3, `predict_decisions` works out the later guesses from the call's inputs,
+// so a hundred such nodes cost one more graph and not a hundred.
 
 #include <cstdint>
 #include <optional>
@@ -26,8 +35,9 @@ std::optional<Decisions> with_loop_unrolled(Decisions decisions, const std::stri
 
 class Guesses {
  public:
-  /// `known` is what a run has shown.
-  explicit Guesses(const Decisions& known) : known_(known.begin(), known.end()) {}
+  /// `known` is what a run has shown, and `likely` is tried before any other guess.
+  explicit Guesses(const Decisions& known, const Decisions& likely = {})
+      : known_(known.begin(), known.end()), likely_(likely.begin(), likely.end()) {}
 
   /// The likeliest candidate comes first.
   int64_t guess(const std::string& key, const Dims& candidates);
@@ -37,6 +47,10 @@ class Guesses {
   void try_until_typed(FunctionRef<void()> attempt);
 
   Decisions made() const;
+
+  /// Notes an integer that needed no guess, because it was a constant.
+  void note_certain(std::string key, int64_t value) { certain_.emplace_back(std::move(key), value); }
+  const Decisions& certain() const { return certain_; }
 
  private:
   struct Guess {
@@ -48,6 +62,8 @@ class Guesses {
   void forget_latest();
 
   std::unordered_map<std::string, int64_t> known_;
+  std::unordered_map<std::string, int64_t> likely_;
+  Decisions certain_;
   std::vector<Guess> made_;
   /// Where each key is in `made_`.
   std::unordered_map<std::string, size_t> places_;

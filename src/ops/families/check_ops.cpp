@@ -6,7 +6,7 @@
 namespace serrate::ops {
 namespace {
 
-/// Throws a `Divergence` unless its input is the one integer for which the nodes after it were typed.
+/// Throws a `GuardFailure` unless its input is the one integer for which the nodes after it were typed.
 class Assumption : public Check {
  public:
   explicit Assumption(const Attributes& attributes)
@@ -21,7 +21,7 @@ class Assumption : public Check {
   }
 
   std::vector<Constant> produce(const Call& call) const override {
-    if (const int64_t value = read_integers(call[0])[0]; value != expected_) throw Divergence(key_, value);
+    if (const int64_t value = read_integers(call[0])[0]; value != expected_) throw GuardFailure(key_, value);
     return {Constant::scalar(DType::boolean, 1)};
   }
 

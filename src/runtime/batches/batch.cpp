@@ -3,31 +3,11 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "graph/builder.h"
+#include "graph/node_error.h"
 #include "runtime/arguments.h"
 
 namespace serrate::runtime {
 namespace {
-
-/// Where the model has its batch axis in this input, if anywhere.
-std::optional<int> unit_axis(const ValueInfo& input, const Tensor& batch, const MapOptions& options) {
-  const auto rank = static_cast<int>(input.shape.size());
-  const auto stated = options.in_axes.find(input.name);
-  const bool is_stated = stated != options.in_axes.end();
-  const std::optional<int> axis = is_stated ? stated->second : batch.ndim() == rank ? std::optional(0) : std::nullopt;
-  if (batch.ndim() == 0 || batch.ndim() != (axis ? rank : rank + 1)) {
-    const std::string ranks =
-        is_stated || rank == 0 ? std::to_string(axis ? rank : rank + 1) : fmt::format("{} or {}", rank, rank + 1);
-    fail(ErrorKind::model, "input \"{}\": the model declares {}, so expected a batch of rank {}, got rank {}",
-         input.name, declared_text(input), ranks, batch.ndim());
-  }
-  if (!axis) return axis;
-  if (*axis < -rank || *axis >= rank) {
-    fail(ErrorKind::model, "in_axes: axis {} is out of range for input \"{}\" of shape {}", *axis, input.name,
-         declared_text(input));
-  }
-  return normalize_axis(*axis, rank);
-}
 
 /// An empty list has no type or rank of its own, so it takes those that the model wants.
 NamedTensors with_empty_lists_typed(NamedTensors batches, const std::vector<ValueInfo>& inputs,
@@ -52,8 +32,8 @@ void insert_unit_axis(Dims& shape, std::optional<int> axis) {
 
 }  // namespace
 
-Batch::Batch(const Program& program, const NamedTensors& batches, const MapOptions& options)
-    : inputs_(program.inputs()) {
+Batch::Batch(const Signature& signature, const NamedTensors& batches, const MapOptions& options)
+    : inputs_(signature.inputs()) {
   const NamedTensors typed = with_empty_lists_typed(batches, inputs_, options);
   const std::vector<const Tensor*> given = match_inputs(inputs_, typed, options.shared);
   if (batches.empty()) fail(ErrorKind::model, "map needs at least one input that is a batch");
@@ -73,7 +53,7 @@ Batch::Batch(const Program& program, const NamedTensors& batches, const MapOptio
       shared_[index] = whole_input(input, tensor);
       continue;
     }
-    feeds_[index] = {true, unit_axis(input, tensor, options)};
+    feeds_[index] = {true, signature.input_axis(index, tensor.ndim(), options)};
     if (first == nullptr) {
       first = &input;
       count_ = tensor.size(0);
@@ -91,8 +71,7 @@ bool Batch::has_unit_axis() const {
 }
 
 std::optional<int> Batch::output_axis(const std::string& name, const MapOptions& options) const {
-  if (const auto stated = options.out_axes.find(name); stated != options.out_axes.end()) return stated->second;
-  return has_unit_axis() ? std::optional(0) : std::nullopt;
+  return Signature::output_axis(name, has_unit_axis(), options);
 }
 
 std::vector<Tensor> Batch::views(int64_t sample) const {
@@ -114,13 +93,13 @@ void Batch::shapes(int64_t sample, std::vector<Dims>& shapes) const {
   shapes.resize(inputs_.size());
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (!readers_[index]) {
-      shapes[index] = Dims(shared_[index].shape(0));
+      shapes[index] = shared_[index].shape;
       continue;
     }
     try {
       shapes[index] = readers_[index]->shape(sample);
     } catch (...) {
-      graph::rethrow_at(fmt::format("input \"{}\", sample {}", inputs_[index].name, sample));
+      graph::rethrow_for_sample(sample, fmt::format("input \"{}\"", inputs_[index].name));
     }
     insert_unit_axis(shapes[index], feeds_[index].unit_axis);
     check_shape(inputs_[index], shapes[index], sample);
@@ -131,7 +110,7 @@ std::vector<Dims> Batch::shapes_of_none() const {
   std::vector<Dims> shapes;
   auto tensor = tensors_.begin();
   for (size_t index = 0; index < inputs_.size(); ++index) {
-    Dims& shape = shapes.emplace_back(readers_[index] ? Dims() : Dims(shared_[index].shape(0)));
+    Dims& shape = shapes.emplace_back(readers_[index] ? Dims() : shared_[index].shape);
     if (!readers_[index]) continue;
     const Shape marked = (tensor++)->shape();
     for (size_t axis = 1; axis < marked.size(); ++axis) shape.push_back(marked[axis].value_or(-1));
@@ -158,7 +137,13 @@ void Batch::load_shared(Frame& frame, const Plan& plan, int64_t sample) const {
   shapes(sample, all);
   frame.begin();
   plan.bind(all, frame.symbols(0));
-  for (size_t index = 0; index < inputs_.size(); ++index) frame.input(index) = shared_[index];
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    if (readers_[index]) continue;
+    Slot& slot = frame.input(index);
+    slot.reset(inputs_[index].dtype, all[index].size());
+    slot.append(all[index]);
+    slot.data = shared_[index].data;
+  }
 }
 
 void Batch::load(Frame& frame, const Plan& plan, std::span<const int64_t> samples) const {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/plans/frame.h"
-#include "runtime/program.h"
+#include "runtime/signature.h"
 #include "tensor/samples.h"
 
 namespace serrate::runtime {
@@ -12,7 +12,7 @@ namespace serrate::runtime {
 /// The inputs of one call to `map`, checked, as the model is to see them sample by sample.
 class Batch {
  public:
-  Batch(const Program& program, const NamedTensors& batches, const MapOptions& options);
+  Batch(const Signature& signature, const NamedTensors& batches, const MapOptions& options);
 
   int64_t count() const { return count_; }
   const Feeds& feeds() const { return feeds_; }
@@ -45,9 +45,9 @@ class Batch {
   Feeds feeds_;
   std::vector<Tensor> tensors_;
   std::vector<Tensor> given_;
-  /// For each input, the one or the other.
+  /// An input that is a batch has a reader, and a shared one has its value.
   std::vector<std::optional<tensor::SampleReader>> readers_;
-  std::vector<Slot> shared_;
+  std::vector<ops::Constant> shared_;
 };
 
 }  // namespace serrate::runtime

@@ -30,8 +30,8 @@ Collector::Collector(const ValueInfo& output, std::optional<int> dropped_axis, i
 
 void Collector::expect(int64_t sample, std::span<const int64_t> shape) {
   if (dropped_axis_ && shape[*dropped_axis_] != 1) {
-    fail(ErrorKind::model, "output \"{}\", sample {}: expected length 1 on axis {}, got shape {}: {}", name(), sample,
-         *dropped_axis_, shape_text(shape), advice);
+    fail_sample(sample, ErrorKind::model, "output \"{}\", sample {}: expected length 1 on axis {}, got shape {}: {}",
+                name(), sample, *dropped_axis_, shape_text(shape), advice);
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     std::vector<int64_t>& lengths = lengths_[axis];

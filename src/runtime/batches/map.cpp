@@ -4,17 +4,14 @@
 
 #include "base/fail.h"
 #include "base/parallel.h"
-#include "graph/builder.h"
 #include "ops/check.h"
 #include "runtime/arguments.h"
 #include "runtime/batches/batch.h"
 #include "runtime/batches/chunks.h"
 #include "runtime/batches/collector.h"
-#include "runtime/failures.h"
+#include "runtime/execute.h"
 #include "runtime/locating.h"
-#include "runtime/plans/runner.h"
 #include "runtime/timings.h"
-#include "runtime/variants.h"
 #include "runtime/windows/windows.h"
 
 namespace serrate::runtime {
@@ -30,18 +27,18 @@ struct Group {
 
 class Mapping {
  public:
-  /// `variants` is empty, or has the program of each sample. That of the first is `program`.
-  Mapping(const Program& program, const Batch& batch, const MapOptions& options, Timings* timings,
-          std::span<const Variants::Pointer> variants = {})
+  /// `variants` has one for each sample, or one for all.
+  Mapping(const Program& program, std::span<const VariantPointer> variants, const Batch& batch,
+          const MapOptions& options, Timings* timings)
       : program_(program),
         variants_(variants),
         options_(options),
         timings_(timings),
         batch_(batch),
-        ladder_(program.ladder(batch_.feeds())),
-        outputs_(match_outputs(program.outputs(), options.outputs)) {
+        plans_(variants[0]->plans(batch.feeds())),
+        outputs_(match_outputs(variants[0]->signature().outputs(), options.outputs)) {
     for (const size_t index : outputs_) {
-      const ValueInfo& output = program.outputs()[index];
+      const ValueInfo& output = variants[0]->signature().outputs()[index];
       collectors_.emplace_back(output, batch_.output_axis(output.name, options), batch_.count());
     }
   }
@@ -54,15 +51,14 @@ class Mapping {
     NamedTensors results;
     for (size_t index = 0; index < collectors_.size(); ++index) {
       Collector& collector = collectors_[index];
+      const std::string& name = collector.name();
       Tensor result =
           batch_.count() > 0 ? std::move(collector).finish() : std::move(collector).none(shape_of_none(index));
       tensor::carry_sample_metadata(result, batch_.tensors());
-      results.emplace(program_.outputs()[outputs_[index]].name, std::move(result));
+      results.emplace(name, std::move(result));
     }
-    const auto program_of = [&](int64_t sample) -> const Program& {
-      return variants_.empty() ? program_ : *variants_[sample];
-    };
-    locate_results(batch_, options_, program_of, results);
+    locate_results(
+        batch_, options_, [&](int64_t sample) -> const Variant& { return variant_of(sample); }, results);
     return results;
   }
 
@@ -71,16 +67,19 @@ class Mapping {
     return plan.graph().outputs[outputs_[index]].value;
   }
 
-  const Ladder& ladder_of(int64_t sample) const {
-    if (variants_.empty()) return ladder_;
+  const Variant& variant_of(int64_t sample) const { return *variants_[variants_.size() == 1 ? 0 : sample]; }
+
+  const PlanSet& plans_of(int64_t sample) const {
+    if (&variant_of(sample) == &variant_of(0)) return plans_;
     for (const size_t index : outputs_) {
-      const ValueInfo& first = program_.outputs()[index];
-      const ValueInfo& own = variants_[sample]->outputs()[index];
+      const ValueInfo& first = variant_of(0).signature().outputs()[index];
+      const ValueInfo& own = variant_of(sample).signature().outputs()[index];
       if (own.shape.size() == first.shape.size() && own.dtype == first.dtype) continue;
-      fail(ErrorKind::model, "output \"{}\" is {}{} for sample 0 and {}{} for sample {}, which make no one batch",
-           own.name, name(first.dtype), declared_text(first), name(own.dtype), declared_text(own), sample);
+      fail_sample(sample, ErrorKind::model,
+                  "output \"{}\" is {}{} for sample 0 and {}{} for sample {}, which make no one batch", own.name,
+                  name(first.dtype), declared_text(first), name(own.dtype), declared_text(own), sample);
     }
-    return variants_[sample]->ladder(batch_.feeds());
+    return variant_of(sample).plans(batch_.feeds());
   }
 
   /// Checks every sample before any runs, and finds its plan, its size and the shapes of its results.
@@ -92,7 +91,7 @@ class Mapping {
     for (int64_t sample = 0; sample < batch_.count(); ++sample) {
       check_stop(options_.stop);
       batch_.shapes(sample, shapes);
-      const Plan& plan = ladder_of(sample).choose(shapes, symbols);
+      const Plan& plan = plans_of(sample).choose(shapes, symbols);
       const bool is_foreseen = foresee(plan, sample, symbols, results);
       for (size_t index = 0; index < collectors_.size(); ++index) {
         if (is_foreseen) {
@@ -109,7 +108,8 @@ class Mapping {
     }
   }
 
-  /// Types hold only for samples that the model accepts. For others they can be absurd, and the run then says why.
+  /// Works out the shapes of a sample's results from their types. False where only the data tells them, and where they
+  /// are negative or overflow: the model will then refuse the sample, and say why.
   bool foresee(const Plan& plan, int64_t sample, std::span<const int64_t> symbols, std::vector<Dims>& results) try {
     sizes_[sample] = static_cast<float>(plan.chunk_size());
     sizes_[sample] = static_cast<float>(plan.sample_size(symbols));
@@ -128,7 +128,7 @@ class Mapping {
 
   /// What the regular axes of an empty batch tell of a result's shape, with -1 for the rest.
   Dims shape_of_none(size_t index) const {
-    const Plan& plan = ladder_.first();
+    const Plan& plan = plans_.first();
     const std::vector<graph::Type> types = plan.graph().input_types();
     const std::vector<Dims> shapes = batch_.shapes_of_none();
     std::vector<int64_t> symbols(plan.symbol_count(), -1);
@@ -174,7 +174,7 @@ class Mapping {
       } catch (const graph::NodeError& error) {
         const std::optional<int64_t> sample = error.sample();
         if (!sample) throw;
-        throw_as_written(error, ladder_of(*sample).graph(), outlines_of(batch_.views(*sample)));
+        throw_as_written(error, variant_of(*sample).graph(), outlines_of(batch_.views(*sample)));
       }
       collect(group, *frame, samples);
     };
@@ -204,60 +204,72 @@ class Mapping {
   }
 
   const Program& program_;
-  std::span<const Variants::Pointer> variants_;
+  std::span<const VariantPointer> variants_;
   const MapOptions& options_;
   Timings* timings_;
   const Batch& batch_;
-  const Ladder& ladder_;
+  const PlanSet& plans_;
   std::vector<size_t> outputs_;
   std::vector<Collector> collectors_;
   std::vector<Group> groups_;
   std::vector<float> sizes_;
 };
 
-/// Runs each sample only as far as these outputs, and the nodes that decide its ranks outside any body.
-std::vector<Variants::Pointer> find_variants(const Program& program, const Batch& batch,
-                                             const std::vector<size_t>& outputs, const std::stop_token& stop) {
-  std::vector<Variants::Pointer> found;
+/// The variant that each sample takes. It runs the guards outside any body, and whatever these outputs need.
+std::vector<VariantPointer> find_variants(const Program& program, VariantPointer variant, const Batch& batch,
+                                          const std::vector<size_t>& outputs, const std::stop_token& stop) {
+  std::vector<VariantPointer> found;
   for (int64_t sample = 0; sample < batch.count(); ++sample) {
     const std::vector<ops::Constant> inputs = batch.alone(sample);
-    std::vector<kernels::Strided> blocks;
-    for (const ops::Constant& input : inputs) blocks.push_back(input.block());
     try {
-      found.push_back(program.variants()->find([&](const Program& variant) {
-        Runner(variant.ladder(Feeds(blocks.size())), program.workspaces(), outputs, stop).run(blocks);
-      }));
+      variant = found.emplace_back(execute(program, variant, inputs, outputs, stop).variant);
+    } catch (const graph::NodeError& error) {
+      error.throw_for(sample);
     } catch (...) {
-      graph::rethrow_at(fmt::format("sample {}", sample));
+      graph::rethrow_for_sample(sample);
     }
   }
   return found;
+}
+
+/// Runs the batch on variants whose guesses no run has confirmed. Gives nothing if that fails in any way: under a wrong
+/// guess even the checks on the results' shapes mean nothing, and under right ones the error will come again.
+std::optional<NamedTensors> map_unconfirmed(FunctionRef<NamedTensors()> attempt) {
+  try {
+    return attempt();
+  } catch (const ops::GuardFailure&) {
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::stopped) throw;
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
 NamedTensors map(const Program& program, const NamedTensors& batches, const MapOptions& options, Timings* timings) {
   const ThreadScope threads(program.threads());
-  const Batch batch(program, batches, options);
-  for (const auto& [name, axis] : options.out_axes) index_of(program.outputs(), name, "output");
+  const VariantPointer variant = program.cache().variant_for(batches, options.shared);
+  const std::vector<ValueInfo>& outputs = variant->signature().outputs();
+  const Batch batch(variant->signature(), batches, options);
+  for (const auto& [name, axis] : options.out_axes) index_of(outputs, name, "output");
   if (options.window) options.window->check();
-  if (options.window && batch.count() > 0) return map_windows(program, batch, options, timings);
-  if (program.variants() == nullptr || batch.count() == 0) return Mapping(program, batch, options, timings).run();
-  const auto by_sample = [&](const std::vector<size_t>& outputs) {
-    const std::vector<Variants::Pointer> variants = find_variants(program, batch, outputs, options.stop);
-    return Mapping(*variants[0], batch, options, timings, variants).run();
+  if (options.window && batch.count() > 0) return map_windows(program, variant, batch, options, timings);
+  const auto all_alike = [&] { return Mapping(program, {&variant, 1}, batch, options, timings).run(); };
+  if (!variant->has_guesses() || batch.count() == 0) return all_alike();
+
+  const auto each_its_own = [&](const std::vector<size_t>& reached) {
+    const std::vector<VariantPointer> variants = find_variants(program, variant, batch, reached, options.stop);
+    return Mapping(program, variants, batch, options, timings).run();
   };
-  // Mostly all samples have the ranks of the last one, and else their shapes tell. Only a whole run meets the ranks in
-  // a body. Until then, a failure may mean no more than that a guess is wrong.
-  for (const bool are_alike : {true, false}) {
-    try {
-      return are_alike ? Mapping(*program.variants()->latest(), batch, options, timings).run() : by_sample({});
-    } catch (const ops::Divergence&) {
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::stopped) throw;
-    }
-  }
-  return by_sample(match_outputs(program.outputs(), options.outputs));
+  // Usually all samples have the ranks that the last call had. Otherwise the guards alone tell each sample's ranks,
+  // unless one of them is in a loop or a branch, where only a whole run reaches it.
+  std::optional<NamedTensors> results = map_unconfirmed(all_alike);
+  if (results) return std::move(*results);
+  results = map_unconfirmed([&] { return each_its_own({}); });
+  if (!results) results = each_its_own(match_outputs(outputs, options.outputs));
+  program.context().fallbacks.note("a guessed rank did not hold for a batch, so map also ran its samples one by one");
+  return std::move(*results);
 }
 
 }  // namespace serrate::runtime

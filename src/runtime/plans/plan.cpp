@@ -1,15 +1,13 @@
 #include "runtime/plans/plan.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
-#include <sstream>
 
 #include "base/fail.h"
 #include "graph/control.h"
 #include "kernels/products/linear.h"
 #include "ops/prepared.h"
-#include "runtime/plans/ladder.h"
+#include "runtime/plans/plan_set.h"
 
 namespace serrate::runtime {
 namespace {
@@ -37,14 +35,6 @@ std::string remark(const passes::Placement& placement) {
 
 }  // namespace
 
-Switches Switches::from_environment() {
-  const auto variable = [](const char* name) { return std::string(std::getenv(name) ? std::getenv(name) : ""); };
-  Switches switches{.checks_types = variable("SERRATE_CHECK_TYPES") == "1"};
-  std::istringstream names(variable("SERRATE_DISABLE"));
-  for (std::string name; std::getline(names, name, ',');) switches.off.insert(name);
-  return switches;
-}
-
 void Slot::reset(DType type, size_t axes) {
   dtype = type;
   rank = axes;
@@ -61,8 +51,8 @@ void Slot::append(std::span<const int64_t> shape) {
 }
 
 Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assumptions& assumptions,
-           const Switches& switches)
-    : checks_types_(switches.checks_types) {
+           const PlanContext& context)
+    : context_(context) {
   std::vector<std::optional<int>> unit_axes;
   std::vector<bool> varying;
   for (const Feed& feed : feeds) {
@@ -70,8 +60,8 @@ Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assum
     varying.push_back(feed.varies);
   }
   graph_ = passes::specialize(imported, assumptions, unit_axes);
-  applied_ = passes::fuse(graph_, switches.off);
-  packing_ = passes::place(graph_, varying, !passes::is_off(switches.off, "packing"));
+  applied_ = passes::fuse(graph_, context.switches.off);
+  packing_ = passes::place(graph_, varying, !passes::is_off(context.switches.off, "packing"));
   for (const graph::Type& type : imported.input_types()) {
     symbol_count_ +=
         std::count_if(type.shape.begin(), type.shape.end(), [](const Expr& x) { return !x.is_constant(); });
@@ -91,11 +81,11 @@ Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assum
     if (node->op->is_folded_view() && reaches_result_[node->outputs[0]]) reaches_result_[node->inputs[0]] = true;
   }
   for (const graph::Node& node : graph_.nodes) {
-    std::vector<std::unique_ptr<Ladder>>& ladders = bodies_.emplace_back();
+    std::vector<std::unique_ptr<PlanSet>>& plan_sets = bodies_.emplace_back();
     const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
     if (control == nullptr) continue;
     for (const graph::Body& body : control->bodies()) {
-      ladders.push_back(std::make_unique<Ladder>(body.graph, switches, Feeds(body.graph.inputs.size())));
+      plan_sets.push_back(std::make_unique<PlanSet>(body.graph, context, Feeds(body.graph.inputs.size())));
     }
   }
   measure();

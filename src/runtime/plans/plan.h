@@ -10,6 +10,7 @@
 #include "passes/fusion.h"
 #include "passes/packing.h"
 #include "passes/specialize.h"
+#include "runtime/plans/plan_context.h"
 
 namespace serrate::runtime {
 
@@ -23,14 +24,6 @@ struct Feed {
   friend auto operator<=>(const Feed&, const Feed&) = default;
 };
 using Feeds = std::vector<Feed>;
-
-/// For finding faults; see docs/architecture.md.
-struct Switches {
-  passes::RuleNames off;
-  bool checks_types = false;
-
-  static Switches from_environment();
-};
 
 /// One value for a group of samples, whose row-major elements lie one after the other.
 struct Slot {
@@ -61,22 +54,23 @@ struct Schedule {
   std::vector<Step> varying;
 };
 
-class Ladder;
+class PlanSet;
 
 /// A graph compiled for one way of feeding it, and for all lengths that meet some assumptions.
 class Plan {
  public:
   Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assumptions& assumptions,
-       const Switches& switches);
+       const PlanContext& context);
   ~Plan();
 
   const graph::Graph& graph() const { return graph_; }
+  const PlanContext& context() const { return context_; }
   const passes::Placement& placement(size_t node) const { return packing_.placements[node]; }
   bool varies(graph::ValueId id) const { return packing_.varies[id]; }
   const Slot& constant(graph::ValueId id) const { return constants_[id]; }
   /// Of a node that holds graphs, one for each. Else none.
-  const std::vector<std::unique_ptr<Ladder>>& bodies(size_t node) const { return bodies_[node]; }
-  bool checks_types() const { return checks_types_; }
+  const std::vector<std::unique_ptr<PlanSet>>& bodies(size_t node) const { return bodies_[node]; }
+  bool checks_types() const { return context_.switches.checks_types; }
   size_t symbol_count() const { return symbol_count_; }
 
   /// Reads the symbols off the shapes of the inputs. False if these break the plan's assumptions.
@@ -98,14 +92,14 @@ class Plan {
   void measure();
   std::string assumptions_text() const;
 
+  const PlanContext& context_;
   graph::Graph graph_;
   passes::Applied applied_;
   passes::Packing packing_;
   std::vector<Slot> constants_;
-  std::vector<std::vector<std::unique_ptr<Ladder>>> bodies_;
+  std::vector<std::vector<std::unique_ptr<PlanSet>>> bodies_;
   std::vector<bool> reaches_result_;
   size_t symbol_count_ = 0;
-  bool checks_types_;
   graph::Expr total_size_;
   int64_t sized_values_ = 1;
   double chunk_size_ = 0;

@@ -11,7 +11,7 @@ std::vector<ops::Constant> Runner::run(std::span<const kernels::Strided> inputs)
   check_stop(stop_);
   shapes_.clear();
   for (const kernels::Strided& input : inputs) shapes_.push_back(input.shape);
-  const Plan& plan = ladder_.choose(shapes_, symbols_);
+  const Plan& plan = plans_.choose(shapes_, symbols_);
   if (std::exchange(plan_, &plan) != &plan) {
     steps_ = plan.schedule(outputs_).once;
     frame_.emplace(plan, pool_);
@@ -41,10 +41,10 @@ std::vector<ops::Constant> Runner::run(std::span<const kernels::Strided> inputs)
 
 BodyRunners::BodyRunners(const Plan& plan, size_t node, WorkspacePool& pool, const std::stop_token& stop)
     : graph_(plan.graph()), node_(graph_.nodes[node]) {
-  for (const std::unique_ptr<Ladder>& ladder : plan.bodies(node)) {
-    std::vector<size_t> outputs(ladder->graph().outputs.size());
+  for (const std::unique_ptr<PlanSet>& plans : plan.bodies(node)) {
+    std::vector<size_t> outputs(plans->graph().outputs.size());
     std::iota(outputs.begin(), outputs.end(), 0);
-    runners_.emplace_back(*ladder, pool, std::move(outputs), stop);
+    runners_.emplace_back(*plans, pool, std::move(outputs), stop);
   }
 }
 

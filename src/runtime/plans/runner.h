@@ -7,16 +7,16 @@
 
 #include "graph/control.h"
 #include "runtime/plans/frame.h"
-#include "runtime/plans/ladder.h"
+#include "runtime/plans/plan_set.h"
 
 namespace serrate::runtime {
 
 /// Runs a graph on whole inputs, any number of times, on one thread.
 class Runner {
  public:
-  /// None of the ladder's feeds may vary.
-  Runner(const Ladder& ladder, WorkspacePool& pool, std::vector<size_t> outputs, std::stop_token stop)
-      : ladder_(ladder), pool_(pool), outputs_(std::move(outputs)), stop_(std::move(stop)) {}
+  /// None of the feeds may vary.
+  Runner(const PlanSet& plans, WorkspacePool& pool, std::vector<size_t> outputs, std::stop_token stop)
+      : plans_(plans), pool_(pool), outputs_(std::move(outputs)), stop_(std::move(stop)) {}
 
   /// A result never shares memory with an input, a weight or another result.
   std::vector<ops::Constant> run(std::span<const kernels::Strided> inputs);
@@ -27,7 +27,7 @@ class Runner {
   const Frame& frame() const { return *frame_; }
 
  private:
-  const Ladder& ladder_;
+  const PlanSet& plans_;
   WorkspacePool& pool_;
   std::vector<size_t> outputs_;
   std::stop_token stop_;

@@ -8,11 +8,8 @@
 #include "kernels/copy.h"
 #include "runtime/arguments.h"
 #include "runtime/batches/collector.h"
-#include "runtime/failures.h"
+#include "runtime/execute.h"
 #include "runtime/locating.h"
-#include "runtime/plans/runner.h"
-#include "runtime/timings.h"
-#include "runtime/variants.h"
 #include "runtime/windows/stitching.h"
 #include "tensor/elements.h"
 
@@ -27,29 +24,31 @@ constexpr int64_t narrow_voxels = 1 << 16;
 /// One sample on its way through the model.
 class TiledSample {
  public:
-  TiledSample(const Program& program, const MapOptions& options, Timings* timings, const std::vector<size_t>& outputs,
-              std::vector<Tensor> inputs, std::vector<Direction> directions)
+  TiledSample(const Program& program, VariantPointer variant, const MapOptions& options, Timings* timings,
+              const std::vector<size_t>& outputs, std::vector<Tensor> inputs, std::vector<Direction> directions)
       : program_(program),
+        variant_(std::move(variant)),
         options_(options),
         timings_(timings),
         outputs_(outputs),
         inputs_(std::move(inputs)),
         outlines_(outlines_of(inputs_)),
         directions_(std::move(directions)) {
-    const auto run_first = [&](const Dims& lengths) { return run_tile(Dims(lengths.size()), lengths); };
-    if (program.variants() != nullptr) {
+    const auto run_first = [&](const Dims& lengths) { return run_tile(Dims(lengths.size()), lengths).results; };
+    // The tiling is planned on a graph, so a run must first confirm its ranks.
+    if (variant_->has_guesses()) {
       const Dims lengths = first_tile(*options.window, directions_);
-      run_tile(Dims(lengths.size()), lengths, &variant_);
+      variant_ = run_tile(Dims(lengths.size()), lengths).variant;
     }
-    tiling_ = plan_tiling(*options.window, {variant().imported(), outlines_, directions_, outputs_, run_first});
+    tiling_ = plan_tiling(*options.window, {variant_->graph(), outlines_, directions_, outputs_, run_first});
   }
 
-  const Program& variant() const { return variant_ ? *variant_ : program_; }
+  const ValueInfo& output(size_t index) const { return variant_->signature().outputs()[outputs_[index]]; }
   const Dims& shape(size_t index) const { return tiling_.outputs[index].shape; }
 
   Locations locate(Locator& locator) const {
     const auto no_run = [](const Dims&) { return Results(); };
-    const Subject subject{variant().imported(), outlines_, directions_, outputs_, no_run};
+    const Subject subject{variant_->graph(), outlines_, directions_, outputs_, no_run};
     Locations found = locator.locate(subject.imported, subject.inputs_for(tiling_.traced), locations_of(inputs_));
     for (size_t index = 0; index < found.size(); ++index) {
       if (!tiling_.outputs[index].is_traced) found[index].reset();
@@ -60,8 +59,7 @@ class TiledSample {
   void run(std::span<const kernels::Strided> results) const {
     std::vector<Stitcher> stitchers;
     for (size_t index = 0; index < results.size(); ++index) {
-      stitchers.emplace_back(*options_.window, program_.outputs()[outputs_[index]].name, tiling_.outputs[index],
-                             results[index]);
+      stitchers.emplace_back(*options_.window, output(index).name, tiling_.outputs[index], results[index]);
     }
     Dims counts;
     for (const auto& stretches : tiling_.stretches) counts.push_back(std::ssize(stretches));
@@ -94,7 +92,7 @@ class TiledSample {
     std::vector<Results> results(tiles.size());
     const auto compute = [&](int64_t index, int /*worker*/) {
       const auto [starts, lengths] = extent(tiles[index]);
-      results[index] = run_tile(starts, lengths);
+      results[index] = run_tile(starts, lengths).results;
     };
     tiles.size() == 1 ? compute(0, 0) : parallel_each(std::ssize(tiles), compute);
     for (size_t place = 0; place < tiles.size(); ++place) {
@@ -116,7 +114,7 @@ class TiledSample {
         padding[start.axis] = std::max<int64_t>(-starts[k], 0);
       }
     }
-    check_shape(program_.inputs()[input], shape);
+    check_shape(variant_->signature().inputs()[input], shape);
     const tensor::DenseValues values = tensor::dense_values(inputs_[input].index(part));
     ops::Constant inside{inputs_[input].dtype(), values.shape, values.data};
     if (values.shape == shape) return inside;
@@ -129,41 +127,22 @@ class TiledSample {
     return padded;
   }
 
-  Results run_tile(const Dims& starts, const Dims& lengths, Variants::Pointer* taken = nullptr) const try {
+  Execution run_tile(const Dims& starts, const Dims& lengths) const try {
     std::vector<ops::Constant> inputs;
-    std::vector<kernels::Strided> blocks;
-    for (size_t input = 0; input < inputs_.size(); ++input) {
-      blocks.push_back(inputs.emplace_back(read(input, starts, lengths)).block());
-    }
-    Results results;
-    const auto attempt = [&](const Program& program) {
-      Runner runner(program.ladder(Feeds(blocks.size())), program_.workspaces(), outputs_, options_.stop);
-      if (timings_ != nullptr) runner.start_timing();
-      try {
-        results = runner.run(blocks);
-      } catch (const graph::NodeError& error) {
-        throw_as_written(error, program.imported(), inputs);
-      }
-      if (timings_ != nullptr) record_time(*timings_, runner.frame());
-    };
-    if (program_.variants() == nullptr) {
-      attempt(program_);
-    } else if (Variants::Pointer found = program_.variants()->find(attempt); taken != nullptr) {
-      *taken = std::move(found);
-    }
-    return results;
+    for (size_t input = 0; input < inputs_.size(); ++input) inputs.push_back(read(input, starts, lengths));
+    return execute(program_, variant_, inputs, outputs_, options_.stop, timings_);
   } catch (...) {
     graph::rethrow_at(fmt::format("the tile of size {} at {}", shape_text(lengths), shape_text(starts)));
   }
 
   const Program& program_;
+  VariantPointer variant_;
   const MapOptions& options_;
   Timings* timings_;
   const std::vector<size_t>& outputs_;
   std::vector<Tensor> inputs_;
   std::vector<ops::Constant> outlines_;
   std::vector<Direction> directions_;
-  Variants::Pointer variant_;
   Tiling tiling_;
 };
 
@@ -173,35 +152,37 @@ void for_each_sample(int64_t count, const Work& work) {
     try {
       work(sample);
     } catch (...) {
-      graph::rethrow_at(fmt::format("sample {}", sample));
+      graph::rethrow_for_sample(sample);
     }
   }
 }
 
 }  // namespace
 
-NamedTensors map_windows(const Program& program, const Batch& batch, const MapOptions& options, Timings* timings) {
-  const std::vector<size_t> outputs = match_outputs(program.outputs(), options.outputs);
+NamedTensors map_windows(const Program& program, const VariantPointer& variant, const Batch& batch,
+                         const MapOptions& options, Timings* timings) {
+  const std::vector<size_t> outputs = match_outputs(variant->signature().outputs(), options.outputs);
   std::vector<bool> cuttable;
   for (const Feed& feed : batch.feeds()) cuttable.push_back(feed.varies);
   std::vector<TiledSample> samples;
   for_each_sample(batch.count(), [&](int64_t sample) {
     check_stop(options.stop);
     std::vector<Tensor> inputs = batch.views(sample);
-    std::vector<Direction> directions =
-        find_directions(*options.window, program.inputs(), inputs, cuttable, batch.has_unit_axis() ? 0 : 1);
-    samples.emplace_back(program, options, timings, outputs, std::move(inputs), std::move(directions));
+    std::vector<Direction> directions = find_directions(*options.window, variant->signature().inputs(), inputs,
+                                                        cuttable, batch.has_unit_axis() ? 0 : 1);
+    samples.emplace_back(program, variant, options, timings, outputs, std::move(inputs), std::move(directions));
   });
 
   std::vector<Collector> collectors;
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const ValueInfo& output = samples[0].variant().outputs()[outputs[index]];
+    const ValueInfo& output = samples[0].output(index);
     Collector& collector = collectors.emplace_back(output, batch.output_axis(output.name, options), batch.count());
     for (int64_t sample = 0; sample < batch.count(); ++sample) {
       const Dims& shape = samples[sample].shape(index);
       if (shape.size() != output.shape.size()) {
-        fail(ErrorKind::model, "output \"{}\" has {} axes for sample 0 and {} for sample {}, which make no one batch",
-             output.name, output.shape.size(), shape.size(), sample);
+        fail_sample(sample, ErrorKind::model,
+                    "output \"{}\" has {} axes for sample 0 and {} for sample {}, which make no one batch", output.name,
+                    output.shape.size(), shape.size(), sample);
       }
       collector.expect(sample, shape);
     }
@@ -222,7 +203,7 @@ NamedTensors map_windows(const Program& program, const Batch& batch, const MapOp
 
   NamedTensors results;
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const ValueInfo& output = samples[0].variant().outputs()[outputs[index]];
+    const ValueInfo& output = samples[0].output(index);
     Tensor result = std::move(collectors[index]).finish();
     tensor::carry_sample_metadata(result, batch.tensors());
     set_locations(result, locations[index], batch.output_axis(output.name, options));

@@ -1,0 +1,76 @@
+#include "runtime/plan_cache.h"
+
+#include <algorithm>
+
+#include "base/fork_delay.h"
+#include "graph/builder.h"
+#include "onnx/importer.h"
+
+namespace serrate::runtime {
+namespace {
+
+constexpr size_t most_variants = 32;
+
+bool agrees_with(const Variant& variant, const VariantKey& key) {
+  const onnx::Decisions& assumed = variant.assumed();
+  const bool starts_alike =
+      key.known.size() <= assumed.size() && std::equal(key.known.begin(), key.known.end(), assumed.begin());
+  return variant.key().given == key.given && (starts_alike || variant.key().known == key.known);
+}
+
+}  // namespace
+
+PlanCache::PlanCache(onnx::File file, const PlanContext& context, ModelOptions options, GraphEdit edit)
+    : context_(context), options_(std::move(options)), edit_(std::move(edit)) {
+  loaded_ = import_variant(file, {});
+  variants_.push_back(loaded_);
+  for (const onnx::Declaration& input : file.optional_inputs) optional_names_.insert(input.name);
+  if (loaded_->has_guesses() || !optional_names_.empty()) file_ = std::move(file);
+}
+
+VariantPointer PlanCache::variant_for(const NamedTensors& given, const NamedTensors& shared) const {
+  VariantKey key;
+  for (const NamedTensors* tensors : {&given, &shared}) {
+    for (const auto& [name, tensor] : *tensors) {
+      if (optional_names_.contains(name)) key.given.insert(name);
+    }
+  }
+  if (key.given.empty() && !loaded_->has_guesses()) return loaded_;
+  try {
+    return variant_for(key, {});
+  } catch (...) {
+    graph::rethrow_at("cannot compile the model for the optional inputs that were given");
+  }
+}
+
+VariantPointer PlanCache::variant_for(const VariantKey& key, std::span<const ops::Constant> inputs) const {
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex_);
+  for (const VariantPointer& variant : variants_) {
+    if (agrees_with(*variant, key)) return variant;
+  }
+  const onnx::File file = onnx::with_required_inputs(file_, key.given);
+  const onnx::Decisions likely =
+      key.known.empty() ? onnx::Decisions() : onnx::predict_decisions(file, key.known, inputs);
+  VariantPointer variant = import_variant(file, key, likely);
+  if (variants_.size() == most_variants)
+    variants_.erase(std::prev(variants_.end(), variants_.back() == loaded_ ? 2 : 1));
+  variants_.push_front(variant);
+  return variant;
+}
+
+VariantPointer PlanCache::import_variant(const onnx::File& file, const VariantKey& key,
+                                         const onnx::Decisions& likely) const {
+  onnx::Imported imported = onnx::import_file(file, key.known, nullptr, likely);
+  if (edit_) edit_(imported.graph);
+  return std::make_shared<Variant>(key, file, std::move(imported), context_, options_);
+}
+
+void PlanCache::confirm(const VariantPointer& variant) const {
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex_);
+  const auto found = std::find(variants_.begin(), variants_.end(), variant);
+  if (found != variants_.end()) variants_.splice(variants_.begin(), variants_, found);
+}
+
+}  // namespace serrate::runtime

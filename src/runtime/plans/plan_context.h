@@ -1,0 +1,44 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "passes/fusion.h"
+
+namespace serrate::runtime {
+
+/// For finding faults; see docs/architecture.md.
+struct Switches {
+  passes::RuleNames off;
+  bool checks_types = false;
+
+  static Switches from_environment();
+};
+
+/// The places where a model takes a slower way than the usual one, for `explain()`. Safe to share between threads.
+class FallbackLog {
+ public:
+  explicit FallbackLog(bool throws) : throws_(throws) {}
+
+  /// For a slower way that the model itself calls for.
+  void note(std::string what) const;
+  /// For a slower way that has worked where the fast one failed. That is a fault of ours, so under test this throws a
+  /// `std::logic_error`.
+  void report(std::string what) const;
+  /// One line for each.
+  std::string text() const;
+
+ private:
+  bool throws_;
+  mutable std::mutex mutex_;
+  mutable std::set<std::string> lines_;
+};
+
+/// What all the plans of one model share.
+struct PlanContext {
+  Switches switches = Switches::from_environment();
+  FallbackLog fallbacks{switches.checks_types};
+};
+
+}  // namespace serrate::runtime

@@ -1,0 +1,106 @@
+#include "runtime/variant.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/fork_delay.h"
+#include "graph/control.h"
+#include "onnx/importer.h"
+
+namespace serrate::runtime {
+namespace {
+
+ValueInfo info_of(const std::string& name, const graph::Type& type) {
+  ValueInfo info{name, type.dtype, {}};
+  for (const graph::Expr& length : type.shape) {
+    if (length.is_constant()) {
+      info.shape.emplace_back(length.constant());
+    } else {
+      info.shape.emplace_back(length.text());
+    }
+  }
+  return info;
+}
+
+std::vector<ValueInfo> infos_of(const graph::Graph& graph, const std::vector<graph::Port>& ports) {
+  std::vector<ValueInfo> infos;
+  for (const graph::Port& port : ports) infos.push_back(info_of(port.name, graph[port.value]));
+  return infos;
+}
+
+/// They have the types of their initializers, and the declared shapes if the file has any.
+std::vector<ValueInfo> optional_infos_of(const onnx::File& file) {
+  std::map<std::string_view, const onnx::Declaration*> declared;
+  for (const onnx::Declaration& input : file.optional_inputs) declared.emplace(input.name, &input);
+  std::vector<ValueInfo> infos;
+  for (const auto& [name, value] : file.weights) {
+    const auto found = declared.find(name);
+    if (found == declared.end()) continue;
+    ValueInfo& info = infos.emplace_back(info_of(name, {value.dtype, ops::to_lengths(value.shape)}));
+    if (found->second->shape) info.shape = *found->second->shape;
+  }
+  return infos;
+}
+
+/// The graph as people are shown it: with the file's names for lengths, where it can be typed so.
+graph::Graph as_declared(const graph::Graph& imported) {
+  try {
+    return passes::specialize(imported, {.not_empty = true, .names_agree = true});
+  } catch (const passes::WrongAssumptions&) {
+    return passes::specialize(imported, {});
+  }
+}
+
+/// Does what all plans share, to the graph and to the bodies in it.
+graph::Graph prepare(graph::Graph graph, const Switches& switches, DType precision) {
+  for (graph::Node& node : graph.nodes) {
+    const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
+    if (control == nullptr) continue;
+    std::vector<graph::Body> bodies = control->bodies();
+    for (graph::Body& body : bodies) body.graph = prepare(std::move(body.graph), switches, precision);
+    node.op = control->with(std::move(bodies));
+  }
+  passes::pack_weights(graph, switches.off, precision);
+  return graph;
+}
+
+}  // namespace
+
+Variant::Variant(VariantKey key, const onnx::File& file, onnx::Imported imported, const PlanContext& context,
+                 const ModelOptions& options)
+    : key_(std::move(key)),
+      context_(context),
+      graph_(prepare(std::move(imported.graph), context.switches,
+                     options.precision == "bfloat16" ? DType::bfloat16 : DType::float32)),
+      repairs_(std::move(imported.repairs)),
+      assumed_(std::move(imported.assumed)),
+      has_guessed_rank_(std::move(imported.has_guessed_rank)),
+      signature_(describe(file)) {
+  if (!options.strict || repairs_.empty()) return;
+  std::string list;
+  for (const std::string& repair : repairs_) list += "\n  " + repair;
+  fail(ErrorKind::model, "the model needs repairs, which strict loading refuses:{}", list);
+}
+
+/// Also adds a repair for each output that is not what the file declares.
+Signature Variant::describe(const onnx::File& file) {
+  const graph::Graph shown = as_declared(graph_);
+  // A type that rests on a guess proves no declaration wrong.
+  if (!has_guesses()) {
+    for (std::string& repair : onnx::contradictions(file.outputs, shown)) repairs_.push_back(std::move(repair));
+  }
+  return {infos_of(shown, shown.inputs), optional_infos_of(file), infos_of(shown, shown.outputs)};
+}
+
+std::string Variant::text() const {
+  const ForkDelay delay;
+  return graph::print(as_declared(graph_));
+}
+
+const PlanSet& Variant::plans(const Feeds& feeds) const {
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex_);
+  return plans_.try_emplace(feeds, graph_, context_, feeds).first->second;
+}
+
+}  // namespace serrate::runtime
