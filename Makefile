@@ -16,7 +16,7 @@ CONFIGURE := cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --pr
 CTEST = SERRATE_ONNX_PACKAGE="$$($(PYTHON) -c 'import onnx; print(*onnx.__path__)')" ctest --preset
 CPP_FILES = $(shell find $(wildcard benchmarks cli examples include python src tests) -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo dist docs fuzz fuzzers test test-cpp test-fuzz test-install test-packages test-python test-pretrained test-sanitizers lint format bench clean configure setup-demo setup-test
+.PHONY: build demo dist docs fuzz fuzzers test test-cpp test-extras test-fuzz test-install test-packages test-python test-pretrained test-sanitizers lint format bench clean configure setup-demo setup-test
 .NOTPARALLEL:
 
 build: configure
@@ -42,6 +42,9 @@ test-packages: build dist
 
 test-install: build
 	scripts/check_packages.sh git
+
+test-extras: setup-test build
+	$(PYTHON_WITH_SERRATE) scripts/check_extras.py $(ARGS)
 
 test-cpp: build
 	$(CTEST) release
