@@ -14,7 +14,7 @@ std::optional<size_t> AxisQuery::index_in(const Dims& axes) const {
 }
 
 AxisLink AxisQuery::sliced(int64_t start, int64_t step) const {
-  return {axis, {static_cast<double>(start), static_cast<double>(step)}};
+  return {axis, AxisMap{static_cast<double>(start), static_cast<double>(step)}};
 }
 
 AxisLink AxisQuery::right_aligned() const { return {axis + std::ssize(result().shape) - std::ssize(in[input].shape)}; }

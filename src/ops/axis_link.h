@@ -21,11 +21,14 @@ struct AxisLink {
 
   /// The result's axis.
   int64_t axis = 0;
-  AxisMap map = {};
+  /// Nothing if the elements stay where they are along the axis.
+  std::optional<AxisMap> map = {};
   /// Whether every element depends on the whole axis, or on its far end.
   bool sees_all = false;
   /// How far inside the input it reads to make the elements beyond an end, as a reflecting pad does.
   double mirrored = 0;
+  /// Whether other operands fill the rest of the result's axis.
+  bool is_piece = false;
 };
 
 /// Asks where `axis` of `input` lies in the result `output`.

@@ -8,13 +8,15 @@
 #include "passes/sizing.h"
 #include "runtime/arguments.h"
 #include "tensor/elements.h"
+#include "tensor/geometry/regridding.h"
 #include "tensor/layout/by_value.h"
 
 namespace serrate::runtime {
 namespace {
 
-using passes::Course;
+using passes::Arrival;
 using tensor::Affine;
+using Agreement = tensor::GridPath::Agreement;
 
 bool is_absent(const Affine& affine) { return std::isnan(affine[0]); }
 
@@ -44,62 +46,60 @@ void set_location(Tensor& x, const Location& location) {
   tensor::set_metadata(x.meta(), std::move(metadata));
 }
 
-/// The places of the courses in the order of their axes, and then of those without one.
-std::vector<size_t> by_axis(std::span<const Course> courses) {
-  std::vector<size_t> order(courses.size());
+/// The indices of `axes` from the lowest axis to the highest, and then those of the axes that are gone.
+std::vector<size_t> ascending_order(const Dims& axes) {
+  std::vector<size_t> order(axes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return static_cast<uint64_t>(courses[a].axis) < static_cast<uint64_t>(courses[b].axis);
-  });
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return static_cast<uint64_t>(axes[index]); });
   return order;
 }
 
-Affine moved(const Affine& affine, std::span<const Course> courses, std::span<const size_t> order) {
-  Affine result = affine;
-  for (size_t column = 0; column < order.size(); ++column) {
-    const Course& course = courses[order[column]];
-    for (size_t row = 0; row < 12; row += 4) {
-      // Adding 0 turns the -0 of a flip into 0.
-      result[row + column] = affine[row + order[column]] * course.step + 0.0;
-      result[row + 3] += affine[row + order[column]] * course.origin;
+/// Moves the input's affines onto the output's grid, with their columns in the order of the output's axes.
+void move_to(const Arrival& arrival, Location& location) {
+  const std::vector<size_t> order = ascending_order(arrival.axes);
+  for (Affine& affine : location.affines) {
+    const Affine moved = affine = tensor::regridded(affine, arrival.grid);
+    for (size_t column = 0; column < order.size(); ++column) {
+      for (size_t row = 0; row < 12; row += 4) affine[row + column] = moved[row + order[column]];
     }
   }
-  return result;
+  for (const size_t index : order) {
+    if (arrival.axes[index] >= 0) location.spatial_axes.push_back(arrival.axes[index]);
+  }
 }
 
-/// Whether each place of the course is one of the `length` places of the traced axis.
-bool picks_places(const std::optional<Course>& course, int64_t length) {
-  if (!course || course->is_disputed || course->is_contradicted) return false;
-  const auto [low, high] = std::minmax({course->origin, course->last_edge() - course->step / 2});
-  return low >= 0 && high < static_cast<double>(length) && low == std::floor(low) &&
-         course->step == std::floor(course->step);
+/// Whether each position of the output's axis is one of the `length` positions of the input's.
+bool picks_positions(const std::optional<Arrival>& arrival, int64_t length) {
+  if (!arrival || arrival->grid.agreement() != Agreement::exact) return false;
+  const auto& [map, count] = arrival->grid.axes()[0];
+  const auto [low, high] = std::minmax({map.start, map.at(static_cast<double>(count - 1))});
+  return low >= 0 && high < static_cast<double>(length) && low == std::floor(low) && map.step == std::floor(map.step);
 }
 
-/// The input's affines as they lie along the axes of the output.
+/// The input's affines as they lie along the axes of the output. If the model mixes samples, they must all be equal.
 std::optional<Location> pick_affines(const Location& given, const Dims& shape,
-                                     std::span<const std::optional<Course>> varying) {
-  std::vector<Course> courses;
+                                     std::span<const std::optional<Arrival>> varying) {
+  Dims axes;
   Dims lengths;
   for (size_t index = 0; index < varying.size(); ++index) {
     lengths.push_back(shape[given.varying_axes[index]]);
-    if (picks_places(varying[index], lengths.back())) courses.push_back(*varying[index]);
+    if (picks_positions(varying[index], lengths.back())) axes.push_back(varying[index]->axes[0]);
   }
-  if (courses.size() < varying.size()) {
+  if (axes.size() < varying.size()) {
     const auto is_first = [&](const Affine& affine) { return affine == given.affines[0]; };
-    if (given.affines.empty() || !std::all_of(given.affines.begin(), given.affines.end(), is_first))
-      return std::nullopt;
+    if (given.affines.empty() || !std::ranges::all_of(given.affines, is_first)) return std::nullopt;
     return Location{.affines = {given.affines[0]}};
   }
   Location picked;
   const Dims strides = contiguous_strides(lengths);
   std::vector<int64_t> rows = {0};
-  for (const size_t index : by_axis(courses)) {
-    const Course& course = courses[index];
-    if (course.axis >= 0 && ops::contains(picked.varying_axes, course.axis)) return std::nullopt;
-    if (course.axis >= 0) picked.varying_axes.push_back(course.axis);
+  for (const size_t index : ascending_order(axes)) {
+    if (axes[index] >= 0 && ops::contains(picked.varying_axes, axes[index])) return std::nullopt;
+    if (axes[index] >= 0) picked.varying_axes.push_back(axes[index]);
+    const auto& [map, count] = varying[index]->grid.axes()[0];
     for (const int64_t row : std::exchange(rows, {})) {
-      for (int64_t place = 0; place < course.length; ++place) {
-        rows.push_back(row + (std::lround(course.origin) + std::lround(course.step) * place) * strides[index]);
+      for (int64_t position = 0; position < count; ++position) {
+        rows.push_back(row + std::lround(map.at(static_cast<double>(position))) * strides[index]);
       }
     }
   }
@@ -107,7 +107,7 @@ std::optional<Location> pick_affines(const Location& given, const Dims& shape,
   return picked;
 }
 
-/// Takes a second input's account of one output into the first. Says whether they agree.
+/// Adds what a second input says of an output's location. Returns false if the two disagree.
 bool merge(Location& kept, Location other) {
   if (kept.spatial_axes != other.spatial_axes) return false;
   if (kept.varying_axes.empty()) std::swap(kept, other);
@@ -147,24 +147,15 @@ Locator::Routes Locator::find_routes(const graph::Graph& imported, std::span<con
   Routes routes(inputs.size(), std::vector<Route>(outputs_.size()));
   for (size_t input = 0; input < inputs.size(); ++input) {
     if (!given[input]) continue;
-    const auto follow = [&](int64_t axis) { return passes::trace(graph, std::array{passes::Start{input, axis}}); };
-    std::vector<std::vector<passes::Trace>> traces;
-    Dims lengths;
-    for (const int64_t axis : given[input]->spatial_axes) {
-      traces.push_back(follow(axis));
-      lengths.push_back(inputs[input].shape[axis]);
-    }
-    for (size_t index = 0; index < outputs_.size(); ++index) {
-      routes[input][index].spatial = passes::arrival(graph, traces, lengths, outputs_[index]);
-    }
+    std::vector<std::vector<passes::Start>> starts;
+    for (const int64_t axis : given[input]->spatial_axes) starts.push_back({passes::Start{input, axis}});
+    const auto spatial = passes::arrivals(graph, starts);
+    for (size_t index = 0; index < outputs_.size(); ++index) routes[input][index].spatial = spatial[outputs_[index]];
     for (const int64_t axis : given[input]->varying_axes) {
-      const std::vector<passes::Trace> trace = follow(axis);
-      for (size_t index = 0; index < outputs_.size(); ++index) {
-        const graph::ValueId id = graph.outputs[outputs_[index]].value;
-        const std::optional<Course>& course = trace[id].course;
-        const bool arrives = course && (course->axis < 0 || course->fills_axis(graph[id]));
-        routes[input][index].varying.push_back(arrives ? course : std::nullopt);
-      }
+      starts.assign(1, {passes::Start{input, axis}});
+      const auto varying = passes::arrivals(graph, starts);
+      for (size_t index = 0; index < outputs_.size(); ++index)
+        routes[input][index].varying.push_back(varying[outputs_[index]]);
     }
   }
   return routes;
@@ -180,17 +171,11 @@ Locations Locator::locate(const graph::Graph& imported, std::span<const ops::Con
     bool agree = true;
     for (size_t input = 0; agree && input < inputs.size(); ++input) {
       const Route& route = found->second[input][index];
-      const std::vector<Course>& courses = route.spatial.courses;
-      agree = !route.spatial.is_in_conflict;
-      if (courses.empty()) continue;
+      if (!route.spatial) continue;
       std::optional<Location> location = pick_affines(*given[input], inputs[input].shape, route.varying);
-      agree = agree && location;
+      agree = location && route.spatial->grid.agreement() == Agreement::exact;
       if (!agree) break;
-      const std::vector<size_t> order = by_axis(courses);
-      for (Affine& affine : location->affines) affine = moved(affine, courses, order);
-      for (const size_t place : order) {
-        if (courses[place].axis >= 0) location->spatial_axes.push_back(courses[place].axis);
-      }
+      move_to(*route.spatial, *location);
       results[index] ? void(agree = merge(*results[index], *location)) : void(results[index] = std::move(location));
     }
     if (!agree || (results[index] && results[index]->spatial_axes.empty())) results[index].reset();

@@ -18,6 +18,7 @@ namespace serrate::runtime {
 struct Location {
   /// Both ascend. The affines' first columns belong to the spatial axes.
   Dims spatial_axes;
+  /// Those along which the affine varies, such as a batch axis.
   Dims varying_axes;
   /// One for each position of the varying axes.
   std::vector<tensor::Affine> affines;
@@ -35,8 +36,9 @@ class Locator {
  private:
   /// How the axes of one input reach one output.
   struct Route {
-    passes::Arrival spatial;
-    std::vector<std::optional<passes::Course>> varying;
+    std::optional<passes::Arrival> spatial;
+    /// One for each axis along which the input's affine varies.
+    std::vector<std::optional<passes::Arrival>> varying;
   };
   /// By input, and then by output.
   using Routes = std::vector<std::vector<Route>>;

@@ -176,7 +176,15 @@ class Concat : public Operator {
   }
 
   std::optional<AxisLink> link(const AxisQuery& query) const override {
-    return query.result().shape[query.axis] == query.length() ? std::optional(query.kept()) : std::nullopt;
+    const int64_t total = query.result().shape[query.axis].constant();
+    if (query.length() == total) return query.kept();
+    // Only a piece that is most of the axis is followed, as patches are beside a class token.
+    if (2 * query.length() <= total) return std::nullopt;
+    int64_t start = 0;
+    for (size_t k = 0; k < query.input; ++k) start += query.in[k].shape[query.axis].constant();
+    AxisLink result = query.sliced(-start);
+    result.is_piece = true;
+    return result;
   }
   std::optional<AxisLink> link_operand(const AxisQuery& query) const override { return link(query); }
   bool appends_inputs() const override { return axis_ == 0; }

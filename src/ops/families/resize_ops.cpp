@@ -43,7 +43,7 @@ class Resize : public Operator {
       if (!std::isnormal(step) || !std::isfinite(start)) return std::nullopt;
       // A region is a deliberate move, whatever the lengths.
       const bool is_whole = axis.start == 0 && axis.end == 1;
-      return AxisLink{query.axis, {start, step, reach, is_whole ? AxisMap::Kind::resize : AxisMap::Kind::move}};
+      return AxisLink{query.axis, AxisMap{start, step, reach, is_whole ? AxisMap::Kind::resize : AxisMap::Kind::move}};
     }
     return query.kept();
   }

@@ -10,8 +10,8 @@
 namespace serrate::runtime {
 namespace {
 
-using passes::Course;
-using passes::is_near;
+using tensor::GridPath;
+using tensor::is_near;
 
 /// A margin that was given grows to keep the tiles aligned, unless they would grow by more than this and their size.
 constexpr int64_t usual_period = 64;
@@ -43,9 +43,9 @@ class MarginPlanner : Planner {
       return take_shapes(whole);
     }
     const auto is_followed = [&](size_t output) {
-      const std::vector<Course> courses = whole.courses(output);
-      const auto ascends = [](const Course& course) { return course.step > 0; };
-      return !courses.empty() && (given == nullptr || std::all_of(courses.begin(), courses.end(), ascends));
+      const std::optional<passes::Arrival>& arrival = whole.arrivals[output];
+      const auto ascends = [](const GridPath::Axis& axis) { return axis.map.step > 0; };
+      return arrival && (given == nullptr || std::ranges::all_of(arrival->grid.axes(), ascends));
     };
     const bool is_traced =
         !whole.sized.failure && std::all_of(subject_.outputs.begin(), subject_.outputs.end(), is_followed);
@@ -114,12 +114,13 @@ class MarginPlanner : Planner {
     take_shapes(whole);
     for (size_t index = 0; index < tiling_.outputs.size(); ++index) {
       const size_t output = subject_.outputs[index];
-      const std::vector<Course> courses = whole.courses(output);
+      const passes::Arrival& arrival = *whole.arrivals[output];
       for (size_t k = 0; k < directions_.size(); ++k) {
-        // The reach counts from the true positions, which the input's grid may stand in for.
-        const Course& own = *whole.trace(k, output).course;
-        tiling_.outputs[index].axes.push_back(
-            cores_along(k, is_near(own.step, courses[k].step) ? own : courses[k], output));
+        // The margin was measured from the exact centres, which may lie a little beside the result's grid.
+        GridPath::Axis grid = arrival.grid.axes()[k];
+        const std::optional<passes::ReceptiveField>& field = whole.dependence(k, output).field;
+        if (field && is_near(field->map.step, grid.map.step)) grid.map = field->map;
+        tiling_.outputs[index].axes.push_back({arrival.axes[k], cores_along(k, grid, output)});
       }
     }
   }
@@ -137,39 +138,39 @@ class MarginPlanner : Planner {
         int64_t& length = planned.shape[planned.axes[k].axis];
         const double step = static_cast<double>(lengths[k]) / static_cast<double>(std::max<int64_t>(length, 1));
         length = std::llround(static_cast<double>(lengths_[k]) / step);
-        const Course course{.axis = planned.axes[k].axis, .length = length, .origin = (step - 1) / 2, .step = step};
-        planned.axes[k] = cores_along(k, course, subject_.outputs[index]);
+        planned.axes[k].pieces = cores_along(k, {tensor::half_pixel_map(step), length}, subject_.outputs[index]);
       }
     }
   }
 
-  Tiling::Axis cores_along(size_t k, const Course& course, size_t output) const {
+  std::vector<Tiling::Piece> cores_along(size_t k, const GridPath::Axis& grid, size_t output) const {
     const auto places = [&](int64_t voxels) {
-      const double count = static_cast<double>(voxels) / course.step;
+      const double count = static_cast<double>(voxels) / grid.map.step;
       if (!is_near(count, std::round(count))) {
         fail(ErrorKind::model,
              "output \"{}\" has a place for every {} voxels: the size and the margin must be multiples of that",
-             name_of(output), course.step);
+             name_of(output), grid.map.step);
       }
       return std::llround(count);
     };
     const auto first_of_core = [&](size_t tile) -> int64_t {
-      if (tile == 0 || tile == cores_[k].size()) return tile == 0 ? 0 : course.length;
-      const double place = std::ceil((static_cast<double>(cores_[k][tile]) - 0.5 - course.origin) / course.step - 1e-6);
-      return std::clamp<int64_t>(std::llround(place), 0, course.length);
+      if (tile == 0 || tile == cores_[k].size()) return tile == 0 ? 0 : grid.length;
+      const double place =
+          std::ceil((static_cast<double>(cores_[k][tile]) - 0.5 - grid.map.start) / grid.map.step - 1e-6);
+      return std::clamp<int64_t>(std::llround(place), 0, grid.length);
     };
-    Tiling::Axis axis{course.axis, {}};
+    std::vector<Tiling::Piece> pieces;
     for (const Tiling::Stretch& stretch : tiling_.stretches[k]) {
-      const int64_t to = first_of_core(axis.pieces.size());
-      const Tiling::Piece piece{course.length - places(lengths_[k] - stretch.length), to - places(stretch.start), to,
-                                first_of_core(axis.pieces.size() + 1) - to};
+      const int64_t to = first_of_core(pieces.size());
+      const Tiling::Piece piece{grid.length - places(lengths_[k] - stretch.length), to - places(stretch.start), to,
+                                first_of_core(pieces.size() + 1) - to};
       if (piece.length > 0 && (piece.from < 0 || piece.from + piece.length > piece.whole)) {
         fail(ErrorKind::model, "output \"{}\" leaves out more of a tile than the margin: give a wider one, or \"auto\"",
              name_of(output));
       }
-      axis.pieces.push_back(piece);
+      pieces.push_back(piece);
     }
-    return axis;
+    return pieces;
   }
 
   /// Where the part starts that each stretch is kept for.

@@ -6,17 +6,19 @@
 
 namespace serrate::runtime {
 
-using passes::Course;
-
 Survey::Survey(const Subject& subject, Dims given)
     : lengths(std::move(given)), sized(passes::size_graph(subject.imported, subject.inputs_for(lengths))) {
-  for (const Direction& direction : subject.directions) traces.push_back(passes::trace(sized.graph, direction.starts));
-}
-
-std::vector<Course> Survey::courses(size_t output) const {
-  const std::vector<Course> found = passes::arrival(sized.graph, traces, lengths, output).courses;
-  const auto is_usable = [](const Course& course) { return course.axis >= 0 && !course.is_contradicted; };
-  return std::all_of(found.begin(), found.end(), is_usable) ? found : std::vector<Course>();
+  std::vector<std::vector<passes::Start>> starts;
+  for (const Direction& direction : subject.directions) {
+    starts.push_back(direction.starts);
+    dependences.push_back(passes::dependences(sized.graph, direction.starts));
+  }
+  arrivals = passes::arrivals(sized.graph, starts);
+  for (std::optional<passes::Arrival>& arrival : arrivals) {
+    if (arrival &&
+        (std::ranges::min(arrival->axes) < 0 || arrival->grid.agreement() == tensor::GridPath::Agreement::clash))
+      arrival.reset();
+  }
 }
 
 Planner::Planner(const Window& window, const Subject& subject)
@@ -56,18 +58,20 @@ Dims Planner::guess_axes(const Dims& tile, size_t index) const {
 void Planner::take_axes(const Survey& tile, size_t index) {
   const size_t output = subject_.outputs[index];
   Tiling::Output& planned = tiling_.outputs[index];
-  const std::vector<Course> courses = tile.courses(output);
-  const Dims guessed = courses.empty() ? guess_axes(tile.lengths, index) : Dims();
+  const std::optional<passes::Arrival>& arrival = tile.arrivals[output];
+  const Dims axes = arrival ? arrival->axes : guess_axes(tile.lengths, index);
+  planned.is_traced = planned.is_traced && arrival;
   for (size_t k = 0; k < directions_.size(); ++k) {
-    const int64_t axis = courses.empty() ? guessed[k] : courses[k].axis;
-    planned.axes.push_back({axis, {}});
-    if (courses.empty() || (!is_cut(k) && tile.lengths[k] == lengths_[k])) continue;
-    // Tiles lie side by side as the model lays them out only if each fills its window.
-    const double step = directions_.size() < 3 ? tile.trace(k, output).course->step : courses[k].step;
-    const double covered = step * static_cast<double>(planned.shape[axis]);
-    planned.is_traced = planned.is_traced && passes::is_near(covered, static_cast<double>(tile.lengths[k]));
+    planned.axes.push_back({axes[k], {}});
+    if (!arrival || (!is_cut(k) && tile.lengths[k] == lengths_[k])) continue;
+    // The stitched result has the grid of a tile only if each tile's result covers its window exactly. A spatial axis
+    // that the window leaves out may keep the grid from returning to the input's, so then the exact step counts.
+    const std::optional<passes::ReceptiveField>& field = tile.dependence(k, output).field;
+    const bool is_exact = directions_.size() < 3 && field && field->position.fills_axis(tile.result(output));
+    const double step = is_exact ? field->map.step : arrival->grid.axes()[k].map.step;
+    const double covered = step * static_cast<double>(planned.shape[axes[k]]);
+    planned.is_traced = planned.is_traced && tensor::is_near(covered, static_cast<double>(tile.lengths[k]));
   }
-  planned.is_traced = planned.is_traced && !courses.empty();
 }
 
 }  // namespace serrate::runtime

@@ -2,25 +2,27 @@
 
 // What the two ways of tiling a sample share.
 
+#include "passes/receptive_field.h"
 #include "passes/sizing.h"
 #include "runtime/windows/tiling.h"
 
 namespace serrate::runtime {
 
-/// The model for inputs of some lengths in the directions.
+/// What the graph says of the model, for inputs that have the given lengths along the window's axes.
 struct Survey {
   Survey(const Subject& subject, Dims given);
 
   const graph::Value& result(size_t output) const { return sized.graph[sized.graph.outputs[output].value]; }
-  const passes::Trace& trace(size_t direction, size_t output) const {
-    return traces[direction][sized.graph.outputs[output].value];
+  const passes::Dependence& dependence(size_t direction, size_t output) const {
+    return dependences[direction][sized.graph.outputs[output].value];
   }
-  /// Empty unless each direction arrives as an axis.
-  std::vector<passes::Course> courses(size_t output) const;
 
   Dims lengths;
   passes::SizedGraph sized;
-  std::vector<std::vector<passes::Trace>> traces;
+  /// By direction, and then by value.
+  std::vector<std::vector<passes::Dependence>> dependences;
+  /// By output. There is none unless each direction arrives as an axis, without a clash.
+  std::vector<std::optional<passes::Arrival>> arrivals;
 };
 
 /// A tiling under construction.

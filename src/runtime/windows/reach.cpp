@@ -20,11 +20,11 @@ namespace {
 void refuse_obstacles(const Subject& subject, const Survey& whole) {
   for (const size_t output : subject.outputs) {
     for (size_t direction = 0; direction < subject.directions.size(); ++direction) {
-      const passes::Trace& trace = whole.trace(direction, output);
-      if (trace.obstacle && whole.lengths[direction] > 1 && element_count(whole.lengths) > 0)
-        refuse(whole.sized.graph, *trace.obstacle);
-      if (trace.irregularity && whole.lengths[direction] > subject.directions[direction].size)
-        refuse(whole.sized.graph, *trace.irregularity);
+      const passes::Dependence& found = whole.dependence(direction, output);
+      if (found.obstacle && whole.lengths[direction] > 1 && element_count(whole.lengths) > 0)
+        refuse(whole.sized.graph, *found.obstacle);
+      if (found.irregularity && whole.lengths[direction] > subject.directions[direction].size)
+        refuse(whole.sized.graph, *found.irregularity);
     }
   }
 }
@@ -49,10 +49,10 @@ void refuse_differences(const Subject& subject, const Survey& whole, size_t dire
 int64_t period_of(const Subject& subject, const Survey& whole, size_t direction) {
   int64_t period = 1;
   for (const size_t output : subject.outputs) {
-    const passes::Trace& trace = whole.trace(direction, output);
-    if (!trace.course || trace.irregularity) continue;
-    period = std::min(period / std::gcd(period, trace.course->period), whole.lengths[direction]) *
-             std::min(trace.course->period, whole.lengths[direction]);
+    const passes::Dependence& found = whole.dependence(direction, output);
+    if (!found.field || found.irregularity) continue;
+    period = std::min(period / std::gcd(period, found.field->period), whole.lengths[direction]) *
+             std::min(found.field->period, whole.lengths[direction]);
   }
   return std::max<int64_t>(period, 1);
 }
@@ -60,11 +60,11 @@ int64_t period_of(const Subject& subject, const Survey& whole, size_t direction)
 int64_t reach_of(const Subject& subject, const Survey& whole, size_t direction) {
   double reach = 0;
   for (const size_t output : subject.outputs) {
-    const std::optional<passes::Course>& course = whole.trace(direction, output).course;
-    if (!course) continue;
+    const std::optional<passes::ReceptiveField>& field = whole.dependence(direction, output).field;
+    if (!field) continue;
     const bool overhangs =
-        course->first_edge() < -0.5 || course->last_edge() > static_cast<double>(whole.lengths[direction]) - 0.5;
-    reach = std::max(reach, std::max(course->before, course->after) + (overhangs ? course->mirrored : 0));
+        field->map.edge(0) < -0.5 || field->last_edge() > static_cast<double>(whole.lengths[direction]) - 0.5;
+    reach = std::max(reach, std::max(field->before, field->after) + (overhangs ? field->mirrored : 0));
   }
   // A place belongs to the core in which its position lies, which may be half a voxel outside its first centre.
   return static_cast<int64_t>(std::min(reach + 0.501, static_cast<double>(whole.lengths[direction])));

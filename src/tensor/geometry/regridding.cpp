@@ -48,10 +48,17 @@ Affine regridded(Affine affine, std::span<const AxisMap> maps) {
   for (size_t column = 0; column < maps.size(); ++column) {
     for (size_t row = 0; row < 3; ++row) {
       affine[4 * row + 3] += affine.at(4 * row + column) * maps[column].start;
-      affine[4 * row + column] *= maps[column].step;
+      // Adding 0 turns the -0 of a flip into 0.
+      affine[4 * row + column] = affine[4 * row + column] * maps[column].step + 0.0;
     }
   }
   return affine;
+}
+
+Affine regridded(Affine affine, const GridPath& path) {
+  std::array<AxisMap, 3> maps;
+  std::ranges::transform(path.axes(), maps.begin(), &GridPath::Axis::map);
+  return regridded(affine, maps);
 }
 
 Layout regridded(const Layout& source, std::span<const int64_t> shape, std::span<const std::optional<AxisMap>> maps,
