@@ -30,7 +30,9 @@ serrate_layer(onnx USES serrate_graph HEADERS Protozero::protozero)
 serrate_layer(conversion USES serrate_onnx serrate_io HEADERS Protozero::protozero)
 serrate_layer(passes USES serrate_graph)
 serrate_layer(runtime USES serrate_onnx serrate_passes)
-serrate_layer(job USES serrate_runtime serrate_image serrate_io)
+serrate_layer(job USES serrate_runtime serrate_image serrate_io PRIVATE XxHash::xxhash
+  HEADERS nlohmann_json::nlohmann_json)
+target_compile_definitions(serrate_job PRIVATE SERRATE_VERSION="${PROJECT_VERSION}")
 
 # What users link: the public headers, and none of the layers' own.
 add_library(serrate INTERFACE)
@@ -38,7 +40,7 @@ add_library(Serrate::serrate ALIAS serrate)
 target_compile_features(serrate INTERFACE cxx_std_20)
 target_include_directories(serrate INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(serrate INTERFACE $<LINK_ONLY:serrate_runtime> $<LINK_ONLY:serrate_image> $<LINK_ONLY:serrate_io>
-                                        $<LINK_ONLY:serrate_conversion>)
+                                        $<LINK_ONLY:serrate_conversion> $<LINK_ONLY:serrate_job>)
 
 if(NOT SKBUILD)
   include(cmake/Package.cmake)

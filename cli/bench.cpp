@@ -9,6 +9,7 @@
 #include "console.h"
 #include "job/group.h"
 #include "job/job.h"
+#include "job/option_table.h"
 #include "runtime/profile.h"
 #include "serrate/threads.h"
 
@@ -30,10 +31,8 @@ double fastest_seconds(const Model& model, const Batch& batch, int repeat) {
 /// Times the groups that `serrate run` would form, one after the other.
 class Bench {
  public:
-  explicit Bench(const BenchArguments& arguments)
-      : repeat_(arguments.repeat),
-        job_(arguments.job, console_),
-        found_(find_samples(arguments.inputs, arguments.job, console_)) {}
+  Bench(const BenchArguments& arguments, const job::Options& options)
+      : repeat_(arguments.repeat), job_(options, console_), found_(find_samples(arguments.inputs, options, console_)) {}
 
   bool execute() {
     measure_all();
@@ -67,7 +66,7 @@ class Bench {
       group_.observe(sample, job_.compute(sample));
       group_.add(std::move(sample));
     } catch (const std::exception& error) {
-      console_.fail_with(found_.files[file].path, error);
+      job::report_failure(console_, found_.files[file].path, error);
       ++found_.failures;
     }
     for (const std::string& warning : warnings.messages()) console_.warn(warning);
@@ -123,6 +122,10 @@ class Bench {
 
 }  // namespace
 
-bool bench(const BenchArguments& arguments) { return Bench(arguments).execute(); }
+bool bench(const BenchArguments& arguments) {
+  const job::Options options = job::make_options(arguments.model, arguments.options);
+  if (options.threads) set_threads(*options.threads);
+  return Bench(arguments, options).execute();
+}
 
 }  // namespace serrate::cli

@@ -11,16 +11,17 @@ namespace serrate::cli {
 
 using job::UsageError;
 
-struct RunArguments {
-  job::Options job;
+struct JobArguments {
+  std::string model;
   std::vector<std::string> inputs;
-  std::string folder;
-  bool resume = false;
+  std::vector<JobOption> options;
 };
 
-struct BenchArguments {
-  job::Options job;
-  std::vector<std::string> inputs;
+struct RunArguments : JobArguments {
+  std::string folder;
+};
+
+struct BenchArguments : JobArguments {
   int repeat = 5;
 };
 

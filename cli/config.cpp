@@ -5,27 +5,23 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <filesystem>
+#include <set>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "base/plain_text.h"
 #include "commands.h"
+#include "job/option_table.h"
 
 namespace serrate::cli {
 namespace {
 
 constexpr int64_t largest_file = 1 << 20;
-constexpr size_t most_settings = 1000;
 
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 constexpr std::string_view no_break_space = "\xc2\xa0";
-/// What stands between the words of a line, brackets of lists included.
-constexpr std::string_view separators = " \t\f\v,[]";
-
-struct Word {
-  std::string text;
-  bool quoted = false;
-};
 
 /// With plain spaces and newlines, however an editor spelt them.
 std::string normalized(std::string_view text) {
@@ -55,80 +51,120 @@ std::string read_text(const std::string& path) try {
   throw UsageError(fmt::format("--config: {}", error.what()));
 }
 
-/// Splits a line up to its comment. A name ends at the first = or : too.
-std::vector<Word> split(std::string_view line, const std::string& place) {
-  std::vector<Word> words;
-  bool in_word = false;
-  bool is_named = false;
-  for (size_t at = 0; at < line.size(); ++at) {
-    const char letter = line[at];
-    const bool after_flag = in_word && !words.back().quoted && words.back().text.starts_with("--");
-    const bool ends_name = (letter == '=' || letter == ':') && ((words.size() == 1 && !is_named) || after_flag);
-    if (ends_name || separators.find(letter) != std::string_view::npos) {
-      is_named = is_named || ends_name;
-      in_word = false;
-      continue;
-    }
-    if (!in_word && (letter == '#' || letter == ';' || line.substr(at) == "\\")) break;
-    if (!std::exchange(in_word, true)) words.emplace_back();
-    if (letter != '"' && letter != '\'') {
-      words.back().text += letter;
-      continue;
-    }
-    const size_t end = line.find(letter, at + 1);
-    if (end == std::string_view::npos) throw UsageError(fmt::format("{}: a quote is not closed", place));
-    words.back().text += line.substr(at + 1, end - at - 1);
-    words.back().quoted = true;
-    at = end;
+std::string lowered(std::string text) {
+  std::transform(text.begin(), text.end(), text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+void add_keys(const MetaValue& mapping, const std::string& path, std::vector<Setting>& settings) {
+  if (mapping.kind() == MetaValue::Kind::none) return;
+  if (mapping.kind() != MetaValue::Kind::dict) {
+    throw UsageError(fmt::format("expected a mapping from the names of flags to their values, got {}", mapping.str()));
   }
-  return words;
+  for (const auto& [key, value] : mapping.dict()) {
+    const std::string name = key.kind() == MetaValue::Kind::text ? key.text() : key.str();
+    if ((name == "run" || name == "bench") && value.kind() == MetaValue::Kind::dict) {
+      add_keys(value, path, settings);
+    } else {
+      settings.push_back({{name, value}, fmt::format("{}, key \"{}\"", path, plain_text(name))});
+    }
+  }
 }
 
-bool is_flag(const Word& word) { return !word.quoted && (word.text.starts_with("--") || word.text == "-o"); }
-
-bool is_heading(std::string_view line) {
-  line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
-  return line.starts_with("[run]") || line.starts_with("[bench]") || line.starts_with("---");
+std::vector<Setting> parse_config(const std::string& path) {
+  const std::string text = read_text(path);
+  const std::string extension = lowered(std::filesystem::path(path).extension());
+  const auto parse = extension == ".json"                          ? parse_json
+                     : extension == ".toml"                        ? parse_toml
+                     : extension == ".yaml" || extension == ".yml" ? parse_yaml
+                                                                   : nullptr;
+  if (parse == nullptr) return parse_flags(text, path);
+  std::vector<Setting> settings;
+  try {
+    add_keys(parse(text), path, settings);
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", path, error.what()));
+  }
+  return settings;
 }
+
+/// The options that one setting stands for: itself, or the steps in its list.
+std::vector<JobOption> options_in(JobOption option) {
+  // To one writer `null` means "leave it out", and to another "a flag without a value".
+  if (option.value.kind() == MetaValue::Kind::none) throw UsageError("expected a value, got null");
+  option.name = option.name == "-o" ? "output-dir" : lowered(option.name.substr(option.name.starts_with("--") ? 2 : 0));
+  std::vector<JobOption> options = option.name == "steps" ? job::listed_steps(option.value) : std::vector{option};
+  for (JobOption& each : options) {
+    std::replace(each.name.begin(), each.name.end(), '_', '-');
+    each = job::respelled(with_switch_read(each));
+  }
+  return options;
+}
+
+/// Refuses a mapping whose meaning would change if its keys were sorted, as `jq -S` and `yaml.safe_dump` do.
+class KeyOrderCheck {
+ public:
+  void add(const Setting& written, const std::vector<JobOption>& options) {
+    const std::string& name = written.option.name;
+    const bool is_list = lowered(name) == "steps";
+    if (written.is_key && !keys_.insert(is_list ? "steps" : options.at(0).name).second) {
+      throw UsageError("it is given twice; to repeat a step, put it in the list \"steps\"");
+    }
+    if (std::none_of(options.begin(), options.end(), applies_step)) return;
+    has_key_step_ = has_key_step_ || written.is_key;
+    if (has_key_step_ && !first_step_.empty()) {
+      throw UsageError(
+          fmt::format(R"(keys have no order, so it is not clear whether "{}" or "{}" comes first; put the )"
+                      R"(steps in one list, such as steps = ["orient RAS", "spacing 1"])",
+                      first_step_, name));
+    }
+    first_step_ = name;
+  }
+
+ private:
+  static bool applies_step(const JobOption& option) {
+    const job::OptionSpec* spec = job::find_option(option.name);
+    const bool is_off = option.value.kind() == MetaValue::Kind::boolean && !option.value.boolean();
+    return spec != nullptr && spec->has(job::OptionSpec::step) && !is_off;
+  }
+
+  std::set<std::string> keys_;
+  std::string first_step_;
+  bool has_key_step_ = false;
+};
 
 }  // namespace
 
-void add_setting(std::vector<Setting>& settings, std::string name, std::string place) {
-  if (settings.size() == most_settings) {
-    throw UsageError(fmt::format("{}: expected at most {} flags in a file, got more", place, most_settings));
+JobOption with_switch_read(JobOption option) {
+  const job::OptionSpec* spec = job::find_option(option.name == "restore" ? "no-restore" : option.name);
+  const MetaValue::Kind kind = option.value.kind();
+  if (spec == nullptr || spec->needs_value() || (kind != MetaValue::Kind::text && kind != MetaValue::Kind::integer)) {
+    return option;
   }
-  for (char& letter : name)
-    letter = letter == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  settings.push_back({name.starts_with('-') ? name : "--" + name, "", std::move(place)});
+  const std::string word = kind == MetaValue::Kind::text ? lowered(option.value.text()) : option.value.str();
+  // For a step such as --crop-foreground, 0 and 1 are values.
+  const bool is_bare = spec->value.empty();
+  if (word == "true" || word == "yes" || word == "on" || (is_bare && word == "1")) option.value = true;
+  if (word == "false" || word == "no" || word == "off" || (is_bare && word == "0")) option.value = false;
+  return option;
 }
 
 std::vector<Setting> read_config(const std::string& path) {
-  const std::string text = read_text(path);
-  if (const size_t first = text.find_first_not_of(" \t\n"); first != std::string::npos && text[first] == '{') {
-    return parse_json_config(text, path);
-  }
+  const std::vector<Setting> written = parse_config(path);
+  // Running without the steps that were meant would give plausible results that are wrong.
+  if (written.empty()) throw UsageError(fmt::format("--config: expected flags in \"{}\", got none", path));
   std::vector<Setting> settings;
-  // After a flag as it is typed, or inside a list, the next line may hold values.
-  bool is_typed = false;
-  bool in_list = false;
-  for (size_t start = 0, number = 1; start < text.size(); ++number) {
-    const std::string_view line = std::string_view(text).substr(start, text.find('\n', start) - start);
-    start += line.size() + 1;
-    if (is_heading(line)) continue;
-    const std::string place = fmt::format("{}, line {}", path, number);
-    bool expects_name = !in_list && !(is_typed && settings.back().value.empty() && line.find('=') == std::string::npos);
-    for (Word& word : split(line, place)) {
-      if (is_flag(word) || expects_name) {
-        is_typed = is_flag(word);
-        add_setting(settings, word.text, place);
-      } else {
-        settings.back().add(word.text);
+  KeyOrderCheck order;
+  for (const Setting& setting : written) {
+    try {
+      const std::vector<JobOption> options = options_in(setting.option);
+      order.add(setting, options);
+      for (const JobOption& option : options) settings.push_back({option, setting.place});
+      if (settings.size() > most_settings) {
+        throw UsageError(fmt::format("expected at most {} flags in a file, got more", most_settings));
       }
-      expects_name = false;
-    }
-    const std::string_view code = line.substr(0, line.find('#'));
-    if (const size_t last = code.find_last_of("[]"); last != std::string_view::npos && !settings.empty()) {
-      in_list = code[last] == '[';
+    } catch (const UsageError& error) {
+      throw UsageError(fmt::format("{}: {}", setting.place, error.what()));
     }
   }
   return settings;

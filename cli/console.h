@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "job/options.h"
+#include "serrate/run.h"
 
 namespace serrate::cli {
 
@@ -42,7 +42,7 @@ class Progress {
 };
 
 /// Shows a job's messages and progress.
-class Console : public job::Reporter {
+class Console : public Reporter {
  public:
   void warn(std::string_view message) override { report("warning: " + std::string(message)); }
   void fail(const std::string& /*path*/, std::string_view message) override { report(message); }

@@ -12,11 +12,10 @@ sem_t signalled;
 
 }  // namespace
 
-std::stop_token stop_on_signals() {
+void stop_on_signals(const std::stop_source& source) {
   // A handler may post to a semaphore but may not request a stop, which runs callbacks. A thread passes the word on.
   sem_init(&signalled, 0, 0);
-  std::stop_source source;
-  std::thread([source]() mutable {
+  std::thread([source] {
     while (sem_wait(&signalled) != 0) continue;
     source.request_stop();
   }).detach();
@@ -28,7 +27,6 @@ std::stop_token stop_on_signals() {
   sigaction(SIGTERM, &action, nullptr);
   // Under nohup a closed terminal is no reason to stop.
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
-  return source.get_token();
 }
 
 }  // namespace serrate::cli

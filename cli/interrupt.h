@@ -4,8 +4,8 @@
 
 namespace serrate::cli {
 
-/// From now on Ctrl-C, SIGTERM and SIGHUP request a stop through the returned token instead of ending the process, so
+/// From now on Ctrl-C, SIGTERM and SIGHUP request a stop from this source instead of ending the process, so
 /// that no file is left half written. Call it once.
-std::stop_token stop_on_signals();
+void stop_on_signals(const std::stop_source& source);
 
 }  // namespace serrate::cli

@@ -3,131 +3,134 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
+#include <optional>
 #include <set>
+#include <span>
+#include <utility>
 
 #include "commands.h"
 #include "config.h"
+#include "job/option_value.h"
 #include "job/steps.h"
 
 namespace serrate::cli {
 namespace {
 
-constexpr std::string_view config_flag = "--config";
-
-const job::StepFlag* step_named(std::string_view flag) {
-  return flag.starts_with("--") ? job::find_step_flag(flag.substr(2)) : nullptr;
+bool is_step(const JobOption& option) {
+  const job::OptionSpec* spec = job::find_option(option.name);
+  return spec != nullptr && spec->has(job::OptionSpec::step);
 }
 
-/// Whether a value switches its flag on or off, if it does either.
-std::optional<bool> truth_of(std::string value) {
-  std::transform(value.begin(), value.end(), value.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (value.empty() || value == "true" || value == "yes" || value == "on") return true;
-  if (value == "false" || value == "no" || value == "off") return false;
-  return std::nullopt;
-}
+class OptionReader {
+ public:
+  explicit OptionReader(JobCommand command) : command_(command) {}
 
-struct Sorter {
-  const std::function<FlagKind(const std::string&)>& kind_of;
-  std::vector<job::StepOption> steps;
-  /// The other flags. A bare one has no value.
-  std::vector<Setting> from_files;
-
-  void add_step(const job::StepFlag& step, const Setting& setting) {
-    const std::optional<bool> truth = step.needs_value() ? std::nullopt : truth_of(setting.value);
-    if (!truth.value_or(true)) return;
-    steps.push_back({std::string(step.name), truth ? "" : setting.value});
-    job::make_step(steps.back());
-  }
-
-  void add(const Setting& setting) {
-    if (const job::StepFlag* step = step_named(setting.flag)) return add_step(*step, setting);
-    const FlagKind kind = setting.flag == config_flag ? FlagKind::unknown : kind_of(setting.flag);
-    if (kind == FlagKind::unknown) throw UsageError(fmt::format("{} is no flag that a file can hold", setting.flag));
-    if (kind == FlagKind::with_value) {
-      if (setting.value.empty()) throw UsageError(fmt::format("{}: expected a value, got none", setting.flag));
-      if (setting.words > 1 && (setting.flag == "-o" || setting.flag == "--output-dir")) {
-        throw UsageError(
-            fmt::format("{}: expected one folder, got {} words; put it in quotes", setting.flag, setting.words));
+  /// Reads the flag that the words start with, and returns how many words it took: 0 if it is not a job's.
+  size_t read_typed(std::span<const std::string> words) {
+    const size_t equals = words[0].find('=');
+    const std::string flag = words[0].substr(0, equals);
+    const job::OptionSpec* spec = flag.starts_with("--") ? find(flag.substr(2)) : nullptr;
+    if (spec == nullptr && flag != "--config") return 0;
+    const bool is_a_step = spec != nullptr && spec->has(job::OptionSpec::step);
+    std::optional<std::string> value;
+    size_t taken = 1;
+    if (equals != std::string::npos) {
+      value = words[0].substr(equals + 1);
+    } else if (spec == nullptr || spec->needs_value()) {
+      if (words.size() == 1 || words[1].starts_with("--")) {
+        throw UsageError(fmt::format("{}: expected a value, got none", flag));
       }
-      return from_files.push_back(setting);
+      value = words[taken++];
+    } else if (is_a_step && words.size() > 1 && job::looks_like_step_value(words[1])) {
+      value = words[taken++];
     }
-    const std::optional<bool> truth =
-        setting.value == "0" || setting.value == "1" ? setting.value == "1" : truth_of(setting.value);
-    if (!truth)
-      throw UsageError(fmt::format("{}: expected no value, true or false, got \"{}\"", setting.flag, setting.value));
-    if (*truth) from_files.push_back({setting.flag, "", setting.place});
+    if (is_a_step && words.size() > taken && job::looks_like_step_value(words[taken])) {
+      // Taken for a missing file, it would let the job run with half of the value.
+      throw UsageError(fmt::format("{}: expected commas without spaces in its value, got \"{} {}\"", flag,
+                                   value.value_or(""), words[taken]));
+    }
+    if (spec == nullptr) {
+      read_file(value.value_or(""));
+    } else {
+      JobOption option = with_switch_read({std::string(spec->name), value ? MetaValue(*value) : MetaValue(true)});
+      (is_a_step ? steps_ : typed_).push_back(std::move(option));
+    }
+    return taken;
   }
 
-  void add_file(const std::string& path) {
-    const std::vector<Setting> settings = read_config(path);
-    // Running without the steps that were meant would give plausible results that are wrong.
-    if (settings.empty()) throw UsageError(fmt::format("--config: expected flags in \"{}\", got none", path));
-    for (const Setting& setting : settings) {
+  const std::vector<std::string>& own_words() const { return own_words_; }
+
+  std::vector<JobOption> options() const {
+    std::set<std::string> typed_names;
+    for (const JobOption& option : typed_) typed_names.insert(option.name);
+    std::vector<JobOption> all = steps_;
+    for (const JobOption& option : from_files_) {
+      if (!typed_names.contains(option.name)) all.push_back(option);
+    }
+    all.insert(all.end(), typed_.begin(), typed_.end());
+    return all;
+  }
+
+ private:
+  const job::OptionSpec* find(const std::string& name) const {
+    const job::OptionSpec* spec = job::find_option(name);
+    return spec != nullptr && takes_option(command_, *spec) ? spec : nullptr;
+  }
+
+  void read_file(const std::string& path) {
+    for (const Setting& setting : read_config(path)) {
       try {
-        add(setting);
+        add_from_file(setting.option);
       } catch (const UsageError& error) {
         throw UsageError(fmt::format("{}: {}", setting.place, error.what()));
       }
     }
   }
 
-  /// The files' flags as words, but for those that are typed too.
-  std::vector<std::string> words_beside(const std::vector<std::string>& typed) const {
-    std::set<std::string> typed_flags;
-    for (const std::string& word : typed) {
-      if (word.starts_with('-')) typed_flags.insert(word.substr(0, word.find('=')));
-    }
-    std::vector<std::string> words;
-    for (const Setting& setting : from_files) {
-      if (typed_flags.contains(setting.flag)) continue;
-      words.push_back(setting.flag);
-      if (!setting.value.empty()) words.push_back(setting.value);
-    }
-    return words;
+  void add_from_file(const JobOption& option) {
+    const std::string flag = "--" + option.name;
+    if (flag == (command_ == JobCommand::run ? "--output-dir" : "--repeat")) return add_own(flag, option);
+    if (find(option.name) == nullptr) throw UsageError(fmt::format("{} is no flag that a file can hold", flag));
+    job::check_option(option);
+    (is_step(option) ? steps_ : from_files_).push_back(option);
   }
+
+  void add_own(const std::string& flag, const JobOption& option) {
+    const job::OptionValue value(option.name, option.value);
+    if (value.words().empty()) throw UsageError(fmt::format("{}: expected a value, got none", flag));
+    if (value.words().size() > 1 && option.value.kind() == MetaValue::Kind::list) {
+      throw UsageError(
+          fmt::format("{}: expected one value, got {} words; put it in quotes", flag, value.words().size()));
+    }
+    own_words_.push_back(flag + "=" + value.text());
+  }
+
+  JobCommand command_;
+  std::vector<JobOption> steps_;
+  std::vector<JobOption> from_files_;
+  std::vector<JobOption> typed_;
+  std::vector<std::string> own_words_;
 };
 
 }  // namespace
 
-std::vector<job::StepOption> take_steps(std::vector<std::string>& words,
-                                        const std::function<FlagKind(const std::string&)>& kind_of) {
-  Sorter sorter{kind_of};
+bool takes_option(JobCommand command, const job::OptionSpec& spec) {
+  return command == JobCommand::run || !spec.has(job::OptionSpec::run_only);
+}
+
+std::vector<JobOption> take_options(std::vector<std::string>& words, JobCommand command) {
+  OptionReader reader(command);
   std::vector<std::string> rest;
-  auto word = words.begin();
-  for (; word != words.end() && *word != "--"; ++word) {
-    const size_t equals = word->find('=');
-    const std::string flag = word->substr(0, equals);
-    const job::StepFlag* step = step_named(flag);
-    if (step == nullptr && flag != config_flag) {
-      rest.push_back(*word);
-      continue;
-    }
-    std::string value;
-    const bool has_next = word + 1 != words.end() && !word[1].starts_with("--");
-    if (equals != std::string::npos) {
-      value = word->substr(equals + 1);
-    } else if (step == nullptr || step->needs_value()) {
-      if (!has_next) throw UsageError(fmt::format("{}: expected a value, got none", flag));
-      value = *++word;
-    } else if (has_next && job::looks_like_step_value(word[1])) {
-      value = *++word;
-    }
-    if (step == nullptr) {
-      sorter.add_file(value);
-    } else if (word + 1 != words.end() && job::looks_like_step_value(word[1])) {
-      // Taken for a missing file, it would let the job run with half of the value.
-      throw UsageError(
-          fmt::format("{}: expected commas without spaces in its value, got \"{} {}\"", flag, value, word[1]));
-    } else {
-      sorter.steps.push_back({std::string(step->name), value});
-    }
+  std::span<const std::string> unread = words;
+  while (!unread.empty() && unread[0] != "--") {
+    const size_t taken = reader.read_typed(unread);
+    if (taken == 0) rest.push_back(unread[0]);
+    unread = unread.subspan(std::max<size_t>(taken, 1));
   }
-  const std::vector<std::string> from_files = sorter.words_beside(rest);
-  rest.insert(rest.end(), word, words.end());
-  rest.insert(rest.begin(), from_files.begin(), from_files.end());
+  rest.insert(rest.end(), unread.begin(), unread.end());
+  rest.insert(rest.begin() + 1, reader.own_words().begin(), reader.own_words().end());
   words = std::move(rest);
-  return std::move(sorter.steps);
+  return reader.options();
 }
 
 }  // namespace serrate::cli

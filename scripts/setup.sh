@@ -21,6 +21,9 @@ libraries=(
   libnifti2-dev
   libpng-dev
   libprotozero-dev
+  libtomlplusplus-dev
+  libxxhash-dev
+  libyaml-cpp-dev
   libzip-dev
   nlohmann-json3-dev
   python3-dev

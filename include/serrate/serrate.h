@@ -11,5 +11,6 @@
 #include "serrate/math.h"
 #include "serrate/meta.h"
 #include "serrate/model.h"
+#include "serrate/run.h"
 #include "serrate/tensor.h"
 #include "serrate/threads.h"

@@ -127,6 +127,7 @@ from serrate._core import (
     zeros_like,
 )
 from serrate._core import version as _version
+from serrate._jobs import Summary, run
 
 __version__ = _version
 
@@ -134,6 +135,7 @@ __all__ = [
     "Meta",
     "Model",
     "ModelError",
+    "Summary",
     "Tensor",
     "ValueInfo",
     "Window",
@@ -232,6 +234,7 @@ __all__ = [
     "reshape",
     "roll",
     "round",
+    "run",
     "save",
     "set_threads",
     "sign",

@@ -2,15 +2,15 @@
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-from serrate._core import Job, Window
+from serrate._core import Run, remove_abandoned_files
+from serrate._jobs import AnyPath, Summary, Tally, input_paths, plain_options
 
 try:
     import distributed
@@ -26,78 +26,82 @@ def __dir__() -> list[str]:
     return __all__
 
 
-_Path = str | os.PathLike[str]
-# A sample's files, and where its result goes below the folder.
-_Sample = tuple[list[str], str]
+# Where a sample's result goes below the folder, and then the sample's files.
+_Sample = tuple[str, ...]
 
 _TASKS_PER_THREAD = 8
 _MOST_SAMPLES_IN_TASK = 256
-_logger = logging.getLogger(__name__)
+_MOST_BYTES_IN_TASK = 16 << 20
+# One death may be bad luck, such as a machine that is taken away.
+_TRIES_ALONE = 2
 
 # On a worker: the model of each run that is under way.
-_jobs: dict[str, Job] = {}
+_jobs: dict[str, Run] = {}
 _loading = threading.Lock()
-
-
-@dataclass
-class Summary:
-    """How many results `run` saved, how many samples it skipped, and the message for each path that failed."""
-
-    saved: int = 0
-    skipped: int = 0
-    failed: dict[str, str] = field(default_factory=dict)
 
 
 def run(
     client: distributed.Client,
-    model: _Path,
-    inputs: _Path | Iterable[_Path],
-    out_dir: _Path,
+    model: AnyPath,
+    inputs: AnyPath | Iterable[AnyPath],
+    out_dir: AnyPath,
     *,
     resume: bool = False,
+    overwrite: bool = False,
     threads: int | None = None,
     **options: object,
 ) -> Summary:
-    """Do what `serrate run MODEL INPUT... -o DIR` does, on the client's workers, which must all see these paths.
+    """Do what `serrate.run` does, on the client's workers, which must all see these paths.
 
     The options are the command's flags, such as `outputs=["mask"]`, `spacing=(1, 1, 2)` or `argmax=True`. Steps apply
     in the order written. Each of a worker's threads takes a task, and computes on `threads`. A bad sample is logged and
-    listed in the summary, and the rest go on.
+    listed in the summary, and the rest go on, even if it kills its worker.
 
     >>> serrate.dask.run(client, "model.onnx", "scans", "labels", orient="RAS", argmax=True)  # doctest: +SKIP
     Summary(saved=120, skipped=0, failed={})
     """
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    if not paths:
-        raise ValueError("expected at least one file or folder of samples, got none")
-    threads = 1 if threads is None else threads
-    work = _Work(f"serrate-{uuid.uuid4().hex}", _absolute(model), _absolute(out_dir), _flags(options), threads)
-    tally = _Tally()
+    paths = [_absolute(path) for path in input_paths(inputs)]
+    flags = plain_options(options, resume=resume, overwrite=overwrite, threads=1 if threads is None else threads)
+    work = _Work(f"serrate-{uuid.uuid4().hex}", _absolute(model), _absolute(out_dir), flags)
+    dispatcher = _Dispatcher(client, work)
     try:
-        plan = client.submit(work.plan, [_absolute(path) for path in paths], resume, key=f"{work.name}-plan").result()
-        tally.add(plan)
-        _do_all(client, work, _tasks(plan, sum(client.nthreads().values())), tally)
+        report, samples = client.submit(work.plan, paths, key=f"{work.name}-plan").result()
+        report.add_to(dispatcher.tally)
+        dispatcher.do_all(_tasks(samples, sum(client.nthreads().values())))
     finally:
         # The run's own outcome matters more than a cluster that has gone.
         with contextlib.suppress(Exception):
-            _tidy(client, work)
-    return tally.summary
+            client.run(work.forget, dispatcher.has_lost_tasks, on_error="ignore")
+    return dispatcher.tally.summary
 
 
-def _flags(options: dict[str, object]) -> dict[str, object]:
-    """The options as plain values. A `Window` stands for four, of which any may still be given by name."""
-    flags = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in options.items()}
-    window = flags.get("window")
-    if not isinstance(window, Window):
-        return flags
-    return {"overlap": window.overlap, "blend": window.blend, "margin": window.margin, **flags, "window": window.size}
-
-
-def _absolute(path: _Path) -> str:
+def _absolute(path: AnyPath) -> str:
     """Workers have working folders of their own."""
     if not os.fspath(path):
         raise ValueError("expected a path, got an empty one")
     return os.path.join(os.getcwd(), os.fsdecode(path))
+
+
+@dataclass
+class _Report:
+    """What a task has to say, on its way from a worker to the client."""
+
+    warnings: list[str] = field(default_factory=list)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    outcome: tuple[int, int, str] = (0, 0, "")
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    def fail(self, path: str, message: str) -> None:
+        self.failures.append((path, message))
+
+    def add_to(self, tally: Tally) -> None:
+        for message in self.warnings:
+            tally.warn(message)
+        for path, message in self.failures:
+            tally.fail(path, message)
+        tally.count(*self.outcome)
 
 
 @dataclass(frozen=True)
@@ -108,104 +112,107 @@ class _Work:
     model: str
     folder: str
     options: dict[str, object]
-    threads: int
 
-    def job(self) -> Job:
+    def job(self, report: _Report) -> Run:
         with _loading:
             if self.name not in _jobs:
-                _jobs[self.name] = Job(self.model, self.options)
-                distributed.get_worker().log_event(self.name, os.getpid())
+                _jobs[self.name] = Run(self.model, self.folder, self.options, report)
             return _jobs[self.name]
 
-    def plan(self, inputs: list[str], resume: bool) -> dict[str, Any]:
-        plan = self.job().plan(inputs, self.folder, resume)
-        plan["sizes"] = [
-            sum(os.path.getsize(path) for path in paths if os.path.exists(path)) for paths, _ in plan["pending"]
+    def plan(self, inputs: list[str]) -> tuple[_Report, list[tuple[int, _Sample]]]:
+        """Finds the samples, and how many bytes each has."""
+        report = _Report()
+        samples = self.job(report).plan(inputs, report)
+        return report, [
+            (sum(os.path.getsize(path) for path in each[1:] if os.path.exists(path)), each) for each in samples
         ]
-        return plan
 
-    def do(self, samples: list[_Sample]) -> dict[str, Any]:
-        return self.job().run(samples, self.folder, self.threads)
+    def attempt(self, samples: list[_Sample], mark: str) -> _Report | None:
+        """Does the samples, or returns None if this task has been started before.
 
-    def forget(self) -> int:
+        When a worker dies, Dask starts its tasks again on others. The task that killed it would kill those too, and
+        take along whatever they are running. So a task leaves a mark on the scheduler, and declines a second start.
+        """
+        started = distributed.Event(mark)
+        if started.is_set():
+            return None
+        started.set()
+        return self.do(samples)
+
+    def do(self, samples: list[_Sample]) -> _Report:
+        report = _Report()
+        report.outcome = self.job(report).execute(samples, report)
+        return report
+
+    def forget(self, workers_died: bool) -> None:
+        """Frees the model, and removes the hidden files that this machine's workers were writing when they died."""
         _jobs.pop(self.name, None)
-        return os.getpid()
-
-    def remove_unfinished_files(self, processes: set[int]) -> None:
-        for process in processes:
-            for path in Path(self.folder).rglob(f".serrate-{process}-*.part*"):
-                path.unlink(missing_ok=True)
+        if workers_died:
+            for folder, _, _ in os.walk(self.folder):
+                remove_abandoned_files(folder)
 
 
-class _Tally:
-    def __init__(self) -> None:
-        self.summary = Summary()
-        self._warned: set[str] = set()
-
-    def add(self, report: dict[str, Any]) -> None:
-        self.summary.saved += report["saved"]
-        self.summary.skipped += report["skipped"]
-        for warning in report["warnings"]:
-            if warning not in self._warned:
-                _logger.warning("serrate: warning: %s", warning)
-            self._warned.add(warning)
-        for path, message in report["failed"].items():
-            self.fail(path, message)
-        if report["ending"]:
-            raise OSError(f"{report['ending']}; resume=True continues from here")
-
-    def fail(self, path: str, message: str) -> None:
-        _logger.error("serrate: %s", message)
-        self.summary.failed[path] = message
-
-
-def _tasks(plan: dict[str, Any], threads: int) -> Iterator[list[_Sample]]:
-    """Groups of about equally many bytes. The largest samples come first, so that none is left to hold up the end."""
-    share = sum(plan["sizes"]) / (_TASKS_PER_THREAD * max(threads, 1))
-    samples: list[_Sample] = []
+def _tasks(samples: list[tuple[int, _Sample]], threads: int) -> Iterator[list[_Sample]]:
+    """Cuts the samples into tasks, several for each thread. The largest come first, so that none holds up the end."""
+    shares = _TASKS_PER_THREAD * max(threads, 1)
+    most_bytes = min(sum(size for size, _ in samples) / shares, _MOST_BYTES_IN_TASK)
+    most_samples = min(math.ceil(len(samples) / shares), _MOST_SAMPLES_IN_TASK)
+    task: list[_Sample] = []
     total = 0
-    for size, sample in sorted(zip(plan["sizes"], plan["pending"], strict=True), key=lambda pair: -pair[0]):
-        if samples and (total + size > share or len(samples) == _MOST_SAMPLES_IN_TASK):
-            yield samples
-            samples, total = [], 0
-        samples.append(sample)
+    for size, sample in sorted(samples, key=lambda pair: -pair[0]):
+        if task and (total + size > most_bytes or len(task) == most_samples):
+            yield task
+            task, total = [], 0
+        task.append(sample)
         total += size
-    if samples:
-        yield samples
+    if task:
+        yield task
 
 
-def _do_all(client: distributed.Client, work: _Work, tasks: Iterable[list[_Sample]], tally: _Tally) -> None:
-    """Dask gives the tasks of a lost worker to others. Results are replaced whole, so doing one twice does no harm."""
-    waiting: dict[distributed.Future, list[_Sample]] = {}
-    finished = distributed.as_completed(loop=client.loop)
+class _Dispatcher:
+    """Hands out the tasks, and finds the sample that is to blame when a worker dies."""
 
-    def submit(samples: list[_Sample]) -> None:
-        future = client.submit(work.do, samples, key=f"{work.name}-{uuid.uuid4().hex}", priority=-len(waiting))
-        waiting[future] = samples
-        finished.add(future)
+    def __init__(self, client: distributed.Client, work: _Work) -> None:
+        self.tally = Tally(logging.getLogger(__name__))
+        self.has_lost_tasks = False
+        self._client = client
+        self._work = work
 
-    try:
-        for samples in tasks:
-            submit(samples)
-        for future in finished:
-            try:
-                tally.add(future.result())
-            except distributed.KilledWorker:
-                # One of these samples may be too much for a worker. Each alone shows which.
-                (paths, _), *others = waiting[future]
-                if not others:
-                    tally.fail(paths[0], f"{paths[0]!r}: every worker that tried it died, perhaps for lack of memory")
-                for sample in waiting[future] if others else []:
-                    submit([sample])
-            del waiting[future]
-            future.release()
-    finally:
-        client.cancel(list(waiting))
+    def do_all(self, tasks: Iterable[list[_Sample]]) -> None:
+        """A dying worker cuts short all the tasks that it is running, so only a sample that runs alone can be blamed.
 
+        Say a worker dies with the tasks [a, b] and [c, d]. Those four are tried again as four tasks. If a worker then
+        dies with b and c, each of them is tried while nothing else runs, and only the one that kills again fails.
+        """
+        suspects = self._do_together(tasks)
+        for sample in self._do_together([sample] for sample in suspects):
+            if all(self._do_together([[sample]]) for _ in range(_TRIES_ALONE)):
+                path = sample[1]
+                self.tally.fail(path, f"{path!r}: every worker that tried it died, perhaps for lack of memory")
 
-def _tidy(client: distributed.Client, work: _Work) -> None:
-    """Frees the model, and removes the hidden files that workers were writing when they died."""
-    alive = set(client.run(work.forget, on_error="ignore").values())
-    dead = {process for _, process in client.get_events(work.name)} - alive
-    if dead and alive:
-        client.submit(work.remove_unfinished_files, dead, pure=False).result()
+    def _do_together(self, tasks: Iterable[list[_Sample]]) -> list[_Sample]:
+        """Returns the samples of the tasks that were cut short. Doing a sample twice does no harm."""
+        waiting: dict[distributed.Future, list[_Sample]] = {}
+        cut_short: list[_Sample] = []
+        try:
+            for samples in tasks:
+                key = f"{self._work.name}-{uuid.uuid4().hex}"
+                waiting[self._client.submit(self._work.attempt, samples, key, key=key, priority=-len(waiting))] = (
+                    samples
+                )
+            for future in distributed.as_completed(list(waiting), loop=self._client.loop):
+                try:
+                    report = future.result()
+                except distributed.KilledWorker:
+                    report = None
+                if report is None:
+                    self.has_lost_tasks = True
+                    cut_short += waiting[future]
+                else:
+                    report.add_to(self.tally)
+                del waiting[future]
+                future.release()
+                distributed.Event(future.key, self._client).clear()
+        finally:
+            self._client.cancel(list(waiting))
+        return cut_short

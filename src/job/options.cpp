@@ -2,14 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <new>
 #include <set>
 
 #include "base/parallel.h"
-#include "base/plain_text.h"
-#include "job/steps.h"
 
 namespace serrate::job {
 namespace {
@@ -40,7 +37,6 @@ void check(const Options& options) {
   }
   if (options.window) check_flag("--window", [&] { options.window->check(); });
   check_finishing(options.finishing);
-  std::for_each(options.steps.begin(), options.steps.end(), make_step);
   if (options.batch && (options.preview || !options.channels.empty())) {
     throw UsageError("--batch: --channels and --preview are for files of one sample");
   }
@@ -54,10 +50,9 @@ std::string describe(const std::exception& error) {
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
 }
 
-void Reporter::fail_with(const std::string& path, const std::exception& error) {
-  const std::string message = describe(error);
-  const bool names_path = plain_text(message).find(fmt::format("\"{}\":", plain_text(path))) != std::string::npos;
-  fail(path, names_path ? message : path + ": " + message);
+void report_failure(Reporter& reporter, const std::string& path, const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  reporter.fail(path, own != nullptr && own->path() == path ? own->what() : path + ": " + describe(error));
 }
 
 }  // namespace serrate::job

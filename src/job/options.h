@@ -3,21 +3,22 @@
 // A job is a model applied to files of samples. The command runs one, and so can any other front end: nothing in this
 // layer knows a command line or a terminal.
 
-#include <cstdint>
+#include <exception>
 #include <optional>
-#include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "serrate/error.h"
 #include "serrate/model.h"
+#include "serrate/run.h"
 
 namespace serrate::job {
 
 /// The options are wrong, which may show only once the model is open. Nothing has been done.
-class UsageError : public std::runtime_error {
+class UsageError : public Error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit UsageError(const std::string& message, ErrorKind error_kind = ErrorKind::value)
+      : Error(error_kind, message) {}
 };
 
 /// A step before the model, as it is typed: {"spacing", "1,1,2"}. job/steps.h lists them.
@@ -38,10 +39,13 @@ struct Finishing {
   bool changes_values() const { return softmax || sigmoid || argmax || threshold || largest_component; }
 };
 
+/// `make_options` fills these in from the table in job/option_table.cpp, which says what each one does.
 struct Options {
   std::string model;
   /// Empty for all.
   std::vector<std::string> outputs;
+  std::vector<std::string> images;
+  std::vector<std::string> labels;
   std::optional<int> threads;
   std::string precision = "float32";
   bool strict = false;
@@ -50,29 +54,23 @@ struct Options {
   std::vector<StepOption> steps;
   std::optional<Window> window;
   Finishing finishing;
+  bool same_grid = false;
+  bool allow_nan = false;
+  std::optional<int> class_axis;
   bool preview = false;
   /// Each file is a whole batch.
   bool batch = false;
+  bool resume = false;
+  bool overwrite = false;
+  /// The options that affect the results, as text that is the same however they were given.
+  std::string recipe;
 };
 
 /// Throws a `UsageError` for all that is wrong whatever the model.
 void check(const Options& options);
 
-/// Where a job's messages go. Calls may come from any thread, but one at a time.
-class Reporter {
- public:
-  virtual ~Reporter() = default;
-
-  virtual void warn(std::string_view message) = 0;
-  /// The message names the sample or folder, which is at `path`.
-  virtual void fail(const std::string& path, std::string_view message) = 0;
-  /// Work starts on this many samples. Each then advances once, whether it succeeds or fails.
-  virtual void begin(int64_t /*samples*/) {}
-  virtual void advance() {}
-
-  /// Names the sample, unless the error does.
-  void fail_with(const std::string& path, const std::exception& error);
-};
+/// Reports that the sample at `path` has failed. The message names the sample, unless the error does.
+void report_failure(Reporter& reporter, const std::string& path, const std::exception& error);
 
 std::string describe(const std::exception& error);
 

@@ -1,141 +1,120 @@
 #include "job/result_folder.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
+#include <utility>
 
 #include "base/fail.h"
-#include "base/plain_text.h"
-#include "io/nifti/nifti.h"
-#include "io/nifti/nifti_names.h"
+#include "io/files.h"
 #include "io/png.h"
 
 namespace serrate::job {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// In bytes, of the 255 that the name of a file can have.
-constexpr size_t longest_output_name = 100;
-
-void create_folder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  errno = error.value();
-  if (error) fail_os("create the folder", folder.native());
+/// A link that leads nowhere counts too: it may stand for a file that the user has yet to fetch.
+bool is_name_taken(const std::string& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0;
 }
 
-[[noreturn]] void fail_taken(const fs::path& path, const SampleFile& owner) {
-  fail(ErrorKind::value, "its result \"{}\" would replace that of \"{}\"", path.native(), owner.path);
+[[noreturn]] void fail_foreign_file(const std::string& path) {
+  fail(ErrorKind::value,
+       "its result \"{}\" would replace a file that Serrate did not make, or that has been changed since; "
+       "--overwrite allows that",
+       path);
 }
 
-/// NumPy's files hold no record of the steps, no geometry and no bfloat16, each of whose values float32 holds.
-Tensor storable(Tensor y, const fs::path& path) {
+/// A source stays the same when it is edited in place, and when it is moved or copied without a change.
+void check_may_replace(const std::string& path, const std::optional<LedgerEntry>& entry, const LedgerEntry& origin) {
+  if (!entry) fail_foreign_file(path);
+  if (entry->source == origin.source || entry->source_fingerprint == origin.source_fingerprint) return;
+  fail(ErrorKind::value,
+       "its result \"{}\" would replace that of another source (\"{}\", seen from the folder of results); "
+       "--overwrite allows that",
+       path, entry->source);
+}
+
+/// An .npy file holds no record and no geometry. NumPy has no bfloat16, each of whose values float32 holds.
+Tensor storable(Tensor y, const std::string& path) {
   const std::string_view extension = io::format_of(path).extension;
-  if (extension != ".npy" && extension != ".npz") return y;
-  y.meta().clear();
-  y.set_affine(std::nullopt);
-  return y.dtype() == DType::bfloat16 ? y.astype(DType::float32) : y;
-}
-
-/// The name of an output may hold anything, slashes too, and be longer than that of a file can.
-std::string suffix_for(const std::string& name) {
-  const bool is_plain = plain_text(name) == name;
-  const auto continues_character = [](unsigned char byte) { return (byte & 0xc0) == 0x80; };
-  std::string suffix = "_";
-  for (const unsigned char byte : name) {
-    if (suffix.size() > longest_output_name && !(is_plain && continues_character(byte))) break;
-    const bool stays = byte < 0x80 ? std::isalnum(byte) != 0 || byte == '-' || byte == '.' : is_plain;
-    suffix += stays ? static_cast<char>(byte) : '_';
+  if (extension == ".npy") {
+    y.meta().clear();
+    y.set_affine(std::nullopt);
   }
-  return suffix;
-}
-
-std::vector<std::string> suffixes_for(const std::vector<ValueInfo>& outputs) {
-  if (outputs.size() == 1) return {""};
-  std::vector<std::string> suffixes;
-  std::set<std::string> taken;
-  for (const ValueInfo& output : outputs) {
-    std::string suffix = suffix_for(output.name);
-    while (!taken.insert(suffix).second) suffix += fmt::format("_{}", suffixes.size() + 1);
-    suffixes.push_back(std::move(suffix));
-  }
-  return suffixes;
+  const bool is_for_numpy = extension == ".npy" || extension == ".npz";
+  return is_for_numpy && y.dtype() == DType::bfloat16 ? y.astype(DType::float32) : y;
 }
 
 }  // namespace
 
-ResultFolder::ResultFolder(const std::string& folder, std::span<const SampleFile> samples, const Job& job)
-    : folder_(folder), job_(job), suffixes_(suffixes_for(job.outputs())) {
-  create_folder(folder_);
-  const auto protect = [&](const std::string& path) {
-    if (const auto identity = identify(path)) inputs_.insert(*identity);
-  };
-  const auto protect_with_partner = [&](const std::string& path) {
-    protect(path);
-    if (io::is_nifti(path)) protect(io::NiftiName(path).find_partner().value_or(""));
-  };
-  protect(job.options().model);
-  for (const SampleFile& sample : samples) {
-    protect_with_partner(sample.path);
-    std::for_each(sample.more_channels.begin(), sample.more_channels.end(), protect_with_partner);
+void check_sources_unchanged(const PendingResults& pending) {
+  for (const auto& [path, state] : pending.sources) {
+    if (state_of(path) != state) fail(ErrorKind::value, "\"{}\" changed while it was being read", path);
   }
 }
 
-std::vector<fs::path> ResultFolder::paths_for(const SampleFile& sample) const {
-  fs::path path = folder_ / sample.relative;
-  if (!io::is_nifti(path)) {
-    if (suffixes_.size() > 1 && !io::format_of(path).holds_dictionaries) path.replace_extension(".npz");
-    return {path};
-  }
-  const io::NiftiName name(path);
-  std::vector<fs::path> paths;
-  for (size_t output = 0; output < suffixes_.size(); ++output) {
-    paths.emplace_back(name.stem + suffixes_[output] + (job_.is_volume(output) ? name.extension : ".npy"));
-  }
-  if (job_.options().preview) paths.emplace_back(name.stem + ".png");
-  return paths;
+void create_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  errno = error.value();
+  if (error) fail_os("create the folder", folder.native());
 }
 
-std::vector<fs::path> ResultFolder::files_for(const SampleFile& sample) const {
-  std::vector<fs::path> files;
-  for (const fs::path& path : paths_for(sample)) {
-    files.push_back(path);
-    if (!io::is_nifti(path)) continue;
-    if (const io::NiftiName name(path); name.part != io::NiftiName::Part::whole) files.emplace_back(name.partner());
+ResultFolder::ResultFolder(const std::string& folder, const Job& job, const Fingerprint& job_fingerprint,
+                           Ledger& ledger, std::stop_token stop)
+    : folder_(std::filesystem::path(folder) / ""),
+      real_folder_(RealPaths().of(folder_)),
+      job_(job),
+      job_fingerprint_(job_fingerprint),
+      ledger_(ledger),
+      stop_(std::move(stop)),
+      names_(job) {}
+
+std::string ResultFolder::ledger_name_of(const std::string& path) const {
+  return ledger_text(std::string_view(path).substr(folder_.size()));
+}
+
+PendingResults ResultFolder::inspect(const SampleFile& sample) {
+  PendingResults pending;
+  std::string fingerprints;
+  for (const std::string& path : source_files(sample)) {
+    // Reading the sample reports a file that cannot be read, and says it better.
+    const std::optional<ExaminedFile> source = examine_file(path);
+    pending.sources.emplace_back(path, source ? std::optional(source->state) : std::nullopt);
+    pending.origin.source_fingerprint = source ? source->fingerprint : Fingerprint();
+    fingerprints += pending.origin.source_fingerprint.hex();
   }
-  return files;
-}
+  if (pending.sources.size() > 1) pending.origin.source_fingerprint = Fingerprint::of_text(fingerprints);
+  const std::filesystem::path real_source = real_sources_.of(sample.path);
+  pending.origin.source = ledger_text(real_source.lexically_relative(real_folder_).native());
+  pending.origin.job = job_fingerprint_;
 
-void ResultFolder::take_file(const fs::path& path, const SampleFile& sample) {
-  const std::optional<FileIdentity> identity = identify(path);
-  if (!identity) return;
-  if (inputs_.contains(*identity)) fail(ErrorKind::value, "its result \"{}\" would replace an input", path.native());
-  const SampleFile* owner = file_owners_.emplace(*identity, &sample).first->second;
-  if (owner != &sample) fail_taken(path, *owner);
-}
-
-ResultFolder::Claim ResultFolder::claim(const SampleFile& sample) {
-  bool exists = true;
-  for (const fs::path& path : files_for(sample)) {
-    std::error_code error;
-    const fs::path resolved = fs::weakly_canonical(path, error);
-    const auto [owner, is_new] = path_owners_.emplace(error ? path : resolved, &sample);
-    if (!is_new) {
-      if (owner->second != &sample && identify(owner->second->path) == identify(sample.path)) return Claim::repeated;
-      fail_taken(path, *owner->second);
+  const Options& options = job_.options();
+  pending.is_done = options.resume;
+  for (const std::string& name : names_.files_for(sample)) {
+    const std::string path = folder_ + name;
+    std::optional<LedgerEntry> entry;
+    if (is_name_taken(path)) {
+      if (const std::optional<ExaminedFile> file = examine_file(path)) {
+        pending.earlier.push_back(*file);
+        entry = ledger_.find(ledger_text(name), file->fingerprint, stop_);
+      }
+      if (!options.overwrite) check_may_replace(path, entry, pending.origin);
     }
-    take_file(path, sample);
-    exists = exists && fs::is_regular_file(path, error);
+    pending.is_done = pending.is_done && entry && entry->job == job_fingerprint_ &&
+                      entry->source_fingerprint == pending.origin.source_fingerprint;
   }
-  return exists ? Claim::exists : Claim::absent;
+  return pending;
 }
 
 void ResultFolder::write(const SampleFile& sample, const Result& result) const {
-  const std::vector<fs::path> paths = paths_for(sample);
+  std::vector<std::string> paths = names_.names_for(sample);
+  for (std::string& path : paths) path.insert(0, folder_);
   io::Dictionary tensors = result.outputs;
   if (io::format_of(paths[0]).holds_dictionaries) {
-    // The samples of a batch have nothing but their metadata to tell them apart.
     for (auto& [name, y] : tensors) y = job_.options().batch ? y : storable(y, paths[0]);
     return io::write(paths[0], tensors);
   }
@@ -145,25 +124,66 @@ void ResultFolder::write(const SampleFile& sample, const Result& result) const {
   if (result.preview) io::write_png(paths.back(), *result.preview);
 }
 
-void ResultFolder::save(const SampleFile& sample, const Result& result) {
-  const std::vector<fs::path> files = files_for(sample);
-  create_folder(files[0].parent_path());
-  for (const fs::path& file : files) take_file(file, sample);
-  std::vector<fs::path> fresh;
-  for (const fs::path& file : files) {
-    std::error_code error;
-    if (!fs::exists(fs::symlink_status(file, error))) fresh.push_back(file);
-    // The system may give the replaced file's identity to a later one.
-    if (const std::optional<FileIdentity> replaced = identify(file)) file_owners_.erase(*replaced);
+void ResultFolder::stage(const SampleFile& sample, const Result& result, PendingResults& pending) {
+  if (sample.relative.find('/') != std::string::npos) {
+    create_folder(std::filesystem::path(folder_ + sample.relative).parent_path());
   }
+  const io::StagingScope staging(pending.staged);
+  write(sample, result);
+  for (const io::StagedFile& file : pending.staged) {
+    const std::optional<ExaminedFile> written = examine_file(file.temporary_path());
+    if (!written) fail_os("write", file.destination());
+    pending.fingerprints.push_back(written->fingerprint);
+  }
+}
+
+std::optional<LedgerEntry> ResultFolder::entry_to_replace(const std::string& path, const PendingResults& pending,
+                                                          Ledger::Lock& lock) {
+  const std::optional<FileState> state = state_of(path);
+  if (state && published_.contains(*state)) {
+    fail(ErrorKind::value, "its result \"{}\" would replace that of another sample of this run", path);
+  }
+  const auto seen = std::find_if(pending.earlier.begin(), pending.earlier.end(),
+                                 [&](const ExaminedFile& file) { return file.state == state; });
+  const std::optional<ExaminedFile> file = seen != pending.earlier.end() ? *seen : examine_file(path);
+  std::optional<LedgerEntry> entry = file ? lock.find(ledger_name_of(path), file->fingerprint) : std::nullopt;
+  if (!job_.options().overwrite) check_may_replace(path, entry, pending.origin);
+  return entry;
+}
+
+void ResultFolder::publish(PendingResults& pending, Ledger::Lock& lock) {
+  const size_t count = pending.staged.size();
+  std::vector<bool> is_taken(count);
+  std::vector<std::optional<LedgerEntry>> replaced(count);
+  for (size_t file = 0; file < count; ++file) {
+    const std::string& path = pending.staged[file].destination();
+    is_taken[file] = is_name_taken(path);
+    if (is_taken[file]) replaced[file] = entry_to_replace(path, pending, lock);
+  }
+  for (size_t file = 0; file < count; ++file) {
+    pending.origin.fingerprint = pending.fingerprints[file];
+    lock.add(ledger_name_of(pending.staged[file].destination()), pending.origin, replaced[file]);
+  }
+  size_t named = 0;
   try {
-    write(sample, result);
-  } catch (...) {
-    std::error_code error;
-    for (const fs::path& file : fresh) fs::remove(file, error);
+    for (; named < count; ++named) give_name(pending.staged[named], is_taken[named]);
+  } catch (const Error&) {
+    for (size_t file = 0; file < named; ++file) {
+      if (!is_taken[file]) unlink(pending.staged[file].destination().c_str());
+    }
     throw;
   }
-  for (const fs::path& file : files) take_file(file, sample);
+}
+
+void ResultFolder::give_name(io::StagedFile& file, bool may_replace) {
+  if (job_.options().overwrite) {
+    file.publish();
+    published_.insert(state_of(file.destination()).value_or(FileState()));
+  } else if (may_replace) {
+    file.publish();
+  } else if (!file.publish_if_absent()) {
+    fail_foreign_file(file.destination());
+  }
 }
 
 }  // namespace serrate::job

@@ -1,49 +1,80 @@
 #pragma once
 
-// Where results go, and that none replaces an input or another result.
+// Saving results so that nothing of the user's is lost. A file is replaced only if the ledger shows that Serrate made
+// it from the same source, and that nobody has changed it since.
 
 #include <filesystem>
-#include <map>
+#include <optional>
 #include <set>
-#include <span>
+#include <stop_token>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "io/atomic_file.h"
 #include "job/job.h"
-#include "job/sample_files.h"
+#include "job/ledger.h"
+#include "job/result_names.h"
 
 namespace serrate::job {
 
+/// The results of one sample, on their way into the folder.
+struct PendingResults {
+  /// The source and the job. Each file's own fingerprint is in `fingerprints`.
+  LedgerEntry origin;
+  /// The sample's files, each with the state in which its fingerprint was taken.
+  std::vector<std::pair<std::string, std::optional<FileState>>> sources;
+  /// The files that have the results' names already, kept so that they need not be read twice.
+  std::vector<ExaminedFile> earlier;
+  /// With --resume: this job has made all the results already.
+  bool is_done = false;
+
+  std::vector<io::StagedFile> staged;
+  std::vector<Fingerprint> fingerprints;
+};
+
+/// Throws if one of the sample's files has changed since `ResultFolder::inspect`, since the ledger would then credit
+/// the result to other content than it was made from.
+void check_sources_unchanged(const PendingResults& pending);
+
+/// Creates a folder with its parents, or throws.
+void create_folder(const std::filesystem::path& folder);
+
+/// One thread may call `inspect` while another calls `stage` and `publish`.
 class ResultFolder {
  public:
-  enum class Claim { absent, exists, repeated };
+  /// `job` and `ledger` must outlive it.
+  ResultFolder(const std::string& folder, const Job& job, const Fingerprint& job_fingerprint, Ledger& ledger,
+               std::stop_token stop);
 
-  /// Creates the folder. `samples` and `job` must outlive it.
-  ResultFolder(const std::string& folder, std::span<const SampleFile> samples, const Job& job);
+  /// Comes before the sample is read. Throws if its results would replace a file that they may not.
+  PendingResults inspect(const SampleFile& sample);
+  /// Writes the results under hidden names.
+  void stage(const SampleFile& sample, const Result& result, PendingResults& pending);
 
-  /// Reserves the paths of a sample's results. It is `repeated` if that sample was named twice, and `exists` if they
-  /// all do. Throws if one leads to an input, or belongs to another sample.
-  Claim claim(const SampleFile& sample);
-  /// If it throws, it leaves no file that was not there before.
-  void save(const SampleFile& sample, const Result& result);
+  Ledger::Lock lock() { return {ledger_, stop_}; }
+  /// Makes the same checks as `inspect`, since a file may have appeared meanwhile. Then enters the results in the
+  /// ledger and gives them their names. If it throws, it leaves no file that was not there before.
+  void publish(PendingResults& pending, Ledger::Lock& lock);
 
  private:
-  /// One for all outputs, or for a scan one for each and then the preview.
-  std::vector<std::filesystem::path> paths_for(const SampleFile& sample) const;
-  /// These with the other files of pairs.
-  std::vector<std::filesystem::path> files_for(const SampleFile& sample) const;
-  void take_file(const std::filesystem::path& path, const SampleFile& sample);
   void write(const SampleFile& sample, const Result& result) const;
+  std::string ledger_name_of(const std::string& path) const;
+  std::optional<LedgerEntry> entry_to_replace(const std::string& path, const PendingResults& pending,
+                                              Ledger::Lock& lock);
+  void give_name(io::StagedFile& file, bool may_replace);
 
-  std::filesystem::path folder_;
+  /// It ends in a slash.
+  std::string folder_;
+  std::filesystem::path real_folder_;
   const Job& job_;
-  /// What each output adds to the name of a scan's result.
-  std::vector<std::string> suffixes_;
-  std::set<FileIdentity> inputs_;
-  /// Paths with their links resolved, for results still to come, and identities for those that exist. Only the latter
-  /// see through hard links, links that led nowhere at first, and file systems that ignore letter case.
-  std::map<std::string, const SampleFile*> path_owners_;
-  std::map<FileIdentity, const SampleFile*> file_owners_;
+  Fingerprint job_fingerprint_;
+  Ledger& ledger_;
+  std::stop_token stop_;
+  ResultNames names_;
+  RealPaths real_sources_;
+  /// With --overwrite: the results so far. Where letter case is ignored, two names can be one file.
+  std::set<FileState> published_;
 };
 
 }  // namespace serrate::job

@@ -1,215 +1,136 @@
 #include "job/run.h"
 
-#include <algorithm>
-#include <array>
-#include <cerrno>
-#include <exception>
-#include <thread>
+#include <set>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/parallel.h"
-#include "base/plain_text.h"
 #include "base/warnings.h"
-#include "job/group.h"
-#include "job/handover.h"
+#include "io/atomic_file.h"
+#include "job/option_table.h"
+#include "job/pipeline.h"
+#include "job/result_folder.h"
+#include "job/result_names.h"
+#include "runtime/program.h"
 
-namespace serrate::job {
+namespace serrate {
+namespace job {
 namespace {
 
-/// What may wait between two stages: this many bytes, this many samples, or one scan.
-constexpr int64_t waiting_bytes = 8 << 20;
-constexpr int64_t waiting_samples = 256;
+/// The system would silently use the part before a null character.
+std::string checked_path(std::string path, std::string_view expected) {
+  if (path.empty()) throw UsageError(fmt::format("expected the name of {}, got an empty one", expected));
+  if (path.find('\0') != std::string::npos) throw UsageError("a path cannot hold a null character");
+  return path;
+}
 
-/// One sample on its way from stage to stage. Its messages go with it, so that they come out in order.
-struct Work {
-  size_t file = 0;
-  Sample sample;
-  Result result;
-  std::vector<std::string> warnings;
-  std::exception_ptr failure;
+Job load_job(const Options& options, Reporter& reporter) {
+  const ThreadScope threads(options.threads);
+  return {options, reporter};
+}
 
-  /// Does the next part, unless an earlier one failed.
-  template <class Part>
-  void attempt(const Part& part) {
-    if (failure) return;
-    Warnings collected;
-    try {
-      part();
-    } catch (const std::exception&) {
-      failure = std::current_exception();
-    }
-    warnings.insert(warnings.end(), collected.messages().begin(), collected.messages().end());
+std::vector<std::string> model_files(const Job& job) {
+  std::vector<std::string> files = {job.options().model};
+  const std::filesystem::path folder = std::filesystem::path(files[0]).parent_path();
+  for (const std::filesystem::path& weights : runtime::Program::of(job.model()).weight_files())
+    files.push_back(folder / weights);
+  return files;
+}
+
+/// Of all that decides a result, apart from its sample.
+Fingerprint fingerprint_of(const Job& job) {
+  std::string text = "serrate " SERRATE_VERSION "\n" + job.options().recipe;
+  for (const std::string& path : model_files(job)) {
+    const std::optional<ExaminedFile> file = examine_file(path);
+    if (!file) fail_os("read", path);
+    text += file->fingerprint.hex();
   }
+  return Fingerprint::of_text(text);
+}
 
-  int64_t weight(int64_t bytes) const {
-    return sample.goes_alone() ? waiting_bytes : std::max(bytes, waiting_bytes / waiting_samples);
-  }
-};
-
-class Pipeline {
+/// Lists the failures on their way to the caller's reporter.
+class FailureList : public Reporter {
  public:
-  Pipeline(Job& job, ResultFolder& results, std::span<const SampleFile> samples, Reporter& reporter, Summary& summary)
-      : job_(job), results_(results), samples_(samples), reporter_(reporter), summary_(summary) {}
+  explicit FailureList(Reporter& next) : next_(next) {}
 
-  void run(std::span<const size_t> pending, const std::stop_token& stop) {
-    const std::stop_callback pass_on(stop, [&] { stop_.request_stop(); });
-    job_.stop_with(stop_.get_token());
-    const int64_t done_before = summary_.saved + summary_.failed;
-    std::array<std::exception_ptr, 3> faults;
-    {
-      const std::jthread reader([&] { faults[0] = run_stage([&] { read(pending); }, read_); });
-      const std::jthread writer([&] { faults[1] = run_stage([&] { write(); }, computed_); });
-      faults[2] = run_stage([&] { compute(); }, computed_);
-      read_.close();
-    }
-    for (const std::exception_ptr& fault : faults) {
-      if (fault) std::rethrow_exception(fault);
-    }
-    const bool is_complete = summary_.saved + summary_.failed - done_before == std::ssize(pending);
-    if (!is_complete && summary_.ending.empty()) summary_.ending = "interrupted";
+  void warn(std::string_view message) override { next_.warn(message); }
+  void fail(const std::string& path, std::string_view message) override {
+    failed.emplace(path, message);
+    next_.fail(path, message);
   }
+  void begin(int64_t samples) override { next_.begin(samples); }
+  void advance() override { next_.advance(); }
+
+  std::map<std::string, std::string> failed;
 
  private:
-  /// What is no sample's fault stops all stages, and comes back.
-  std::exception_ptr run_stage(FunctionRef<void()> stage, Handover<Work>& own) {
-    std::exception_ptr fault;
-    try {
-      stage();
-    } catch (...) {
-      fault = std::current_exception();
-      stop_.request_stop();
-    }
-    own.close();
-    return fault;
-  }
-
-  void read(std::span<const size_t> pending) {
-    // The cores belong to the model.
-    const ThreadScope alone(1);
-    for (const size_t file : pending) {
-      if (stop_.stop_requested()) return;
-      Work work{.file = file};
-      work.attempt([&] { work.sample = job_.read(samples_[file]); });
-      const int64_t weight = work.weight(work.sample.bytes);
-      if (!read_.give(std::move(work), weight)) return;
-    }
-  }
-
-  void compute() {
-    while (std::optional<Work> work = read_.take()) {
-      if (stop_.stop_requested()) return;
-      work->attempt([&] { job_.prepare(work->sample); });
-      if (!work->failure && !work->sample.goes_alone()) group_.add(work->sample);
-      const bool hands_on = work->sample.goes_alone() || group_.samples().empty() || group_.full();
-      held_.push_back(*std::exchange(work, std::nullopt));
-      if (hands_on || std::ssize(held_) >= waiting_samples) finish_held();
-    }
-    if (!stop_.stop_requested()) finish_held();
-  }
-
-  /// Empty where the samples fail together, which does not say which of them are bad.
-  std::vector<std::optional<NamedTensors>> compute_group() const {
-    std::vector<std::optional<NamedTensors>> results(group_.samples().size());
-    Work group;
-    group.attempt([&] {
-      for (const Batch& batch : job_.collate(group_.samples())) {
-        std::vector<NamedTensors> computed = job_.compute(batch);
-        for (size_t row = 0; row < computed.size(); ++row) results[batch.members[row]] = std::move(computed[row]);
-      }
-    });
-    return results;
-  }
-
-  void finish_held() {
-    std::vector<std::optional<NamedTensors>> together = compute_group();
-    group_.clear();
-    auto next = together.begin();
-    for (Work& work : held_) {
-      int64_t bytes = 0;
-      work.attempt([&] {
-        std::optional<NamedTensors> outputs =
-            work.sample.goes_alone() ? std::nullopt : std::exchange(*next++, std::nullopt);
-        if (!outputs) outputs = job_.compute(work.sample);
-        if (!work.sample.goes_alone()) group_.observe(work.sample, *outputs);
-        bytes = bytes_in(*outputs);
-        work.result = job_.finish(work.sample, *outputs);
-      });
-      const int64_t weight = work.weight(bytes);
-      work.sample = {};
-      computed_.give(std::move(work), weight);
-    }
-    held_.clear();
-  }
-
-  void write() {
-    const ThreadScope alone(1);
-    while (std::optional<Work> work = computed_.take()) {
-      const SampleFile& file = samples_[work->file];
-      work->attempt([&] { results_.save(file, work->result); });
-      for (const std::string& warning : work->warnings) {
-        reporter_.warn(warning.find(plain_text(file.path)) == std::string::npos ? file.path + ": " + warning : warning);
-      }
-      if (!settle(*work)) return static_cast<void>(stop_.request_stop());
-      reporter_.advance();
-    }
-  }
-
-  /// Counts the sample. Says whether others can fare any better.
-  bool settle(const Work& work) {
-    try {
-      if (work.failure) std::rethrow_exception(work.failure);
-      ++summary_.saved;
-    } catch (const std::exception& thrown) {
-      const auto* error = dynamic_cast<const Error*>(&thrown);
-      if (error != nullptr && error->kind() == ErrorKind::stopped) return false;
-      if (error != nullptr && (error->os_code() == ENOSPC || error->os_code() == EDQUOT)) {
-        summary_.ending = error->what();
-        return false;
-      }
-      reporter_.fail_with(samples_[work.file].path, thrown);
-      ++summary_.failed;
-    }
-    return true;
-  }
-
-  Job& job_;
-  ResultFolder& results_;
-  std::span<const SampleFile> samples_;
-  Reporter& reporter_;
-  Summary& summary_;
-  std::stop_source stop_;
-  Handover<Work> read_{waiting_bytes};
-  Handover<Work> computed_{waiting_bytes};
-  /// The samples of the group, and among them those that failed or go alone.
-  std::vector<Work> held_;
-  Group group_;
+  Reporter& next_;
 };
 
 }  // namespace
 
-std::vector<size_t> claim_results(ResultFolder& results, std::span<const SampleFile> samples, bool resume,
-                                  Reporter& reporter, Summary& summary) {
-  std::vector<size_t> pending;
-  for (size_t file = 0; file < samples.size(); ++file) {
+Run::Run(const std::string& model, std::string folder, std::span<const JobOption> options, Reporter& reporter)
+    : Run(make_options(checked_path(model, "a model"), options), std::move(folder), reporter) {}
+
+Run::Run(const Options& options, std::string folder, Reporter& reporter)
+    : folder_(checked_path(std::move(folder), "a folder")),
+      model_state_(state_of(options.model)),
+      job_(load_job(options, reporter)),
+      fingerprint_(fingerprint_of(job_)),
+      ledger_(std::make_unique<Ledger>(folder_)) {
+  if (state_of(options.model) != model_state_) {
+    fail(ErrorKind::value, "\"{}\" changed while it was being read", options.model);
+  }
+}
+
+std::vector<SampleFile> Run::plan(const std::vector<std::string>& inputs, Reporter& reporter) const {
+  if (inputs.empty()) throw UsageError("expected at least one file or folder of samples, got none");
+  for (const std::string& input : inputs) {
+    if (!input.empty()) checked_path(input, "a sample");
+  }
+  std::vector<SampleFile> samples = find_samples(inputs, job_.options(), reporter, identify(folder_)).files;
+  create_folder(folder_);
+  const ResultNames names(job_);
+  ResultClaims claims(samples, model_files(job_));
+  std::vector<bool> has_place(samples.size());
+  std::set<std::filesystem::path> folders;
+  for (size_t index = 0; index < samples.size(); ++index) {
+    std::vector<std::string> paths = names.files_for(samples[index]);
+    for (std::string& path : paths) path = std::filesystem::path(folder_) / path;
+    folders.insert(std::filesystem::path(paths[0]).parent_path());
     try {
-      const ResultFolder::Claim claim = results.claim(samples[file]);
-      if (claim == ResultFolder::Claim::exists && resume) {
-        ++summary.skipped;
-      } else if (claim != ResultFolder::Claim::repeated) {
-        pending.push_back(file);
-      }
+      has_place[index] = claims.claim(samples[index], paths);
     } catch (const Error& error) {
-      reporter.fail_with(samples[file].path, error);
-      ++summary.failed;
+      report_failure(reporter, samples[index].path, error);
     }
   }
-  return pending;
+  for (const std::filesystem::path& folder : folders) io::remove_abandoned_files(folder);
+  // `erase_if` tests each element before it moves it, so its address still tells its index.
+  std::erase_if(samples, [&](const SampleFile& sample) { return !has_place[&sample - samples.data()]; });
+  return samples;
 }
 
-void run_samples(Job& job, ResultFolder& results, std::span<const SampleFile> samples, std::span<const size_t> pending,
-                 const std::stop_token& stop, Reporter& reporter, Summary& summary) {
-  reporter.begin(std::ssize(pending));
-  Pipeline(job, results, samples, reporter, summary).run(pending, stop);
+Summary Run::execute(std::span<const SampleFile> samples, const std::stop_token& stop, Reporter& reporter) const {
+  const ThreadScope threads(job_.options().threads);
+  // A copy shares the model, and has its own stop token and its own list of what it has warned of.
+  Job job = job_;
+  ResultFolder results(folder_, job, fingerprint_, *ledger_, stop);
+  reporter.begin(std::ssize(samples));
+  return run_pipeline(job, results, samples, stop, reporter);
 }
 
-}  // namespace serrate::job
+}  // namespace job
+
+void Reporter::warn(std::string_view message) { serrate::warn(std::string(message)); }
+
+Summary run(const std::filesystem::path& model, const std::vector<std::string>& inputs,
+            const std::filesystem::path& folder, const std::vector<JobOption>& options, const JobControl& control) {
+  Reporter usual;
+  job::FailureList reporter(control.reporter != nullptr ? *control.reporter : usual);
+  const job::Run whole(model, folder, options, reporter);
+  Summary summary = whole.execute(whole.plan(inputs, reporter), control.stop, reporter);
+  summary.failed = std::move(reporter.failed);
+  return summary;
+}
+
+}  // namespace serrate

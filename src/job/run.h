@@ -1,31 +1,41 @@
 #pragma once
 
-#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
+#include <vector>
 
+#include "job/fingerprint.h"
 #include "job/job.h"
-#include "job/result_folder.h"
+#include "job/ledger.h"
+#include "serrate/run.h"
 
 namespace serrate::job {
 
-struct Summary {
-  int64_t saved = 0;
-  int64_t skipped = 0;
-  int64_t failed = 0;
-  /// Why the job ended early, if it did: a stop request or a full disk.
-  std::string ending;
+/// `serrate::run` in its two halves, which Dask gives to different processes. Any number of threads may call it at
+/// once.
+class Run {
+ public:
+  /// Checks the options and loads the model.
+  Run(const std::string& model, std::string folder, std::span<const JobOption> options, Reporter& reporter);
+
+  /// Creates the folder, finds the samples, and returns those whose results have a place of their own in it. All of
+  /// that comes before any work, so that which sample gets a contested path does not depend on what else fails.
+  std::vector<SampleFile> plan(const std::vector<std::string>& inputs, Reporter& reporter) const;
+  /// Does some or all of those samples. Failures go to the reporter, and not into the summary.
+  Summary execute(std::span<const SampleFile> samples, const std::stop_token& stop, Reporter& reporter) const;
+
+ private:
+  Run(const Options& options, std::string folder, Reporter& reporter);
+
+  std::string folder_;
+  std::optional<FileState> model_state_;
+  Job job_;
+  Fingerprint fingerprint_;
+  std::unique_ptr<Ledger> ledger_;
 };
-
-/// Claims each sample's results, and returns the positions of those left to do. All claims come before any work, so
-/// that which sample gets a contested path does not depend on what else fails.
-std::vector<size_t> claim_results(ResultFolder& results, std::span<const SampleFile> samples, bool resume,
-                                  Reporter& reporter, Summary& summary);
-
-/// Does the samples at these positions. One thread reads ahead and one writes behind while this one computes. A sample
-/// that fails is reported, in order, and the rest go on.
-void run_samples(Job& job, ResultFolder& results, std::span<const SampleFile> samples, std::span<const size_t> pending,
-                 const std::stop_token& stop, Reporter& reporter, Summary& summary);
 
 }  // namespace serrate::job

@@ -11,6 +11,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 VOCABULARY = 50
+LEDGER = ".serrate-ledger.jsonl"
 # The fixture `command`.
 Command = Callable[..., subprocess.CompletedProcess[str]]
 
@@ -80,8 +81,9 @@ def load_archive(path):
 
 
 def files_in(folder):
-    """Hidden ones too."""
-    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*") if not path.is_dir())
+    """Hidden ones too, but for the ledger."""
+    files = [path for path in Path(folder).rglob("*") if not path.is_dir() and path.name != LEDGER]
+    return sorted(str(path.relative_to(folder)) for path in files)
 
 
 def peak_megabytes(*arguments):

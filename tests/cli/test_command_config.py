@@ -10,12 +10,17 @@ from onnx import helper
 
 import serrate as sr
 
-TOO_MUCH = {
-    "#" * 2**20 + "\nargmax": "at most 1048576 bytes",
-    "strict\n" * 1001: "line 1001: expected at most 1000 flags",
-    "{" + '"strict": true,' * 1001: "at most 1000 flags",
-    '{"size": ' + "[" * 500_000: "deeper JSON",
-}
+TOO_MUCH = [
+    ("job", "#" * 2**20 + "\nargmax", "at most 1048576 bytes"),
+    ("job", "--strict\n" * 1001, "line 1001: expected at most 1000 flags"),
+    ("job.json", '{"steps": [' + '"normalize",' * 1000 + '"normalize"]}', "at most 1000 flags"),
+    ("job.json", '{"size": ' + "[" * 500_000, "deeper nesting"),
+    ("job.toml", "size = " + "[" * 500_000, "TOML is broken"),
+    ("job.toml", "a." * 500_000 + "a = 1", "dots"),
+    ("job.toml", "a." * 5000 + "a = 1", "deeper nesting"),
+    ("job.yaml", "size: " + "[" * 20_000, "deeper nesting"),
+    ("job.yaml", f"a: &a [{'1,' * 999}]\nb: &b [{'*a,' * 999}]\nsize: [{'*b,' * 999}]", "far more values"),
+]
 
 
 def doubling() -> str:
@@ -23,17 +28,17 @@ def doubling() -> str:
     return save_model([helper.make_node("Add", ["x", "x"], ["y"])], [value("x", "f4", grid)], [value("y", "f4", grid)])
 
 
-@pytest.mark.parametrize(("text", "message"), (WRONG | TOO_MUCH).items(), ids=(WRONG | TOO_MUCH).values())
-def test_a_wrong_file_is_status_2_and_does_nothing(command: Command, text: str, message: str) -> None:
+@pytest.mark.parametrize(("name", "text", "message"), WRONG + TOO_MUCH, ids=lambda text: ascii(text[:20]))
+def test_a_wrong_file_is_status_2_and_does_nothing(command: Command, name: str, text: str, message: str) -> None:
     save_samples("in", a=random_ids(3))
-    Path("job").write_text(text)
-    assert message in command("run", encoder(), "in", "-o", "out", "--config", "job", status=2).stderr
+    Path(name).write_text(text)
+    assert message in command("run", encoder(), "in", "-o", "out", "--config", name, status=2).stderr
     assert not Path("out").exists()
 
 
 def test_a_file_at_the_limits_is_read(command: Command) -> None:
     save_samples("in", a=random_ids(3))
-    Path("job").write_bytes((b"strict\r\n" * 999 + b"outputs pooled").ljust(2**20, b"\r"))
+    Path("job").write_bytes((b"--strict\r\n" * 999 + b"outputs pooled").ljust(2**20, b"\r"))
     command("run", encoder(pooled=True), "in", "-o", "out", "--config", "job")
     assert files_in("out") == ["a.npy"]
 
@@ -55,8 +60,10 @@ def test_a_typed_list_replaces_that_of_the_file(command: Command) -> None:
     assert np.load("my results, ü/a.npy").shape == (4,)
 
 
-def test_a_step_may_come_twice_in_json(command: Command) -> None:
+def test_a_step_may_come_twice_in_a_list(command: Command) -> None:
     save_samples("in", a=np.ones((1, 5, 5, 5), "f"))
-    Path("job").write_text('{"size": 1, "size": 3}')
-    command("run", doubling(), "in", "-o", "out", "--config", "job")
-    np.testing.assert_array_equal(np.load("out/a.npy")[0], np.pad([[[2]]], 1))
+    Path("job.yaml").write_text("steps: [&small {resize: 2}, size 4, *small]\nrestore: false")
+    command("run", doubling(), "in", "-o", "out", "--config", "job.yaml")
+    command("run", doubling(), "in", "-o", "typed", "--resize=2", "--size=4", "--resize=2", "--no-restore")
+    assert np.load("out/a.npy").shape == (1, 2, 2, 2)
+    assert Path("out/a.npy").read_bytes() == Path("typed/a.npy").read_bytes()

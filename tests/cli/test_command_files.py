@@ -60,7 +60,7 @@ def test_an_output_folder_that_cannot_be_made_ends_the_job(command):
     assert 'cannot create the folder "out"' in command("run", encoder(), "in", "-o", "out", status=1).stderr
 
 
-@pytest.mark.parametrize("flags", [[], ["--resume"]], ids=["plain", "resume"])
+@pytest.mark.parametrize("flags", [[], ["--resume"], ["--overwrite"]], ids=["plain", "resume", "overwrite"])
 @pytest.mark.parametrize("way", ["same folder", "linked folder", "symbolic link", "hard link", "model"])
 def test_a_result_never_replaces_an_input(command, way, flags):
     model = encoder()
@@ -82,7 +82,7 @@ def test_of_two_samples_with_one_result_path_the_second_fails(command):
     model = encoder()
     save_samples("first", a=random_ids(3))
     save_samples("second", a=random_ids(4))
-    for flags in [[], ["--resume"]]:
+    for flags in [[], ["--resume"], ["--overwrite"]]:
         result = command("run", model, "first", "second", "-o", "out", *flags, status=1)
         assert 'second/a.npy: its result "out/a.npy" would replace that of "first/a.npy"' in result.stderr
         assert_hidden(model, "out/a.npy", random_ids(3))
@@ -107,16 +107,6 @@ def test_a_link_between_results_does_not_let_one_replace_the_other(command):
 def test_a_sample_named_twice_runs_once(command):
     save_samples("in", a=random_ids(3))
     assert "saved 1 result in" in command("run", encoder(), "in", "./in/a.npy", "-o", "out").stderr
-
-
-def test_resume_keeps_the_results_that_exist_and_a_plain_run_renews_them(command):
-    model = encoder()
-    save_samples("in", **{f"s{length}": random_ids(length) for length in range(1, 30)})
-    save_samples("out", s1=[42])
-    assert "saved 28 results in out, 1 skipped" in command("run", model, "in", "-o", "out", "--resume").stderr
-    assert np.load("out/s1.npy").tolist() == [42]
-    assert "saved 29 results" in command("run", model, "in", "-o", "out").stderr
-    assert_hidden(model, "out/s1.npy", random_ids(1))
 
 
 @pytest.mark.parametrize("extension", ["npy", "npz"])

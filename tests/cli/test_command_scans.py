@@ -237,16 +237,14 @@ def test_channels_join_the_files_of_one_patient(command):
     assert "no name has" in command("run", model, "in", "-o", "out", "--channels", "_a,_b", status=1).stderr
 
 
-@pytest.mark.parametrize("text", ONE_JOB.values(), ids=ONE_JOB)
-def test_a_config_file_holds_the_same_flags(command, text):
+@pytest.mark.parametrize(("name", "text"), ONE_JOB.items(), ids=ONE_JOB)
+def test_a_config_file_holds_the_same_flags(command, name, text):
     model = segmenter()
     save_scan("a.nii")
-    Path("job.txt").write_bytes(text.encode())
-    flags = "--spacing 2 --orient LPS --scale-intensity -10,90 --size 8,9,10 --normalize --argmax --no-restore"
+    Path(name).write_bytes(text.encode())
+    flags = "--spacing 2 --orient LPS --scale-intensity -10,90 --size 18,19,20 --normalize --argmax --no-restore"
     command("run", model, "a.nii", "-o", "typed", *flags.split())
-    command(
-        "run", model, "a.nii", "-o", "out", "--threads", "1", "--spacing", "2", "--config", "job.txt", "--normalize"
-    )
+    command("run", model, "a.nii", "-o", "out", "--threads", "1", "--spacing", "2", "--config", name, "--normalize")
     assert Path("out/a.nii").read_bytes() == Path("typed/a.nii").read_bytes()
 
 

@@ -1,10 +1,13 @@
 // The file behind --config, through to the checked options of `run` and `bench`.
 
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
 
 #include "base/plain_text.h"
 #include "command_line.h"
@@ -23,14 +26,18 @@ void parse(std::vector<std::string> words) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const int file = memfd_create("config", 0);
-  if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) != static_cast<ssize_t>(size)) std::abort();
-  const std::string path = "/proc/self/fd/" + std::to_string(file);
+  if (size == 0) return 0;
+  // The extension chooses the format, and the first byte chooses the extension.
+  constexpr std::array extensions = {".flags", ".json", ".toml", ".yaml"};
+  const std::string path = std::filesystem::temp_directory_path() /
+                           ("serrate-config-" + std::to_string(getpid()) + extensions.at(data[0] % extensions.size()));
+  if (!std::ofstream(path).write(reinterpret_cast<const char*>(data) + 1, static_cast<int64_t>(size) - 1)) std::abort();
   // Setting up the parser takes most of the time, so each input gets one command.
   if (size % 8 == 0) {
     parse({"bench", "model.onnx", "in", "--config", path});
   } else {
     parse({"run", "model.onnx", "in", "--output-dir", "out", "--config", path});
   }
+  std::filesystem::remove(path);
   return 0;
 }

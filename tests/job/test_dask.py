@@ -1,11 +1,8 @@
 """`serrate.dask.run` on a cluster of two local processes, against the command."""
 
 import os
-import signal
 import subprocess
 import sys
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +14,12 @@ import serrate as sr
 distributed = pytest.importorskip("distributed")
 import serrate.dask  # noqa: E402
 
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+
 
 @pytest.fixture(scope="module")
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, cluster.get_client() as own:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as cluster, cluster.get_client() as own:
         yield own
 
 
@@ -38,8 +36,9 @@ def softmax_samples(count):
 
 
 def contents(folder):
-    """Hidden files too."""
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    """Hidden files too. The lines of the ledger come in the order in which tasks finish."""
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {name: set(data.splitlines()) if name.endswith(".jsonl") else data for name, data in files.items()}
 
 
 def test_results_are_the_command_s_and_a_bad_file_stops_nothing(client, command, caplog):
@@ -61,7 +60,10 @@ def test_names_that_are_not_plain_text_travel_whole_and_are_logged_escaped(clien
     os.rename("in/0.npy", "in/good\udce9.npy")
     Path("in/bad\udce9\x1b.npy").touch()
     summary = serrate.dask.run(client, model, "in", "out")
-    assert (os.listdir("out"), list(summary.failed)) == (["good\udce9.npy"], [os.path.abspath("in/bad\udce9\x1b.npy")])
+    assert ([path.name for path in Path("out").glob("*.npy")], list(summary.failed)) == (
+        ["good\udce9.npy"],
+        [os.path.abspath("in/bad\udce9\x1b.npy")],
+    )
     assert r"bad\xe9\x1b.npy" in caplog.text
 
 
@@ -100,55 +102,64 @@ def test_wrong_options_are_refused_before_any_work(client, program, options, err
     assert not os.path.exists("out")
 
 
-def test_tasks_are_balanced_by_size_with_the_largest_first():
-    sizes = [1] * 800 + [100] * 8
-    tasks = list(serrate.dask._tasks({"sizes": sizes, "pending": sizes}, threads=2))
-    assert tasks == [[100]] * 8 + [[1] * 100] * 8
+def test_the_ledger_protects_the_user_s_files_as_under_the_command(client, command):
+    model = softmax_samples(6)
+    command("run", model, "in", "-o", "out")
+    Path("out/0.npy").write_text("drawn by hand")
+    summary = serrate.dask.run(client, model, "in", "out", resume=True)
+    assert (summary.saved, summary.skipped) == (0, 5) and "--overwrite" in summary.failed[os.path.abspath("in/0.npy")]
+    assert serrate.dask.run(client, model, "in", "out", resume=True, overwrite=True) == sr.Summary(saved=1, skipped=5)
 
 
-def test_a_worker_that_dies_midway_loses_nothing_and_the_model_loads_once_in_each(client, command):
-    model = softmax_samples(600)
+@pytest.mark.parametrize(
+    ("sizes", "lengths"),
+    [
+        ([1] * 40 + [100] * 8, [1] * 8 + [3] * 13 + [1]),
+        ([0] * 64, [4] * 16),
+        ([1] * 25600, [256] * 100),
+        ([8 << 20] * 1000, [2] * 500),
+    ],
+    ids=["uneven", "empty", "many", "large"],
+)
+def test_tasks_are_small_and_the_largest_samples_come_first(sizes, lengths):
+    tasks = list(serrate.dask._tasks(list(zip(sizes, sizes, strict=True)), threads=2))
+    assert [len(task) for task in tasks] == lengths
+    assert [size for task in tasks for size in task] == sorted(sizes, reverse=True)
+
+
+# Each worker runs this when it starts. It dies whenever it meets 4.npy, and the first time that it meets 8.npy. Tasks
+# take a moment, so that others are under way when it does.
+DEADLY = """
+import os, pathlib, signal, time
+import serrate.dask
+promptly = serrate.dask._Work.do
+
+def do(work, samples):
+    names = [sample[0] for sample in samples]
+    time.sleep(0.05)
+    unlucky = pathlib.Path(work.folder).with_name("unlucky")
+    if "4.npy" in names or ("8.npy" in names and not unlucky.exists()):
+        if "8.npy" in names:
+            unlucky.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return promptly(work, samples)
+
+serrate.dask._Work.do = do
+"""
+
+
+def test_of_the_samples_on_a_dying_worker_only_the_guilty_one_fails(command):
+    model = softmax_samples(60)
     command("run", model, "in", "-o", "expected")
-    victim = next(iter(client.run(os.getpid).values()))
-    earlier = set(client.get_events())
-
-    def loads():
-        runs = [
-            events
-            for topic, events in client.get_events().items()
-            if topic.startswith("serrate") and topic not in earlier
-        ]
-        return [process for events in runs for _, process in events]
-
-    def kill_midway():
-        deadline = time.monotonic() + 60
-        while (
-            not (victim in loads() and Path(f"out/.serrate-{victim}-9999.part").exists())
-            and time.monotonic() < deadline
-        ):
-            time.sleep(0.01)
-        os.kill(victim, signal.SIGKILL)
-
-    # The victim's first task lingers with a file half written, so that its death finds one.
-    def linger():
-        promptly = serrate.dask._Work.do
-
-        def do(work, samples):
-            report = promptly(work, samples)
-            Path(work.folder, f".serrate-{os.getpid()}-9999.part").touch()
-            time.sleep(60)
-            return report
-
-        serrate.dask._Work.do = do
-
-    client.run(lambda: linger() if os.getpid() == victim else None)
-    killer = threading.Thread(target=kill_midway)
-    killer.start()
-    summary = serrate.dask.run(client, model, "in", "out")
-    killer.join()
-    assert (summary.saved, summary.failed) == (600, {})
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=3, preload=[DEADLY], **LOCAL) as cluster,
+        cluster.get_client() as own,
+    ):
+        summary = serrate.dask.run(own, model, "in", "out")
+    assert (summary.saved, list(summary.failed)) == (59, [os.path.abspath("in/4.npy")])
+    assert contents("expected").keys() - contents("out").keys() == {"4.npy"}
+    assert "saved 1 result in out, 59 skipped" in command("run", model, "in", "-o", "out", "--resume").stderr
     assert contents("out") == contents("expected")
-    assert victim in loads() and len(set(loads())) == len(loads()) >= 2
 
 
 def test_without_dask_the_error_names_the_extra():

@@ -2,43 +2,40 @@
 
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <mutex>
-#include <optional>
 #include <utility>
+#include <vector>
 
 namespace serrate::job {
 
-/// Passes items from one thread to another in order, and holds back the giver while those that wait weigh too much.
+/// Passes items from one thread to another in order. The producer waits while the items in the queue weigh too much.
 template <class Item>
-class Handover {
+class BoundedQueue {
  public:
-  explicit Handover(int64_t capacity) : capacity_(capacity) {}
+  explicit BoundedQueue(int64_t capacity) : capacity_(capacity) {}
 
-  /// Waits for room after adding the item, so that the giver holds nothing meanwhile. Says whether more is wanted.
-  bool give(Item item, int64_t weight) {
+  /// Adds the item first and waits for room afterwards, so that a waiting producer holds no item of its own. Returns
+  /// false once the queue is closed.
+  bool push(Item item, int64_t weight) {
     std::unique_lock lock(mutex_);
     if (closed_) return false;
-    items_.emplace_back(std::move(item), weight);
+    items_.push_back(std::move(item));
     weight_ += weight;
     changed_.notify_all();
     changed_.wait(lock, [&] { return closed_ || weight_ < capacity_; });
     return !closed_;
   }
 
-  /// Nothing once it is closed and empty.
-  std::optional<Item> take() {
+  /// Waits for an item, and takes all that there are. The result is empty only once the queue is closed.
+  std::vector<Item> pop_all() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return closed_ || !items_.empty(); });
-    if (items_.empty()) return std::nullopt;
-    auto [item, weight] = std::move(items_.front());
-    items_.pop_front();
-    weight_ -= weight;
+    weight_ = 0;
     changed_.notify_all();
-    return std::optional<Item>(std::move(item));
+    return std::exchange(items_, {});
   }
 
-  /// Either side may end it.
+  /// Either side may close it.
   void close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;
@@ -48,7 +45,7 @@ class Handover {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::pair<Item, int64_t>> items_;
+  std::vector<Item> items_;
   int64_t weight_ = 0;
   int64_t capacity_;
   bool closed_ = false;

@@ -1,0 +1,65 @@
+#pragma once
+
+// The one table of a job's options. The command line, config files, C++ and Python all give their options as a list of
+// `JobOption`, and this table turns that list into `Options`.
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/options.h"
+
+namespace serrate::job {
+
+class OptionValue;
+
+/// The part of the help in which an option is listed.
+enum class OptionGroup { general, before_model, windows, after_model };
+
+struct OptionSpec {
+  enum Trait : unsigned {
+    /// `serrate bench` saves nothing, and so does not take it.
+    run_only = 1,
+    /// It changes no result, so a job that differs only in this option can resume another.
+    keeps_results = 2,
+    /// Its words are names, even those that look like numbers.
+    holds_names = 4,
+    /// A step before the model. It may repeat, and its place among the other steps matters.
+    step = 8,
+  };
+
+  std::string_view name;
+  /// What the help shows for the value. It is empty for a switch, and in brackets if it may be left out.
+  std::string_view value;
+  std::string_view help;
+  OptionGroup group = OptionGroup::general;
+  unsigned traits = 0;
+  void (*set)(Options&, const OptionValue&) = nullptr;
+  /// The value that means the same as leaving the option out.
+  std::string_view usual = {};
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
+  bool needs_value() const { return !value.empty() && !value.starts_with('['); }
+};
+
+std::span<const OptionSpec> option_table();
+/// Null if there is none of this name.
+const OptionSpec* find_option(std::string_view name);
+
+/// The option as the table spells it: "largest_component" becomes "largest-component", and "restore" with `false`
+/// becomes "no-restore" with `true`.
+JobOption respelled(JobOption option);
+
+/// The steps in the value of the option "steps". Each item of that list is "spacing 1", {"spacing": 1} or
+/// ["spacing", 1].
+std::vector<JobOption> listed_steps(const MetaValue& list);
+
+/// Throws a `UsageError` for what is wrong with this option whatever the others are.
+void check_option(const JobOption& option);
+
+/// An option whose value is `false` or none is left out. Throws a `UsageError` for all that is wrong whatever the
+/// model.
+Options make_options(std::string model, std::span<const JobOption> given);
+
+}  // namespace serrate::job

@@ -1,0 +1,84 @@
+#include "job/option_value.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <optional>
+
+#include "job/options.h"
+
+namespace serrate::job {
+namespace {
+
+template <class Number>
+std::optional<Number> number_in_word(std::string_view word) {
+  while (word.starts_with(' ')) word.remove_prefix(1);
+  while (word.ends_with(' ')) word.remove_suffix(1);
+  if (word.starts_with('+')) word.remove_prefix(1);
+  Number number = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  return error == std::errc() && end == word.data() + word.size() ? std::optional(number) : std::nullopt;
+}
+
+template <class Number>
+Number expect_number(std::string_view option, const std::string& word) {
+  if (const std::optional<Number> number = number_in_word<Number>(word)) return *number;
+  throw UsageError(
+      fmt::format("--{}: expected a {}number, got \"{}\"", option, std::is_integral_v<Number> ? "whole " : "", word));
+}
+
+std::string word_for_item(std::string_view option, const MetaValue& item) {
+  switch (item.kind()) {
+    case MetaValue::Kind::text: return item.text();
+    case MetaValue::Kind::integer: return std::to_string(item.integer());
+    case MetaValue::Kind::real: return fmt::format("{}", item.real());
+    default: break;
+  }
+  throw UsageError(fmt::format("--{}: expected a number, a word or a list of them, got {}", option, item.str()),
+                   ErrorKind::type);
+}
+
+}  // namespace
+
+OptionValue::OptionValue(std::string_view option, const MetaValue& value) : option_(option) {
+  if (value.kind() == MetaValue::Kind::boolean) return;
+  if (value.kind() == MetaValue::Kind::list || value.kind() == MetaValue::Kind::tuple) {
+    for (const MetaValue& item : value.items()) words_.push_back(word_for_item(option, item));
+    return;
+  }
+  for (const char letter : word_for_item(option, value)) {
+    if (words_.empty()) words_.emplace_back();
+    if (letter == ',') {
+      words_.emplace_back();
+    } else {
+      words_.back() += letter;
+    }
+  }
+}
+
+std::string OptionValue::text() const {
+  std::string text;
+  for (const std::string& word : words_) text += (&word == words_.data() ? "" : ",") + word;
+  return text;
+}
+
+std::string OptionValue::canonical_text() const {
+  OptionValue canonical = *this;
+  for (std::string& word : canonical.words_) {
+    if (const std::optional<double> number = number_in_word<double>(word)) word = fmt::format("{}", *number);
+  }
+  return canonical.text();
+}
+
+double OptionValue::number() const { return expect_number<double>(option_, text()); }
+
+int OptionValue::whole_number() const { return expect_number<int>(option_, text()); }
+
+std::vector<int64_t> OptionValue::whole_numbers() const {
+  std::vector<int64_t> numbers;
+  numbers.reserve(words_.size());
+  for (const std::string& word : words_) numbers.push_back(expect_number<int64_t>(option_, word));
+  return numbers;
+}
+
+}  // namespace serrate::job
