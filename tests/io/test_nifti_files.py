@@ -44,6 +44,8 @@ def write(path="a.nii", data=None, **fields):
 def assert_reads_as_nibabel(path):
     image, x = nib.load(path), sr.load(path)
     data = np.asanyarray(image.dataobj)
+    if data.dtype.names:
+        data = np.stack([data[colour] for colour in data.dtype.names], -1)
     scaled = (image.dataobj.slope, image.dataobj.inter) != (1, 0)
     data = data.astype(np.float32 if scaled else data.dtype.newbyteorder("="))
     grid = (*data.shape, 1, 1)[:3]
@@ -64,7 +66,7 @@ def test_other_peoples_files_read_as_in_nibabel_or_are_refused_by_name(path):
     elif not Path(image.file_map["image"].filename).exists():
         refusal = "img.* is missing"
     else:
-        refusal = {"c": "complex", "V": "RGB"}.get(image.get_data_dtype().kind)
+        refusal = "complex" if image.get_data_dtype().kind == "c" else None
     if refusal is None:
         assert_reads_as_nibabel(path)
     else:
@@ -110,6 +112,22 @@ def test_further_axes_become_channels(shape):
 )
 def test_odd_headers_read_as_in_nibabel(fields):
     assert_reads_as_nibabel(write(**fields))
+
+
+@pytest.mark.parametrize("part", [0.707107, 0.7072, 0.71])
+def test_a_half_turn_whose_quaternion_is_rounded_up_is_a_half_turn(part):
+    x = sr.load(write(sform_code=0, quatern_b=part, quatern_c=0, quatern_d=part, pixdim=[1] * 8))
+    np.testing.assert_allclose(x.affine[:3, :3], [[0, 0, 1], [0, -1, 0], [1, 0, 0]], atol=1e-9)
+
+
+def test_an_sform_of_zeros_gives_way_to_the_qform():
+    x = sr.load(write(srow_x=0, srow_y=0, srow_z=0))
+    sr.save("b.nii", x)
+    np.testing.assert_allclose([x.affine, nib.load("b.nii").affine], [OBLIQUE, OBLIQUE], atol=1e-5)
+
+
+def test_a_fourth_length_of_zero_counts_as_one():
+    assert np.array_equal(sr.load(write(dim=[4, 3, 4, 5, 0, 0, 0, 0]))[0], voxels(3, 4, 5))
 
 
 def test_nan_and_infinity_survive():
@@ -229,7 +247,6 @@ def test_what_is_not_one_scan_is_not_saved():
         ({"dim": [9, 3, 4, 5, 1, 1, 1, 1]}, "1 to 7 axes"),
         ({"dim": [6, 3, 4, 1, 1, 1, 5, 1]}, "at most 5 axes"),
         ({"datatype": 32}, "complex"),
-        ({"datatype": 128}, "RGB"),
         ({"datatype": 999}, "999"),
         ({"vox_offset": 100}, "byte 352"),
         ({"vox_offset": np.nan}, "byte 352"),

@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "base/warnings.h"
 #include "io/atomic_file.h"
 #include "io/byte_order.h"
 #include "io/nifti/gzip.h"
+#include "io/nifti/nifti_entry.h"
 #include "io/nifti/nifti_header.h"
 #include "io/nifti/nifti_names.h"
 #include "io/reading.h"
@@ -17,43 +19,15 @@
 #include "kernels/images/intensity.h"
 #include "tensor/elements.h"
 #include "tensor/geometry/source_grid.h"
-#include "tensor/layout/by_value.h"
 #include "tensor/samples.h"
 
 namespace serrate::io {
 namespace {
 
 using Part = NiftiName::Part;
-using tensor::Affine;
 
-/// The entry that carries a source's `NiftiSettings` to whatever is saved from it.
-constexpr std::string_view settings_key = "nifti";
-
-MetaValue settings_value(const NiftiSettings& settings) {
-  return MetaValue::Dict{{"version", settings.version},
-                         {"qform_code", settings.qform_code},
-                         {"sform_code", settings.sform_code},
-                         {"time_step", settings.time_step},
-                         {"time_unit", settings.time_unit}};
-}
-
-NiftiSettings settings_of(const Meta& meta) {
-  NiftiSettings settings;
-  if (!meta.contains(settings_key)) return settings;
-  MetaValue value = meta.at(settings_key);
-  // Channels from several files each have their own, and the first speaks for all.
-  while (value.kind() == MetaValue::Kind::list && !value.items().empty()) value = MetaValue(value.items().front());
-  if (value.kind() != MetaValue::Kind::dict) return settings;
-  for (const auto& [key, item] : value.dict()) {
-    if (key == "version") settings.version = item.integer();
-    if (key == "qform_code") settings.qform_code = item.integer();
-    if (key == "sform_code") settings.sform_code = item.integer();
-    if (key == "time_unit") settings.time_unit = item.integer();
-    if (key != "time_step") continue;
-    settings.time_step = item.kind() == MetaValue::Kind::integer ? static_cast<double>(item.integer()) : item.real();
-  }
-  return settings;
-}
+/// Lower codes name statistics and labels, which a result need not be just because its scan was.
+constexpr int64_t first_vector_intent = 1004;
 
 /// A whole scan, or either file of a pair.
 class SourceFile {
@@ -78,19 +52,19 @@ class SourceFile {
   }
 
   Bytes voxels(const NiftiHeader& header) const {
-    const int64_t size = array_size(header.shape, header.dtype);
+    const int64_t size = array_size(header.file_shape(), header.dtype);
     const MappedFile plain = name_.gzipped ? gunzip(file_.bytes(), checked_add(header.offset, size)) : file_;
     if (size > plain.size - header.offset) {
       fail(ErrorKind::value, "it is cut off: expected {} bytes of voxels, got {}", size,
            std::max<int64_t>(plain.size - header.offset, 0));
     }
     Bytes voxels(plain.data, plain.data.get() + header.offset);
-    // An unpacked file is memory of our own, in which the voxels can stay if they are most of it.
+    // A decompressed file is our own memory, so the voxels can stay there, unless that would keep much else alive.
     if (!name_.gzipped || header.offset % itemsize(header.dtype) != 0 || size < plain.size / 2) {
       const Bytes source = std::exchange(voxels, allocate(size));
       std::memcpy(voxels.get(), source.get(), size);
     }
-    if (header.swapped) swap_bytes(voxels.get(), element_count(header.shape), header.dtype);
+    if (header.swapped) swap_bytes(voxels.get(), size / itemsize(header.dtype), header.dtype);
     return voxels;
   }
 
@@ -114,58 +88,56 @@ auto from_partner(const NiftiName& name, const Read& read) {
 Tensor arrange_voxels(Bytes voxels, const NiftiHeader& header) {
   DType dtype = header.dtype;
   if (header.slope != 1 || header.intercept != 0) {
-    const Dims flat{element_count(header.shape)};
+    const Dims flat{element_count(header.file_shape())};
     const Bytes stored = std::exchange(voxels, allocate(flat[0] * itemsize(DType::float32)));
     kernels::map_intensity(kernels::contiguous(voxels.get(), DType::float32, flat),
                            kernels::contiguous(stored.get(), dtype, flat),
                            {.factor = header.slope, .offset = header.intercept});
     dtype = DType::float32;
   }
-  const Dims& shape = header.shape;
-  return tensor::from_dense(std::move(voxels), dtype, Dims{shape[4], shape[3], shape[2], shape[1], shape[0]})
-      .transpose(0, 1)
-      .reshape({shape[3] * shape[4], shape[2], shape[1], shape[0]})
+  return tensor::from_dense(std::move(voxels), dtype, header.file_shape())
+      .permute({1, 0, 5, 2, 3, 4})
+      .reshape({header.channels(), header.size[2], header.size[1], header.size[0]})
       .permute({0, 3, 2, 1});
 }
 
-void set_affine(Tensor& x, const Affine& affine) { x.set_affine(borrow(std::span(affine)).reshape({4, 4})); }
-
-void describe(Tensor& x, const NiftiHeader& header, const std::filesystem::path& path) {
-  set_affine(x, header.affine);
+void describe_scan(Tensor& x, const NiftiHeader& header, const tensor::Affine& affine,
+                   const std::filesystem::path& path) {
+  tensor::set_grid(x, affine);
   x.meta().put("path", path);
-  tensor::name_source(x.meta(), {header.shape[0], header.shape[1], header.shape[2]}, header.affine);
-  x.meta().put(settings_key, settings_value(header.settings));
+  tensor::name_source(x.meta(), header.size, affine);
+  x.meta().put(tensor::source_header_key, entry_of_settings(header.settings));
+  if (!header.settings.forms.has_any()) x.meta().put(tensor::oriented_key, false);
 }
 
-Affine only_affine(const Tensor& affines) {
-  const std::span<const double> numbers = affines.values<double>();
-  Affine first{};
-  for (size_t start = 0; start < numbers.size(); start += first.size()) {
-    Affine affine;
-    std::copy_n(numbers.begin() + start, affine.size(), affine.begin());
-    if (start == 0) first = affine;
-    tensor::check_affine(affine);
-    if (tensor::are_different_grids(first, affine, 3)) {
-      fail(ErrorKind::value, "NIfTI holds one scan, and the tensor has several grids; save its samples");
-    }
-  }
-  return first;
+/// Channels go back where they came from, as colours or the parts of a vector, if they can still be those. Any others
+/// become the fourth axis.
+void choose_voxel_format(NiftiHeader& header, const Tensor& scan) {
+  NiftiSettings& settings = header.settings;
+  const int64_t channels = scan.size(0);
+  const auto is_length = [&](int64_t length) { return length >= 1 && length <= channels; };
+  const bool is_like_source = is_length(settings.components[0]) && is_length(settings.components[1]) &&
+                              header.channels() == channels && scan.dtype() != DType::boolean &&
+                              (header.colours() == 1 || scan.dtype() == DType::uint8);
+  if (!is_like_source) settings.components = {channels, 1};
+  if (!is_like_source || header.colours() == 1) settings.datatype = nifti_datatype(header.dtype);
+  if (is_like_source && channels > 1 && settings.intent_code >= first_vector_intent) return;
+  settings.intent_code = 0;
+  settings.intent_parameters = {};
 }
 
-NiftiHeader header_for(const Tensor& x, const Tensor& scan, const std::filesystem::path& path) {
-  NiftiHeader header{.dtype = x.dtype() == DType::boolean ? DType::uint8
-                              : is_half(x.dtype())        ? DType::float32
-                                                          : x.dtype(),
-                     .shape = {scan.size(1), scan.size(2), scan.size(3), scan.size(0), 1},
-                     .settings = settings_of(x.meta())};
-  if (const std::optional<Tensor> affine = x.affine()) {
-    header.affine = only_affine(*affine);
-  } else {
+NiftiForms forms_of_scan(const Tensor& scan, const NiftiHeader& header, const std::filesystem::path& path) {
+  const std::optional<Tensor> numbers = scan.affine();
+  if (!numbers) {
     warn(fmt::format("\"{}\": the tensor has no affine, so the file does not say where its voxels lie", path.native()));
-    header.affine = fallback_affine(header.shape, {1, 1, 1});
-    header.settings.qform_code = header.settings.sform_code = 0;
+    return {.qform_code = 0, .sform_code = 0};
   }
-  return header;
+  tensor::Affine affine{};
+  std::copy_n(numbers->values<double>().begin(), affine.size(), affine.begin());
+  const MetaValue target = tensor::scan_entry(scan.meta(), tensor::target_header_key);
+  const NiftiForms source =
+      target.kind() == MetaValue::Kind::dict ? settings_of_entry(target).forms : header.settings.forms;
+  return forms_for(affine, header.size, tensor::is_oriented(scan.meta()), source);
 }
 
 void write_part(AtomicFile& file, std::span<const std::byte> bytes, bool gzipped) {
@@ -192,9 +164,10 @@ std::vector<std::string> nifti_pair(const std::string& path, bool existing) {
 void forget_voxel_format(Meta& meta) {
   const MetaValue entry = tensor::scan_entry(meta, tensor::source_header_key);
   if (entry.kind() != MetaValue::Kind::dict) return;
-  MetaValue::Dict fields = entry.dict();
-  std::erase_if(fields, [](const auto& field) { return field.first == "datatype" || field.first == "components"; });
-  meta.put(tensor::source_header_key, fields);
+  NiftiSettings settings = settings_of_entry(entry);
+  settings.datatype = 0;
+  settings.components = {1, 1};
+  meta.put(tensor::source_header_key, entry_of_settings(settings));
 }
 
 Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wanted*/) {
@@ -202,23 +175,37 @@ Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wante
   const SourceFile given(path);
   const auto read_header = [](const SourceFile& file) { return file.header(); };
   const NiftiHeader header = name.part == Part::voxels ? from_partner(name, read_header) : read_header(given);
+  const tensor::Affine affine = affine_of_forms(header.settings.forms, header.size);
   const auto read_voxels = [&](const SourceFile& file) { return file.voxels(header); };
   Tensor x = arrange_voxels(name.part == Part::header ? from_partner(name, read_voxels) : read_voxels(given), header);
-  describe(x, header, path);
-  if (header.forms_disagree) warn(fmt::format("\"{}\": its sform and qform disagree; using the sform", path.native()));
+  describe_scan(x, header, affine, path);
+  if (forms_disagree(header.settings.forms)) {
+    warn(fmt::format("\"{}\": its sform and qform disagree; the affine is the sform, and results keep both",
+                     path.native()));
+  }
   return x;
 }
 
 void write_nifti(const std::filesystem::path& path, const Contents& contents) {
-  const auto& x = std::get<Tensor>(contents);
   const NiftiName name(path);
-  const Tensor scan = as_nifti_scan(x);
-  const NiftiHeader header = header_for(x, scan, path);
+  Tensor scan = as_scan(std::get<Tensor>(contents));
+  const NiftiSettings source = settings_of_entry(tensor::scan_entry(scan.meta(), tensor::source_header_key));
+  // Labels come in 64 bits from argmax, and many viewers refuse that type.
+  if (itemsize(scan.dtype()) == 8 && nifti_datatype(scan.dtype()) != source.datatype) scan = in_smallest_type(scan);
+  NiftiHeader header{.dtype = scan.dtype() == DType::boolean ? DType::uint8
+                              : is_half(scan.dtype())        ? DType::float32
+                                                             : scan.dtype(),
+                     .size = {scan.size(1), scan.size(2), scan.size(3)},
+                     .settings = source};
+  choose_voxel_format(header, scan);
+  header.settings.forms = forms_of_scan(scan, header, path);
   const std::string prefix = format_nifti_header(header, name.part != Part::whole);
 
-  const Tensor reversed = scan.permute({0, 3, 2, 1});
+  const Dims shape = header.file_shape();
+  const Tensor reversed =
+      scan.reshape({shape[1], shape[0], shape[5], shape[4], shape[3], shape[2]}).permute({1, 0, 5, 4, 3, 2});
   const tensor::Structure& structure = tensor::layout_of(reversed).structure;
-  const int64_t size = checked_add(std::ssize(prefix), checked_multiply(x.numel(), itemsize(header.dtype)));
+  const int64_t size = checked_add(std::ssize(prefix), checked_multiply(scan.numel(), itemsize(header.dtype)));
   const Bytes memory = allocate(size);
   std::memcpy(memory.get(), prefix.data(), prefix.size());
   copy_elements(structure, {memory.get() + prefix.size(), header.dtype, structure.numbering(structure.ids())},
