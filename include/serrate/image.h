@@ -13,15 +13,17 @@
 
 namespace serrate::image {
 
-/// Linear gives float32; nearest keeps the type.
-enum class Mode { linear, nearest };
+/// Linear gives float32; nearest keeps the type. Automatic is nearest for labels and linear for intensities. Floats are
+/// intensities and bool is labels. Integers are labels to `restore`; the other steps look at the values of each
+/// channel, since a CT is stored in integers too.
+enum class Mode { linear, nearest, automatic };
 
 struct SampleOptions {
-  Mode mode = Mode::linear;
+  Mode mode = Mode::automatic;
 };
 
 struct ResampleOptions {
-  Mode mode = Mode::linear;
+  Mode mode = Mode::automatic;
   /// Samples where MONAI does with this option. The affine says where that is.
   bool align_corners = false;
 };
@@ -38,12 +40,13 @@ struct NormalizeOptions {
   bool per_channel = false;
 };
 
-/// A view whose axes run towards these sides: one each of L or R, P or A, and I or S.
+/// A view whose axes run towards these sides: one each of L or R, P or A, and I or S. It refuses a scan whose
+/// file did not say which way it lies.
 Tensor orient(const Tensor& x, std::string_view axes = "RAS");
 
 /// To a spacing in millimetres. Voxel 0 and the directions stay, and a length n becomes round((n - 1)·old/new + 1).
 Tensor resample(const Tensor& x, const std::array<double, 3>& spacing, const ResampleOptions& options = {});
-/// Onto the grid of `target`, which may be a batch if `x` is. Past the edge of `x` it repeats that edge.
+/// Onto the grid of `target`, which may be a batch if `x` is. More than half a voxel outside `x` it gives 0.
 Tensor resample_like(const Tensor& x, const Tensor& target, const SampleOptions& options = {});
 /// To a size, over the same field of view.
 Tensor resize(const Tensor& x, const std::array<int64_t, 3>& size, const SampleOptions& options = {});
@@ -62,7 +65,7 @@ Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
 Tensor largest_component(const Tensor& x);
 
 /// Onto the grid in the entries "source_shape" and "source_affine". It is exact and keeps the type where the grids
-/// differ by flips, permutations and whole voxels. More than half a voxel past the edge of `y` it gives 0.
+/// differ by flips, permutations and whole voxels. What was cut off comes back as 0, but resampling cuts nothing off.
 Tensor restore(const Tensor& y, const SampleOptions& options = {});
 
 /// Cuts a batch `(B, C, S1..Sn)` into shifted windows, for n from 1 to 3. With C = H·D and Si = Gi·Pi,

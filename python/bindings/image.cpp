@@ -12,10 +12,11 @@ namespace {
 
 using namespace nb::literals;
 
-image::Mode to_mode(const std::string& mode) {
+image::Mode to_mode(const std::optional<std::string>& mode) {
+  if (!mode) return image::Mode::automatic;
   if (mode == "linear") return image::Mode::linear;
   if (mode == "nearest") return image::Mode::nearest;
-  fail(ErrorKind::value, "expected the mode \"linear\" or \"nearest\", got \"{}\"", mode);
+  fail(ErrorKind::value, "expected the mode \"linear\" or \"nearest\", got \"{}\"", *mode);
 }
 
 template <class Number>
@@ -33,17 +34,17 @@ Tensor apply(Step step, nb::handle x, const Arguments&... arguments) {
 
 Tensor orient(nb::handle x, const std::string& axes) { return apply(image::orient, x, axes); }
 
-Tensor resample(nb::handle x, nb::handle spacing, const std::string& mode, bool align_corners) {
+Tensor resample(nb::handle x, nb::handle spacing, const std::optional<std::string>& mode, bool align_corners) {
   const auto lengths = to_tensor(spacing).flatten().tolist<std::vector<double>>();
   return apply(image::resample, x, on_three_axes(lengths, "a spacing"),
                image::ResampleOptions{to_mode(mode), align_corners});
 }
 
-Tensor resample_like(nb::handle x, nb::handle target, const std::string& mode) {
+Tensor resample_like(nb::handle x, nb::handle target, const std::optional<std::string>& mode) {
   return apply(image::resample_like, x, to_tensor(target), image::SampleOptions{to_mode(mode)});
 }
 
-Tensor resize(nb::handle x, nb::handle size, const std::string& mode) {
+Tensor resize(nb::handle x, nb::handle size, const std::optional<std::string>& mode) {
   return apply(image::resize, x, on_three_axes(to_integers(size), "a size"), image::SampleOptions{to_mode(mode)});
 }
 
@@ -65,35 +66,40 @@ Tensor normalize(nb::handle x, bool nonzero, bool per_channel) {
 
 Tensor largest_component(nb::handle x) { return apply(image::largest_component, x); }
 
-Tensor restore(nb::handle y, const std::string& mode) {
+Tensor restore(nb::handle y, const std::optional<std::string>& mode) {
   return apply(image::restore, y, image::SampleOptions{to_mode(mode)});
 }
 
 void bind_sampling(nb::module_& module) {
-  module.def("resample", resample, "x"_a, "spacing"_a, "mode"_a = "linear", nb::kw_only(), "align_corners"_a = false,
+  module.def("resample", resample, "x"_a, "spacing"_a, "mode"_a = nb::none(), nb::kw_only(), "align_corners"_a = false,
              R"(Resample to a spacing in millimetres: one number, or three. Voxel 0 and the directions stay.
 
 A length n becomes round((n - 1)·old/new + 1), with ties to even. "linear" gives float32, and "nearest" keeps the type.
+By default labels get "nearest": bool, and integers that have few different values or form constant patches.
 `align_corners=True` samples where MONAI does with that option, and the affine says where that is.
 
 >>> sr.image.resample(sr.asarray([[[[0, 10]]]], affine=np.eye(4)), 0.5).tolist()
 [[[[0.0, 5.0, 10.0]]]])");
-  module.def("resample_like", resample_like, "x"_a, "target"_a, "mode"_a = "linear",
-             R"(Resample onto the grid of another scan, or of each in a batch. Past the edge of `x` that edge repeats.
+  module.def("resample_like", resample_like, "x"_a, "target"_a, "mode"_a = nb::none(),
+             R"(Resample onto the grid of another scan, or of each in a batch. Outside `x` it gives 0.
+
+The modes and their default are those of `resample`.
 
 >>> x = sr.asarray([[[[1, 2, 3]]]], affine=np.eye(4))
 >>> sr.image.resample_like(x, x[..., ::-2], "nearest").tolist()
 [[[[3, 1]]]])");
-  module.def("resize", resize, "x"_a, "size"_a, "mode"_a = "linear",
+  module.def("resize", resize, "x"_a, "size"_a, "mode"_a = nb::none(),
              R"(Resample to a size over the same field of view, as PyTorch's `trilinear` and `nearest-exact` do.
+
+The modes and their default are those of `resample`.
 
 >>> sr.image.resize([[[[0, 4]]]], (1, 1, 4)).tolist()
 [[[[0.0, 1.0, 3.0, 4.0]]]])");
-  module.def("restore", restore, "y"_a, "mode"_a = "linear",
+  module.def("restore", restore, "y"_a, "mode"_a = nb::none(),
              R"(Resample onto the grid in `meta["source_shape"]` and `meta["source_affine"]`, in one step.
 
-It is exact and keeps the type where the grids differ by flips, permutations and whole voxels. More than half a voxel
-past the edge of `y` it gives 0.
+It is exact and keeps the type where the grids differ by flips, permutations and whole voxels. What was cut off comes
+back as 0. The mode is by default "linear" for floats, and "nearest" for integers and bool.
 
 >>> x = sr.asarray([[[[1, 2, 3]]]], affine=np.eye(4))
 >>> sr.image.restore(sr.image.orient(x, "IAR")[:, 1:]).tolist()
@@ -103,6 +109,8 @@ past the edge of `y` it gives 0.
 void bind_arranging_steps(nb::module_& module) {
   module.def("orient", orient, "x"_a, "axes"_a = "RAS",
              R"(Return a view whose axes run towards these sides: one each of L or R, P or A, and I or S.
+
+A scan whose file has neither a qform nor an sform is a `ValueError`, until its `affine` is assigned.
 
 >>> sr.image.orient(sr.asarray(np.zeros((1, 2, 3, 4)), affine=np.eye(4)), "AIL").shape
 (1, 3, 4, 2))");

@@ -66,6 +66,11 @@ Affine regridded(const Affine& affine, const Reals& start, const Reals& step) {
       affine, std::array{AxisMap{start[0], step[0]}, AxisMap{start[1], step[1]}, AxisMap{start[2], step[2]}});
 }
 
+Reals index_at(const Affine& affine, const Reals& point) {
+  const Eigen::Vector4d index = matrix_of(affine).inverse() * Eigen::Vector4d(point[0], point[1], point[2], 1);
+  return {index[0], index[1], index[2]};
+}
+
 Orientation parse_orientation(std::string_view letters) {
   Orientation orientation;
   unsigned seen = 0;

@@ -27,6 +27,8 @@ bool is_invertible(const Affine& affine);
 void check_invertible(const Affine& affine);
 /// The affine of the grid whose voxel j lies at `start + step × j` of this one.
 Affine regridded(const Affine& affine, const Reals& start, const Reals& step = {1, 1, 1});
+/// The fractional index at which a point of the world lies. The affine is invertible.
+Reals index_at(const Affine& affine, const Reals& point);
 
 /// For each axis of one thing, the axis of another that it runs along, and whether against it.
 struct Orientation {

@@ -143,8 +143,12 @@ class Canvas {
       paint(row, column, palette[has_labels ? (label - 1) % palette.size() : 0],
             label_opacity * (has_labels ? 1 : mark));
     }
-    // A rule tells whose letters are whose.
+    // A line between the panels shows which letters belong to which.
     for (int64_t row = 0; left > border && row < height_; ++row) paint(row, left - border, white, rule_opacity);
+  }
+
+  void name_sides(const Panel& panel, int64_t left) {
+    const int64_t top = (height_ - panel.height) / 2;
     const int64_t middle = left + panel.width / 2;
     write(glyphs[panel.view.across][0], height_ / 2, left - border / 2);
     write(glyphs[panel.view.across][1], height_ / 2, left + panel.width + border / 2);
@@ -181,7 +185,8 @@ class Canvas {
 }  // namespace
 
 Tensor preview(const Tensor& scan, const Tensor& result) {
-  const Tensor marks = orient(marks_of(result));
+  const bool is_oriented = tensor::is_oriented(scan.meta()) && tensor::is_oriented(result.meta());
+  const Tensor marks = is_oriented ? orient(marks_of(result)) : marks_of(result);
   const Triple focus = focus_of(marks);
   std::vector<Panel> panels;
   int64_t height = 0;
@@ -196,6 +201,7 @@ Tensor preview(const Tensor& scan, const Tensor& result) {
   int64_t left = border;
   for (const Panel& panel : panels) {
     canvas.draw(panel, left, greys, !is_float(marks.dtype()));
+    if (is_oriented) canvas.name_sides(panel, left);
     left += panel.width + 2 * border;
   }
   return canvas.picture();

@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "base/fail.h"
+#include "base/types.h"
+#include "image/margins.h"
 #include "image/scans.h"
 #include "kernels/copy.h"
+#include "kernels/images/labels.h"
 #include "serrate/image.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
@@ -15,6 +19,7 @@
 namespace serrate::image {
 namespace {
 
+using kernels::VoxelPositions;
 using kernels::VoxelSampling;
 
 /// So that a scan and its labels, whose affines differ by rounding, get one size.
@@ -22,10 +27,6 @@ constexpr double tie_tolerance = 1e-3;
 constexpr double longest_axis = 0x1p40;
 
 std::byte* data_of(const Tensor& scan) { return tensor::Access::data(scan).get(); }
-
-DType type_after(const Tensor& scan, const VoxelSampling& sampling) {
-  return sampling.nearest ? scan.dtype() : DType::float32;
-}
 
 std::optional<Affine> affine_after(const Tensor& scan, const Reals& start, const Reals& step) {
   const std::optional<Affine> affine = affine_of(scan);
@@ -43,19 +44,58 @@ bool settle_empty(const Tensor& result, const Tensor& scan, const VoxelSampling&
   return true;
 }
 
-/// Fills `result` from the positions that `position(axis, j)` gives.
-void sample_along_axes(const Tensor& result, const Tensor& scan, const VoxelSampling& sampling,
-                       FunctionRef<double(int, int64_t)> position) {
-  if (settle_empty(result, scan, sampling)) return;
-  const Voxels voxels(scan);
-  kernels::VoxelTaps taps;
+/// Turns each index j into `start + step × j`.
+VoxelPositions stepped(VoxelPositions indices, const Reals& start, const Reals& step) {
   for (int axis = 0; axis < 3; ++axis) {
-    taps[axis].resize(result.size(axis + 1));
-    for (int64_t j = 0; j < std::ssize(taps[axis]); ++j) {
-      taps[axis][j] = sampling.tap(position(axis, j), voxels.block.shape[axis + 1]);
-    }
+    for (double& index : indices[axis]) index = start[axis] + step[axis] * index;
   }
-  kernels::sample_voxels(data_of(result), voxels.block, taps, sampling);
+  return indices;
+}
+
+/// The scan on a grid of this size, whose voxel j lies at `start + step × j`. It reads at `positions(those places)`.
+template <class Positions = std::identity>
+Tensor resampled(const Tensor& scan, const Reals& start, const Reals& step, const Triple& size, bool nearest,
+                 const Positions& positions = {}) {
+  Tensor result = new_scan(scan, nearest ? scan.dtype() : DType::float32, size, affine_after(scan, start, step));
+  note_margins(result, scan);
+  if (settle_empty(result, scan, {})) return result;
+  kernels::sample_voxels(data_of(result), Voxels(scan).block, positions(stepped(plain_indices(size), start, step)),
+                         {.nearest = nearest});
+  return result;
+}
+
+Tensor sampled_at(const Tensor& scan, const VoxelGrid& target, const VoxelSampling& sampling, bool fills_margins) {
+  const VoxelMap map = map_voxels(target, grid_of(scan).affine);
+  Tensor result = new_scan(scan, sampling.nearest ? scan.dtype() : DType::float32, target.size, target.affine);
+  result.meta().erase(margins_key);
+  if (settle_empty(result, scan, sampling)) return result;
+  if (map.axes) {
+    const VoxelPositions indices = fills_margins ? indices_within_margins(scan, target) : plain_indices(target.size);
+    kernels::sample_voxels(data_of(result), Voxels(turned(scan, {*map.axes})).block,
+                           stepped(indices, map.start, map.step), sampling);
+  } else {
+    kernels::warp_voxels(data_of(result), target.size, Voxels(scan).block, map.matrix, sampling);
+  }
+  return result;
+}
+
+/// A copy of the box from `start`, with zeros where that lies outside the scan.
+Tensor boxed(const Tensor& scan, const Triple& start, const Triple& size) {
+  const Reals corner{static_cast<double>(start[0]), static_cast<double>(start[1]), static_cast<double>(start[2])};
+  Tensor result = new_scan(scan, scan.dtype(), size, affine_after(scan, corner, {1, 1, 1}));
+  std::vector<Index> from{all};
+  std::vector<Index> to{all};
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t first = std::max<int64_t>(start[axis], 0);
+    const int64_t stop = std::max(first, std::min(start[axis] + size[axis], scan.size(axis + 1)));
+    from.emplace_back(Slice{first, stop});
+    to.emplace_back(Slice{first - start[axis], stop - start[axis]});
+  }
+  const Tensor inside = result.index(to);
+  const uint8_t zero = 0;
+  if (inside.numel() < result.numel()) tensor::fill_packed(result, &zero, DType::uint8);
+  if (inside.numel() > 0) kernels::copy(Voxels(inside).block, Voxels(scan.index(from)).block);
+  return result;
 }
 
 int64_t resampled_length(int64_t length, double step) {
@@ -88,9 +128,49 @@ void check_size(const Triple& size, std::string_view step) {
   fail(ErrorKind::value, "{}: expected a size of positive numbers, got {}", step, shape_text(size));
 }
 
-Step sampling_step(std::string_view name, MetaValue::Dict arguments, Mode mode) {
-  arguments.emplace_back("mode", mode == Mode::nearest ? "nearest" : "linear");
-  return {name, std::move(arguments), mode == Mode::nearest ? std::nullopt : std::optional(DType::float32), true};
+/// For each channel, whether it is sampled by the nearest voxel.
+std::vector<bool> nearest_channels(const Tensor& scan, Mode mode) {
+  std::vector<bool> nearest(scan.size(0), mode == Mode::nearest);
+  if (mode != Mode::automatic || is_float(scan.dtype())) return nearest;
+  for (int64_t channel = 0; channel < scan.size(0); ++channel) {
+    nearest[channel] =
+        scan.dtype() == DType::boolean || kernels::looks_like_labels(Voxels(scan.index({channel})).block);
+  }
+  return nearest;
+}
+
+/// As `for_each_scan`, for a step that interpolates. Calls `sample(scan, its place in the batch, nearest)`, and records
+/// the mode that it chose.
+Tensor interpolate_scans(const Tensor& x, Step step, Mode mode,
+                         FunctionRef<Tensor(const Tensor&, int64_t, bool)> sample) {
+  const bool keeps_type = mode == Mode::nearest || (mode == Mode::automatic && !is_float(x.dtype()));
+  if (!keeps_type) step.dtype = DType::float32;
+  step.changes_grid = true;
+  MetaValue& recorded = step.arguments.emplace_back("mode", MetaValue()).second;
+  return for_each_scan(x, step, [&](const Tensor& scan, int64_t place) {
+    const std::vector<bool> nearest = nearest_channels(scan, mode);
+    const int64_t count = std::count(nearest.begin(), nearest.end(), true);
+    const bool is_mixed = count > 0 && count < scan.size(0);
+    const bool is_nearest = keeps_type && count == scan.size(0);
+    const MetaValue name = is_nearest ? "nearest" : "linear";
+    recorded = is_mixed || (place > 0 && recorded != name) ? "mixed" : name;
+    Tensor result = sample(scan, place, is_nearest);
+    for (int64_t channel = 0; is_mixed && channel < scan.size(0); ++channel) {
+      if (!nearest[channel]) continue;
+      const Slice one{channel, channel + 1};
+      kernels::copy(Voxels(result.index({one})).block, Voxels(sample(scan.index({one}), place, true)).block);
+    }
+    return result;
+  });
+}
+
+/// The affine of a scan without orientation is a convention, which says nothing about where another file's voxels lie.
+void check_same_world(const Tensor& scan, const Tensor& target) {
+  if (tensor::is_oriented(scan.meta()) == tensor::is_oriented(target.meta())) return;
+  const std::optional<VoxelGrid> own = source_of(scan);
+  const std::optional<VoxelGrid> other = source_of(target);
+  if (!own || !other || !tensor::are_different_grids(own->affine, other->affine, 3)) return;
+  fail(ErrorKind::value, "only one of the two scans has a known orientation; assign the affine of the other");
 }
 
 /// The scan's voxels on a grid that differs by flips, permutations and whole voxels.
@@ -134,48 +214,16 @@ Tensor turned(const Tensor& scan, const Orientation& orientation) {
   return scan.permute({0, orientation.axes[0] + 1, orientation.axes[1] + 1, orientation.axes[2] + 1}).flip(flipped);
 }
 
-Tensor boxed(const Tensor& scan, const Triple& start, const Triple& size) {
-  const Reals corner{static_cast<double>(start[0]), static_cast<double>(start[1]), static_cast<double>(start[2])};
-  Tensor result = new_scan(scan, scan.dtype(), size, affine_after(scan, corner, {1, 1, 1}));
-  std::vector<Index> from{all};
-  std::vector<Index> to{all};
-  for (int axis = 0; axis < 3; ++axis) {
-    const int64_t first = std::max<int64_t>(start[axis], 0);
-    const int64_t stop = std::max(first, std::min(start[axis] + size[axis], scan.size(axis + 1)));
-    from.emplace_back(Slice{first, stop});
-    to.emplace_back(Slice{first - start[axis], stop - start[axis]});
-  }
-  const Tensor inside = result.index(to);
-  const uint8_t zero = 0;
-  if (inside.numel() < result.numel()) tensor::fill_packed(result, &zero, DType::uint8);
-  if (inside.numel() > 0) kernels::copy(Voxels(inside).block, Voxels(scan.index(from)).block);
-  return result;
-}
-
-Tensor stepped(const Tensor& scan, const Reals& start, const Reals& step, const Triple& size,
-               const VoxelSampling& sampling) {
-  Tensor result = new_scan(scan, type_after(scan, sampling), size, affine_after(scan, start, step));
-  sample_along_axes(result, scan, sampling,
-                    [&](int axis, int64_t j) { return start[axis] + step[axis] * static_cast<double>(j); });
-  return result;
-}
-
 Tensor sampled(const Tensor& scan, const VoxelGrid& target, const VoxelSampling& sampling) {
-  const VoxelMap map = map_voxels(target, grid_of(scan).affine);
-  if (map.axes) {
-    Tensor result = stepped(turned(scan, {*map.axes}), map.start, map.step, target.size, sampling);
-    set_grid(result, target.affine);
-    return result;
-  }
-  Tensor result = new_scan(scan, type_after(scan, sampling), target.size, target.affine);
-  if (settle_empty(result, scan, sampling)) return result;
-  kernels::warp_voxels(data_of(result), target.size, Voxels(scan).block, map.matrix, sampling);
-  return result;
+  return sampled_at(scan, target, sampling, true);
 }
 
 Tensor orient(const Tensor& x, std::string_view axes) {
   const Orientation wanted = parse_orientation(axes);
   return for_each_scan(x, {"orient", {{"axes", letters_of(wanted)}}, {}, true}, [&](const Tensor& scan) {
+    if (!tensor::is_oriented(scan.meta())) {
+      fail(ErrorKind::value, "the scan's orientation is unknown, since its file has neither a qform nor an sform");
+    }
     const Orientation own = orientation_of(grid_of(scan).affine);
     Orientation turn;
     for (int axis = 0; axis < 3; ++axis) {
@@ -191,9 +239,8 @@ Tensor resample(const Tensor& x, const Reals& spacing, const ResampleOptions& op
   if (!std::all_of(spacing.begin(), spacing.end(), [](double length) { return length > 0 && std::isfinite(length); })) {
     fail(ErrorKind::value, "resample: expected a spacing of positive numbers, got {}", tuple_of(spacing).str());
   }
-  Step record = sampling_step("resample", {{"spacing", tuple_of(spacing)}}, options.mode);
-  record.arguments.emplace_back("align_corners", options.align_corners);
-  return for_each_scan(x, record, [&](const Tensor& scan) {
+  const Step record{"resample", {{"spacing", tuple_of(spacing)}, {"align_corners", options.align_corners}}};
+  return interpolate_scans(x, record, options.mode, [&](const Tensor& scan, int64_t /*place*/, bool nearest) {
     const VoxelGrid grid = grid_of(scan);
     check_invertible(grid.affine);
     Reals start{};
@@ -204,7 +251,7 @@ Tensor resample(const Tensor& x, const Reals& spacing, const ResampleOptions& op
       size[axis] = resampled_length(grid.size[axis], step[axis]);
       if (options.align_corners) align_corners(start[axis], step[axis], grid.size[axis], size[axis]);
     }
-    return stepped(scan, start, step, size, {.nearest = options.mode == Mode::nearest});
+    return resampled(scan, start, step, size, nearest);
   });
 }
 
@@ -214,15 +261,25 @@ Tensor resample_like(const Tensor& x, const Tensor& target, const SampleOptions&
     fail(ErrorKind::value, "resample_like: expected one target, or one for each sample of shape {}, got shape {}",
          tensor::layout_of(x).structure.text(), tensor::layout_of(target).structure.text());
   }
-  return for_each_scan(x, sampling_step("resample_like", {}, options.mode), [&](const Tensor& scan, int64_t sample) {
-    return sampled(scan, grid_of(each_has_own ? target.index({sample}) : target),
-                   {.nearest = options.mode == Mode::nearest});
+  return interpolate_scans(x, {"resample_like"}, options.mode, [&](const Tensor& scan, int64_t place, bool nearest) {
+    const Tensor like = each_has_own ? target.index({place}) : target;
+    const VoxelGrid grid = grid_of(like);
+    check_same_world(scan, like);
+    Tensor result = sampled_at(scan, grid, {.nearest = nearest, .bounded = true, .half_open = true}, false);
+    // A file that is saved from the result is to lie on the target's file, whichever form a viewer reads.
+    result.meta().erase(tensor::target_header_key);
+    for (const std::string_view key : {tensor::source_header_key, tensor::target_header_key}) {
+      const MetaValue header = tensor::scan_entry(like.meta(), key);
+      if (header.kind() == MetaValue::Kind::dict) result.meta().put(tensor::target_header_key, header);
+    }
+    return result;
   });
 }
 
 Tensor resize(const Tensor& x, const Triple& size, const SampleOptions& options) {
   check_size(size, "resize");
-  return for_each_scan(x, sampling_step("resize", {{"size", tuple_of(size)}}, options.mode), [&](const Tensor& scan) {
+  const Step record{"resize", {{"size", tuple_of(size)}}};
+  return interpolate_scans(x, record, options.mode, [&](const Tensor& scan, int64_t /*place*/, bool nearest) {
     const Triple old = size_of(scan);
     Reals start{};
     Reals step{};
@@ -230,11 +287,12 @@ Tensor resize(const Tensor& x, const Triple& size, const SampleOptions& options)
       step[axis] = static_cast<double>(old[axis]) / static_cast<double>(size[axis]);
       start[axis] = (step[axis] - 1) / 2;
     }
-    if (options.mode == Mode::linear) return stepped(scan, start, step, size, {});
-    Tensor result = new_scan(scan, scan.dtype(), size, affine_after(scan, start, step));
-    sample_along_axes(result, scan, {.nearest = true},
-                      [&](int axis, int64_t j) { return nearest_exact(j, old[axis], size[axis]); });
-    return result;
+    return resampled(scan, start, step, size, nearest, [&](VoxelPositions positions) {
+      for (int axis = 0; nearest && axis < 3; ++axis) {
+        for (int64_t j = 0; j < size[axis]; ++j) positions[axis][j] = nearest_exact(j, old[axis], size[axis]);
+      }
+      return positions;
+    });
   });
 }
 
@@ -259,15 +317,19 @@ Tensor crop_foreground(const Tensor& x, const Triple& margin) {
 }
 
 Tensor restore(const Tensor& y, const SampleOptions& options) {
-  return for_each_scan(y, sampling_step("restore", {}, options.mode), [&](const Tensor& scan) {
+  const Mode mode = options.mode == Mode::automatic && !is_float(y.dtype()) ? Mode::nearest : options.mode;
+  return interpolate_scans(y, {"restore"}, mode, [&](const Tensor& scan, int64_t /*place*/, bool nearest) {
     const std::optional<VoxelGrid> source = source_of(scan);
     if (!source) {
       fail(ErrorKind::value, "expected the metadata \"{}\" and \"{}\", which loading a scan sets, got {}",
            source_shape_key, source_affine_key, scan.meta().size() == 0 ? "none" : MetaValue(scan.meta().keys()).str());
     }
     const VoxelMap map = map_voxels(*source, grid_of(scan).affine);
-    if (map.is_exact) return moved(scan, *source, map);
-    return sampled(scan, *source, {.nearest = options.mode == Mode::nearest, .bounded = true});
+    Tensor result = map.is_exact && !scan.meta().contains(margins_key)
+                        ? moved(scan, *source, map)
+                        : sampled(scan, *source, {.nearest = nearest || map.is_exact, .bounded = true});
+    result.meta().erase(tensor::target_header_key);
+    return result;
   });
 }
 

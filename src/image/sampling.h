@@ -11,14 +11,7 @@ namespace serrate::image {
 /// A view whose axes are these spatial ones of the scan.
 Tensor turned(const Tensor& scan, const Orientation& orientation);
 
-/// A copy of the box from `start`, with zeros where that lies outside the scan.
-Tensor boxed(const Tensor& scan, const Triple& start, const Triple& size);
-
-/// Samples along each axis: voxel j reads at `start + step × j`.
-Tensor stepped(const Tensor& scan, const Reals& start, const Reals& step, const Triple& size,
-               const kernels::VoxelSampling& sampling);
-
-/// Samples onto any grid.
+/// Samples onto any grid. The margins that resampling left count as part of the scan (image/margins.h).
 Tensor sampled(const Tensor& scan, const VoxelGrid& target, const kernels::VoxelSampling& sampling);
 
 }  // namespace serrate::image

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
+#include "image/margins.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
@@ -78,15 +79,6 @@ bool collect_numbers(const MetaValue& value, std::vector<double>& numbers) {
   return true;
 }
 
-std::vector<double> numbers_in(const Meta& meta, std::string_view key, size_t count) {
-  const MetaValue value = tensor::scan_entry(meta, key);
-  std::vector<double> numbers;
-  if (!collect_numbers(value, numbers) || numbers.size() != count) {
-    fail(ErrorKind::value, "expected {} numbers as the metadata \"{}\", got {}", count, key, value.str());
-  }
-  return numbers;
-}
-
 Formula per_sample(const Structure& structure, std::vector<int64_t> numbers) {
   const bool agree = std::adjacent_find(numbers.begin(), numbers.end(), std::not_equal_to()) == numbers.end();
   return agree ? numbers.front() : structure.lookup(only(structure[0].id), std::move(numbers));
@@ -129,10 +121,10 @@ Tensor apply_to_batch(const Tensor& x, const Step& step, FunctionRef<Tensor(cons
     try {
       scans[sample] = apply_to_scan(scans[sample], step, [&](const Tensor& scan) { return apply(scan, sample); });
     } catch (const Error& error) {
-      fail(error.kind(), "sample {}: {}", sample, error.what());
+      fail_sample(sample, error.kind(), "sample {}: {}", sample, error.what());
     }
   }
-  // Restoring keeps the type of some samples and not of others.
+  // Interpolation can keep the type of some samples and not of others.
   if (std::any_of(scans.begin(), scans.end(), [&](const Tensor& scan) { return scan.dtype() != scans[0].dtype(); })) {
     for (Tensor& scan : scans) scan = scan.astype(DType::float32);
   }
@@ -140,7 +132,10 @@ Tensor apply_to_batch(const Tensor& x, const Step& step, FunctionRef<Tensor(cons
   // Stacking has made a column of every entry, also of those that belong to the whole batch.
   std::vector<Entry> shared = entries_off_grid(x, layout_of(result).structure);
   const tensor::AxisId samples = layout_of(result).structure[0].id;
-  std::erase_if(shared, [&](const Entry& entry) { return tensor::contains(entry.placement.axes, samples); });
+  std::erase_if(shared, [&](const Entry& entry) {
+    const bool may_have_changed = entry.key == margins_key || entry.key == tensor::target_header_key;
+    return may_have_changed || tensor::contains(entry.placement.axes, samples);
+  });
   tensor::add_entries(result.meta(), std::move(shared));
   return result;
 }
@@ -176,7 +171,7 @@ Tensor for_each_scan(const Tensor& x, const Step& step, FunctionRef<Tensor(const
   record(result.meta(), step);
   return result;
 } catch (const Error& error) {
-  fail(error.kind(), "{}: {}", step.name, error.what());
+  throw Error(error.kind(), fmt::format("{}: {}", step.name, error.what())).with_sample(error.sample());
 }
 
 Tensor for_each_scan(const Tensor& x, const Step& step, FunctionRef<Tensor(const Tensor&)> apply) {
@@ -208,18 +203,28 @@ VoxelGrid grid_of(const Tensor& scan) {
   return {size_of(scan), *affine};
 }
 
+std::vector<double> numbers_in(const MetaValue& value, std::string_view key, size_t count) {
+  std::vector<double> numbers;
+  if (!collect_numbers(value, numbers) || numbers.size() != count) {
+    fail(ErrorKind::value, "expected {} numbers as the metadata \"{}\", got {}", count, key, value.str());
+  }
+  return numbers;
+}
+
 std::optional<VoxelGrid> source_of(const Tensor& scan) {
   if (!scan.meta().contains(source_shape_key) || !scan.meta().contains(source_affine_key)) return std::nullopt;
+  const auto entry = [&](std::string_view key, size_t count) {
+    return numbers_in(tensor::scan_entry(scan.meta(), key), key, count);
+  };
   VoxelGrid grid;
-  const std::vector<double> lengths = numbers_in(scan.meta(), source_shape_key, grid.size.size());
+  const std::vector<double> lengths = entry(source_shape_key, grid.size.size());
   for (size_t axis = 0; axis < grid.size.size(); ++axis) {
     if (!(lengths[axis] >= 0 && lengths[axis] < 0x1p53) || lengths[axis] != std::floor(lengths[axis])) {
       fail(ErrorKind::value, "expected lengths as the metadata \"{}\", got {}", source_shape_key, lengths[axis]);
     }
     grid.size[axis] = static_cast<int64_t>(lengths[axis]);
   }
-  std::copy_n(numbers_in(scan.meta(), source_affine_key, grid.affine.size()).begin(), grid.affine.size(),
-              grid.affine.begin());
+  std::copy_n(entry(source_affine_key, grid.affine.size()).begin(), grid.affine.size(), grid.affine.begin());
   tensor::check_affine(grid.affine);
   return grid;
 }

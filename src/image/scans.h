@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/function_ref.h"
 #include "image/grids.h"
@@ -22,7 +23,7 @@ struct Step {
   MetaValue::Dict arguments;
   /// The type of the results, if it is not that of the scans. A batch of none has no result to tell.
   std::optional<DType> dtype = {};
-  /// Then scans that name no source grid get their present one as that, so that they can be restored.
+  /// Such a step notes the present grid as the source of a scan that has none, so that it can be restored.
   bool changes_grid = false;
 };
 
@@ -41,6 +42,9 @@ std::optional<Affine> affine_of(const Tensor& scan);
 VoxelGrid grid_of(const Tensor& scan);
 /// The grid that the metadata names, if any.
 std::optional<VoxelGrid> source_of(const Tensor& scan);
+
+/// The numbers in the value of an entry, in whatever lists or arrays. Throws unless there are `count`.
+std::vector<double> numbers_in(const MetaValue& value, std::string_view key, size_t count);
 
 /// The voxels of a scan, and what keeps them alive.
 struct Voxels {

@@ -49,6 +49,12 @@ def voxels_of(target, source_affine):
     return np.tensordot(matrix[:3, :3], np.indices(target.shape[1:]), 1) + matrix[:3, 3, None, None, None]
 
 
+def overshoot(positions, x):
+    """How far each position lies outside the field of view of `x`, in voxels."""
+    lengths = np.reshape(x.shape[1:], (3, 1, 1, 1))
+    return (np.abs(positions - (lengths - 1) / 2) - lengths / 2).max(axis=0)
+
+
 def read_at(x, positions, order=1):
     return np.stack([ndimage.map_coordinates(c, positions, float, order, "nearest") for c in x.numpy()])
 
@@ -103,14 +109,17 @@ def test_nan_and_infinity_reach_only_the_voxels_that_weigh_them():
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("oblique", [False, True])
-def test_resample_like_equals_monai(rng, mode, oblique):
+def test_resample_like_equals_monai_inside_the_scan_and_is_zero_outside(rng, mode, oblique):
     x, target = (random_scan(rng, oblique=oblique, dtype="uint8") for _ in range(2))
     affine = target.affine
     affine[:3, 3] = (x.affine @ [4.1, 3.2, 4.3, 1] - affine @ [3, 3, 3, 0])[:3]
     target.affine = affine
-    assert_same(
-        image.resample_like(x, target, mode), transforms.ResampleToMatch(MODES[mode])(in_monai(x), in_monai(target))
-    )
+    ours = image.resample_like(x, target, mode)
+    theirs = transforms.ResampleToMatch(MODES[mode])(in_monai(x), in_monai(target))
+    past = overshoot(voxels_of(target, x.affine), x)
+    clear = np.abs(past) > 3e-3
+    np.testing.assert_allclose(ours.numpy()[:, clear], (np.asarray(theirs) * (past < 0))[:, clear], atol=1e-4)
+    np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-6)
 
 
 @pytest.mark.parametrize(("mode", "theirs"), [("linear", "trilinear"), ("nearest", "nearest-exact")])
@@ -205,11 +214,10 @@ def test_restore_clamps_within_half_a_voxel_and_gives_zero_beyond(rng, mode, tur
     if turned:
         y.affine = y.affine @ [[1, 0.1, 0, 0], [-0.1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
     positions = voxels_of(x, y.affine)
-    lengths = np.reshape(y.shape[1:], (3, 1, 1, 1))
-    overshoot = (np.abs(positions - (lengths - 1) / 2) - lengths / 2).max(axis=0)
-    clear = np.abs(overshoot) > 3e-3
+    past = overshoot(positions, y)
+    clear = np.abs(past) > 3e-3
     back = image.restore(y, mode)
-    expected = read_at(y, positions, mode == "linear") * (overshoot < 0)
+    expected = read_at(y, positions, mode == "linear") * (past < 0)
     np.testing.assert_allclose(back.numpy()[:, clear], expected[:, clear], atol=1e-4)
     assert np.array_equal(back.affine, x.affine)
 

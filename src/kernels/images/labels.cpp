@@ -1,6 +1,8 @@
 #include "kernels/images/labels.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <unordered_map>
 #include <utility>
@@ -8,6 +10,7 @@
 
 #include "base/parallel.h"
 #include "base/types.h"
+#include "kernels/convert.h"
 
 namespace serrate::kernels {
 namespace {
@@ -76,7 +79,77 @@ class Components {
   std::vector<int64_t> row_starts_{0};
 };
 
+constexpr size_t few_labels = 32;
+
+struct ValueSurvey {
+  /// It stops growing once there are more than a few.
+  std::vector<int64_t> distinct;
+  int64_t lowest = 0;
+  int64_t foreground = 0;
+  int64_t in_patches = 0;
+};
+
+/// Looks at every `step`-th row along each axis. Rows run along the axis whose voxels lie closest in memory.
+ValueSurvey survey_values(const Strided& volume, int64_t step) {
+  std::array<size_t, 3> axes{0, 1, 2};
+  const auto distance = [&](size_t axis) {
+    return volume.shape[axis] == 1 ? INT64_MAX : std::abs(volume.strides[axis]);
+  };
+  std::sort(axes.begin(), axes.end(), [&](size_t a, size_t b) { return distance(a) > distance(b); });
+  const int64_t height = volume.shape[axes[0]];
+  const int64_t depth = volume.shape[axes[1]];
+  const int64_t width = volume.shape[axes[2]];
+  const Converter convert = converter(DType::int64, volume.dtype);
+  const auto read = [&](std::vector<int64_t>& row, int64_t i, int64_t j) {
+    const int64_t offset =
+        std::min(i, height - 1) * volume.strides[axes[0]] + std::min(j, depth - 1) * volume.strides[axes[1]];
+    row.resize(width);
+    convert(reinterpret_cast<std::byte*>(row.data()), 1, volume.data + offset * itemsize(volume.dtype),
+            volume.strides[axes[2]], width);
+  };
+  std::vector<int64_t> row;
+  std::vector<int64_t> below;
+  std::vector<int64_t> behind;
+  read(row, 0, 0);
+  // A CT is often padded with some value other than 0.
+  const int64_t corner = row[0];
+  ValueSurvey survey{.distinct = {corner}, .lowest = corner};
+  for (int64_t i = std::min(step, height) / 2; i < height; i += step) {
+    for (int64_t j = std::min(step, depth) / 2; j < depth; j += step) {
+      read(row, i, j);
+      read(below, i + 1, j);
+      read(behind, i, j + 1);
+      for (int64_t k = 0; k < width; ++k) {
+        const int64_t value = row[k];
+        if (value == corner) continue;
+        const bool is_in_patch = value == row[std::min(k + 1, width - 1)] && value == below[k] && value == behind[k];
+        survey.foreground += value != 0 ? 1 : 0;
+        survey.in_patches += value != 0 && is_in_patch ? 1 : 0;
+        if (k > 0 && value == row[k - 1]) continue;
+        survey.lowest = std::min(survey.lowest, value);
+        std::vector<int64_t>& seen = survey.distinct;
+        if (seen.size() <= few_labels && std::find(seen.begin(), seen.end(), value) == seen.end())
+          seen.push_back(value);
+      }
+    }
+  }
+  return survey;
+}
+
 }  // namespace
+
+bool looks_like_labels(const Strided& volume) {
+  constexpr double sample_size = 1 << 15;
+  const int64_t count = element_count(volume.shape);
+  if (count == 0) return true;
+  const auto step = static_cast<int64_t>(std::sqrt(static_cast<double>(count) / sample_size)) + 1;
+  ValueSurvey survey = survey_values(volume, step);
+  // Few values in a sample may only mean that it has missed the foreground.
+  if (step > 1 && survey.distinct.size() <= few_labels) survey = survey_values(volume, 1);
+  if (survey.lowest < -1) return false;
+  if (survey.distinct.size() <= few_labels) return std::ssize(survey.distinct) < count;
+  return 4 * survey.in_patches >= survey.foreground;
+}
 
 void keep_largest_components(std::byte* labels, DType dtype, const std::array<int64_t, 3>& size) {
   const int64_t height = size[1];

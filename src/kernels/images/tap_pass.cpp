@@ -27,6 +27,10 @@ template <Combine How>
 HWY_INLINE Floats take_in(Floats result, Floats value, Floats weight) {
   if constexpr (How == Combine::sum) return hn::MulAdd(value, weight, result);
   if constexpr (How == Combine::pick) return value;
+  if constexpr (How == Combine::blend) {
+    const Floats mixed = hn::Add(hn::Mul(result, hn::Sub(splat(1), weight)), hn::Mul(value, weight));
+    return hn::IfThenElse(hn::Eq(result, value), result, mixed);
+  }
   return hn::IfThenElse(hn::Or(hn::Gt(value, result), hn::IsNaN(value)), value, result);
 }
 
@@ -39,7 +43,7 @@ HWY_INLINE void combine_runs(const TapPass<float>& pass, float* out, int64_t sta
   const int64_t count = How == Combine::pick ? 1 : pass.count[place];
   for (int64_t tap = 0; tap < count; ++tap) {
     const float* run = pass.in + (start + tap * pass.step * pass.inner + done);
-    const Floats weight = splat(How == Combine::sum ? pass.weights[tap * pass.weight_stride + place] : 0);
+    const Floats weight = splat(is_weighted(How) ? pass.weights[tap * pass.weight_stride + place] : 0);
     SERRATE_UNROLL
     for (int k = 0; k < Count; ++k) results[k] = take_in<How>(results[k], load(run + k * lanes), weight);
   }
@@ -56,7 +60,7 @@ HWY_INLINE void combine_short_runs(const TapPass<float>& pass, float* out, int64
   Floats result = nothing<How>();
   for (int64_t tap = 0; tap < pass.count[place]; ++tap) {
     const float* run = pass.in + (start + tap * pass.step * pass.inner);
-    const Floats weight = splat(How == Combine::sum ? pass.weights[tap * pass.weight_stride + place] : 0);
+    const Floats weight = splat(is_weighted(How) ? pass.weights[tap * pass.weight_stride + place] : 0);
     result = take_in<How>(result, pass.limit - run >= lanes ? load(run) : load_first(run, pass.inner), weight);
   }
   store_first(result, out, pass.inner);
@@ -125,7 +129,7 @@ HWY_INLINE int64_t shuffle_lines(const TapPass<float>& pass, const Places& place
       const float* run = pass.in + (start + tap * pass.step);
       Floats value = hn::TableLookupLanes(load(run), order);
       if constexpr (Width == 2) value = hn::IfThenElse(is_near, value, hn::TableLookupLanes(load(run + lanes), order));
-      const Floats weight = How == Combine::sum ? load(pass.weights + tap * pass.weight_stride + places.begin) : value;
+      const Floats weight = is_weighted(How) ? load(pass.weights + tap * pass.weight_stride + places.begin) : value;
       const auto is_tap = hn::RebindMask(FloatTag(), hn::Gt(counts, hn::Set(integers, static_cast<int32_t>(tap))));
       result = How == Combine::pick ? value : hn::IfThenElse(is_tap, take_in<How>(result, value, weight), result);
     }
@@ -166,6 +170,7 @@ void run_float_pass(const TapPass<float>& pass) {
     case Combine::pick: return run_as<Combine::pick>(pass);
     case Combine::max: return run_as<Combine::max>(pass);
     case Combine::sum: return run_as<Combine::sum>(pass);
+    case Combine::blend: return run_as<Combine::blend>(pass);
   }
 }
 

@@ -8,6 +8,14 @@
 
 namespace serrate::kernels {
 
+constexpr bool is_weighted(Combine combine) { return combine == Combine::sum || combine == Combine::blend; }
+
+/// Unlike `a + (b - a) * weight`, this makes no NaN of an infinite `a`.
+template <class T>
+T blended(T a, T b, T weight) {
+  return a == b ? a : a * (1 - weight) + b * weight;
+}
+
 /// One axis of `combine_taps`: from row-major (outer, from, inner) to (outer, to, inner).
 template <class T>
 struct TapPass {
@@ -41,6 +49,8 @@ struct TapPass {
           const T value = in[start + tap * step * inner + k];
           if (combine == Combine::sum) {
             result += value * weights[tap * weight_stride + place];
+          } else if (combine == Combine::blend) {
+            result = blended(result, value, weights[tap * weight_stride + place]);
           } else if (value > result || std::isnan(value)) {
             result = value;
           }
@@ -56,8 +66,14 @@ void run_pass(const TapPass<float>& pass);
 constexpr int64_t weight_padding = 16;
 
 template <class T>
-void run_pass(const TapPass<T>& pass) {
+void run_pass(const TapPass<T> pass) {
   for (int64_t line = 0; line < pass.outer; ++line) {
+    if (pass.combine == Combine::pick && pass.inner == 1) {
+      const int64_t start = line * pass.from - pass.origin;
+      std::transform(pass.first, pass.first + pass.to, pass.out + line * pass.to,
+                     [&](int64_t first) { return pass.in[start + first]; });
+      continue;
+    }
     for (int64_t place = 0; place < pass.to; ++place) pass.compute(line, place);
   }
 }

@@ -31,6 +31,7 @@ class Filter {
     for (size_t index = taps.size(); index-- > 0;) {
       if (grows(index)) order_.push_back(index);
     }
+    gathers_ = lead_ == 1 && (in.dtype != out.dtype || in.strides != contiguous_strides(in.shape));
     outer_ = element_count(std::span<const int64_t>(out.shape).first(lead_));
     const int64_t length = out.shape[lead_];
     const int64_t slab = std::max(element_count(out.shape), element_count(in.shape)) / outer_;
@@ -43,7 +44,7 @@ class Filter {
   void run() const {
     const int64_t stretches = (out_.shape[lead_] + stretch_ - 1) / stretch_;
     parallel_for((outer_ + outer_tile_ - 1) / outer_tile_ * stretches, 1, [&](int64_t begin, int64_t end) {
-      std::array<Scratch, 2> scratch;
+      std::array<Scratch, 3> scratch;
       for (int64_t tile = begin; tile < end; ++tile) {
         run_tile(tile / stretches * outer_tile_, tile % stretches * stretch_, scratch);
       }
@@ -78,16 +79,27 @@ class Filter {
     return {low, std::max(low, high)};
   }
 
-  void run_tile(int64_t outer, int64_t begin, std::array<Scratch, 2>& scratch) const {
+  /// Copies what a tile reads into row-major elements of the result's type.
+  const T* gather(int64_t outer, int64_t low, int64_t high, Scratch& scratch) const {
+    Strided part = in_;
+    part.data += (outer * in_.strides[0] + low * in_.strides[1]) * itemsize(in_.dtype);
+    part.shape[0] = std::min(outer_tile_, outer_ - outer);
+    part.shape[1] = high - low;
+    T* elements = scratch.reserve(element_count(part.shape));
+    copy(contiguous(elements, out_.dtype, part.shape), part);
+    return elements;
+  }
+
+  void run_tile(int64_t outer, int64_t begin, std::array<Scratch, 3>& scratch) const {
     const int64_t end = std::min(begin + stretch_, out_.shape[lead_]);
     const auto [low, high] = read_by(begin, end);
     Dims shape(std::span<const int64_t>(in_.shape).subspan(lead_));
     const int64_t in_row = element_count(std::span<const int64_t>(shape).subspan(1));
-    const T* source = in_.as<T>() + (outer * shape[0] + low) * in_row;
-    const T* limit = in_.as<T>() + element_count(in_.shape);
+    const T* source = gathers_ ? gather(outer, low, high, scratch[2]) : in_.as<T>() + (outer * shape[0] + low) * in_row;
+    const T* limit = gathers_ ? source + scratch[2].size : in_.as<T>() + element_count(in_.shape);
     shape[0] = high - low;
-    for (size_t turn = 0; turn < order_.size(); ++turn) {
-      const size_t index = order_[turn];
+    for (size_t stage = 0; stage < order_.size(); ++stage) {
+      const size_t index = order_[stage];
       const Taps& taps = taps_[index];
       const size_t axis = taps.axis - lead_;
       const int64_t skipped = index == 0 ? begin : 0;
@@ -103,13 +115,13 @@ class Filter {
                       .step = taps.step,
                       .first = taps.first.data() + skipped,
                       .count = taps.count.data() + skipped,
-                      .weights = weights_[index].data() + (combine_ == Combine::sum ? skipped : 0),
+                      .weights = weights_[index].data() + (is_weighted(combine_) ? skipped : 0),
                       .weight_stride = taps.weight_stride};
-      if (turn + 1 == order_.size()) {
+      if (stage + 1 == order_.size()) {
         pass.out = out_.as<T>() + (outer * out_.shape[lead_] + begin) * out_.strides[lead_];
       } else {
-        source = pass.out = scratch[turn % 2].reserve(pass.outer * pass.to * pass.inner);
-        limit = source + scratch[turn % 2].size;
+        source = pass.out = scratch[stage % 2].reserve(pass.outer * pass.to * pass.inner);
+        limit = source + scratch[stage % 2].size;
       }
       if (pass.inner > 0) run_pass(pass);
       shape[axis] = pass.to;
@@ -123,12 +135,13 @@ class Filter {
   size_t lead_;
   std::vector<size_t> order_;
   std::vector<std::vector<T>> weights_;
+  bool gathers_ = false;
   int64_t outer_ = 0;
   int64_t outer_tile_ = 0;
   int64_t stretch_ = 0;
 };
 
-/// Searches one window, in row-major order.
+/// Searches the taps of one place, in row-major order.
 template <class T>
 struct Search {
   const T* plane;
@@ -191,6 +204,7 @@ void combine_taps(Combine combine, const Strided& out, const Strided& in, std::s
       default: return Filter<double>(combine, out, in, taps).run();
     }
   }
+  if (combine == Combine::blend && out.dtype == DType::float32) return Filter<float>(combine, out, in, taps).run();
   const DType dtype = computing_type(in.dtype);
   const Converted source = Converted::input(in, dtype);
   const Converted result = Converted::output(out, dtype);

@@ -1,107 +1,91 @@
 #include "kernels/images/voxels.h"
 
-#include <bit>
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
+#include <utility>
 
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/types.h"
-#include "kernels/convert.h"
 #include "kernels/copy.h"
+#include "kernels/images/tap_pass.h"
+#include "kernels/images/taps.h"
 
 namespace serrate::kernels {
 namespace {
 
 constexpr int64_t grain = 1 << 14;
 
-/// A neighbour without weight has no say, even if it is NaN, and an infinite one gives no NaN.
-float blend(float a, float b, float weight) {
-  const float mixed = a * (1 - weight) + b * weight;
-  return weight == 0 || a == b ? a : mixed;
+/// Where one position lies along an axis: at `index`, and by `weight` towards the next one.
+struct VoxelPlace {
+  int64_t index = 0;
+  float weight = 0;
+};
+
+VoxelPlace place_of(double position, int64_t length, bool nearest) {
+  constexpr double rounding = 1e-9;
+  position = position > 0 ? std::min(position, static_cast<double>(length - 1)) : 0;
+  const auto index = std::min(static_cast<int64_t>(position + rounding), length - 1);
+  const double part = position - static_cast<double>(index);
+  if (!nearest) return {index, part > rounding ? static_cast<float>(part) : 0};
+  const bool goes_up = std::abs(part - 0.5) <= rounding ? index % 2 == 1 : part > 0.5;
+  return {index + (goes_up ? 1 : 0)};
 }
 
-/// Leaves the result in `a`.
-void blend_rows(float* __restrict a, const float* __restrict b, float weight, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const float mixed = a[i] * (1 - weight) + b[i] * weight;
-    // Choosing among bits lets the compiler use vectors, which it does not between floats that may trap.
-    const uint32_t same = a[i] == b[i] ? ~0U : 0U;
-    a[i] = std::bit_cast<float>((std::bit_cast<uint32_t>(a[i]) & same) | (std::bit_cast<uint32_t>(mixed) & ~same));
+bool lies_inside(double position, int64_t length, const VoxelSampling& sampling) {
+  // Affines that went through float32 move a position by up to this much.
+  constexpr double slack = 2e-3;
+  const double end = static_cast<double>(length) - 0.5 + (sampling.half_open ? -slack : slack);
+  return !sampling.bounded || (position >= -0.5 - slack && position <= end);
+}
+
+/// Keeps `count` places of an axis, from `first` on.
+Strided narrowed_block(Strided block, size_t axis, int64_t first, int64_t count) {
+  block.data += first * block.strides[axis] * itemsize(block.dtype);
+  block.shape[axis] = count;
+  return block;
+}
+
+/// Also narrows `in` to the part of the axis that the taps read.
+Taps taps_at(const std::vector<double>& positions, Strided& in, size_t axis, bool nearest) {
+  const int64_t count = std::ssize(positions);
+  Taps taps{.axis = axis, .weights = std::vector<double>(count, 1), .weight_stride = count};
+  int64_t end = 0;
+  for (const double position : positions) {
+    const VoxelPlace place = place_of(position, in.shape[axis], nearest);
+    taps.first.push_back(place.index);
+    // A neighbour without weight is not read, so its NaN cannot spread.
+    taps.count.push_back(place.weight == 0 ? 1 : 2);
+    taps.weights.push_back(place.weight);
+    end = std::max(end, place.index + taps.count.back());
   }
+  const int64_t start = *std::min_element(taps.first.begin(), taps.first.end());
+  for (int64_t& first : taps.first) first -= start;
+  in = narrowed_block(in, axis, start, end - start);
+  return taps;
 }
 
-/// Narrows the source to what the taps read, and counts them from there.
-Strided part_in_use(Strided in, VoxelTaps& taps) {
-  for (size_t axis = 1; axis <= taps.size(); ++axis) {
-    int64_t first = in.shape[axis] - 1;
-    int64_t last = 0;
-    for (const VoxelTap& tap : taps[axis - 1]) {
-      if (tap.index == VoxelTap::outside) continue;
-      first = std::min(first, tap.index);
-      last = std::max(last, tap.index + (tap.weight == 0 ? 0 : 1));
+bool changes_nothing(const Taps& taps, int64_t length) {
+  for (int64_t place = 0; place < std::ssize(taps.first); ++place) {
+    if (taps.first[place] != place || taps.count[place] != 1) return false;
+  }
+  return std::ssize(taps.first) == length;
+}
+
+void fill_outside(const Strided& out, const Dims& source_shape, const VoxelPositions& positions,
+                  const VoxelSampling& sampling) {
+  const float fill = sampling.nearest ? 0 : sampling.fill;
+  for (size_t axis = 1; axis <= positions.size(); ++axis) {
+    const std::vector<double>& along = positions[axis - 1];
+    const auto is_inside = [&](double position) { return lies_inside(position, source_shape[axis], sampling); };
+    const auto first = std::find_if(along.begin(), along.end(), is_inside);
+    const auto last = std::find_if_not(first, along.end(), is_inside);
+    for (const auto& [begin, end] : {std::pair(along.begin(), first), std::pair(last, along.end())}) {
+      if (begin == end) continue;
+      copy(narrowed_block(out, axis, begin - along.begin(), end - begin), contiguous(&fill, DType::float32, {}));
     }
-    for (VoxelTap& tap : taps[axis - 1]) tap.index -= tap.index == VoxelTap::outside ? 0 : first;
-    in.data += first * in.strides[axis] * itemsize(in.dtype);
-    in.shape[axis] = std::max(last, first) - first + 1;
   }
-  return in;
-}
-
-/// Calls `body(row of the result, first source row, tap along I, tap along J)` for a range of rows. Without a source
-/// row it lies outside.
-template <class Body>
-void for_each_row(const Strided& in, const VoxelTaps& taps, int64_t begin, int64_t end, const Body& body) {
-  const int64_t depth = std::ssize(taps[0]);
-  const int64_t height = std::ssize(taps[1]);
-  const int64_t size = itemsize(in.dtype);
-  for (int64_t row = begin; row < end; ++row) {
-    const VoxelTap& i = taps[0][row / height % depth];
-    const VoxelTap& j = taps[1][row % height];
-    const bool is_inside = i.index != VoxelTap::outside && j.index != VoxelTap::outside;
-    const int64_t offset = row / height / depth * in.strides[0] + i.index * in.strides[1] + j.index * in.strides[2];
-    body(row, is_inside ? in.data + offset * size : nullptr, i, j);
-  }
-}
-
-template <class Bits>
-void pick_rows(Bits* out, const Strided& in, const VoxelTaps& taps, int64_t begin, int64_t end) {
-  const int64_t width = std::ssize(taps[2]);
-  const int64_t step = in.strides[3];
-  for_each_row(in, taps, begin, end, [&](int64_t row, const std::byte* source, VoxelTap, VoxelTap) {
-    std::transform(taps[2].begin(), taps[2].end(), out + row * width, [=](const VoxelTap& k) {
-      const bool is_inside = source != nullptr && k.index != VoxelTap::outside;
-      return is_inside ? reinterpret_cast<const Bits*>(source)[k.index * step] : Bits{0};
-    });
-  });
-}
-
-/// Whole rows are blended along I and J, which takes vectors; only the last axis goes voxel by voxel.
-void interpolate_rows(float* out, const Strided& in, const VoxelTaps& taps, float fill, int64_t begin, int64_t end) {
-  const Converter convert = converter(DType::float32, in.dtype);
-  const int64_t width = std::ssize(taps[2]);
-  const int64_t length = in.shape[3];
-  const int64_t size = itemsize(in.dtype);
-  std::vector<float> memory(3 * length + 1);
-  float* near = memory.data();
-  float* far = near + length;
-  float* next = far + length;
-  const auto read_plane = [&](float* line, const std::byte* source, float weight) {
-    convert(reinterpret_cast<std::byte*>(line), 1, source, in.strides[3], length);
-    if (weight == 0) return;
-    convert(reinterpret_cast<std::byte*>(next), 1, source + in.strides[2] * size, in.strides[3], length);
-    blend_rows(line, next, weight, length);
-  };
-  for_each_row(in, taps, begin, end, [&](int64_t row, const std::byte* source, VoxelTap i, VoxelTap j) {
-    if (source == nullptr) return std::fill(out + row * width, out + (row + 1) * width, fill);
-    read_plane(near, source, j.weight);
-    if (i.weight != 0) {
-      read_plane(far, source + in.strides[1] * size, j.weight);
-      blend_rows(near, far, i.weight, length);
-    }
-    std::transform(taps[2].begin(), taps[2].end(), out + row * width, [=](const VoxelTap& k) {
-      return k.index == VoxelTap::outside ? fill : blend(near[k.index], near[k.index + 1], k.weight);
-    });
-  });
 }
 
 /// Gives each voxel `read(its first source voxel, its taps)`, or `fill` outside.
@@ -114,15 +98,15 @@ void warp(T* out, const std::array<int64_t, 3>& size, const Strided& in, const s
       const int64_t plane = row / size[1];
       const std::array place{static_cast<double>(plane), static_cast<double>(row % size[1])};
       for (int64_t k = 0; k < size[2]; ++k) {
-        std::array<VoxelTap, 3> taps;
+        std::array<VoxelPlace, 3> taps;
         int64_t offset = 0;
         bool is_inside = true;
         for (size_t axis = 0; axis < taps.size(); ++axis) {
           const double* line = &matrix[4 * axis];
           const double position = line[0] * place[0] + line[1] * place[1] + line[3] + line[2] * static_cast<double>(k);
-          taps[axis] = sampling.tap(position, in.shape[axis + 1]);
+          taps[axis] = place_of(position, in.shape[axis + 1], sampling.nearest);
           offset += taps[axis].index * in.strides[axis + 1];
-          is_inside = is_inside && taps[axis].index != VoxelTap::outside;
+          is_inside = is_inside && lies_inside(position, in.shape[axis + 1], sampling);
         }
         for (int64_t channel = 0; channel < in.shape[0]; ++channel) {
           out[channel * volume + row * size[2] + k] =
@@ -133,36 +117,38 @@ void warp(T* out, const std::array<int64_t, 3>& size, const Strided& in, const s
   });
 }
 
-float interpolate(const float* corner, const Dims& strides, const std::array<VoxelTap, 3>& taps) {
+float interpolate(const float* corner, const Dims& strides, const std::array<VoxelPlace, 3>& taps) {
   const auto step = [&](size_t axis) { return taps[axis].weight == 0 ? 0 : strides[axis + 1]; };
+  const auto blend = [](float a, float b, float weight) { return weight == 0 ? a : blended(a, b, weight); };
   const auto along_k = [&](const float* at) { return blend(at[0], at[step(2)], taps[2].weight); };
   const auto along_j = [&](const float* at) { return blend(along_k(at), along_k(at + step(1)), taps[1].weight); };
   return blend(along_j(corner), along_j(corner + step(0)), taps[0].weight);
 }
 
 /// Points `block` at a row-major copy of itself, and returns that copy's memory.
-Bytes repack(Strided& block, DType dtype) {
+Bytes make_contiguous(Strided& block, DType dtype) {
   Bytes memory = allocate(element_count(block.shape) * itemsize(dtype));
-  const Strided packed = contiguous(memory.get(), dtype, block.shape);
-  copy(packed, block);
-  block = packed;
+  const Strided original = std::exchange(block, contiguous(memory.get(), dtype, block.shape));
+  copy(block, original);
   return memory;
 }
 
 }  // namespace
 
-void sample_voxels(std::byte* out, const Strided& in, const VoxelTaps& taps, const VoxelSampling& sampling) {
-  const int64_t rows = in.shape[0] * std::ssize(taps[0]) * std::ssize(taps[1]);
-  if (rows == 0 || taps[2].empty()) return;
-  VoxelTaps own = taps;
-  Strided source = part_in_use(in, own);
-  // Transposing in tiles once costs less than reading every row across the grain.
-  const Bytes memory = std::abs(source.strides[3]) > 1 ? repack(source, source.dtype) : nullptr;
-  parallel_for(rows, grain / std::ssize(taps[2]), [&](int64_t begin, int64_t end) {
-    if (!sampling.nearest)
-      return interpolate_rows(reinterpret_cast<float*>(out), source, own, sampling.fill, begin, end);
-    dispatch_size(in.dtype, [&]<class Bits>() { pick_rows(reinterpret_cast<Bits*>(out), source, own, begin, end); });
-  });
+void sample_voxels(std::byte* out, const Strided& in, const VoxelPositions& positions, const VoxelSampling& sampling) {
+  const Dims shape{in.shape[0], std::ssize(positions[0]), std::ssize(positions[1]), std::ssize(positions[2])};
+  if (element_count(shape) == 0) return;
+  Strided source = in;
+  std::vector<Taps> taps;
+  for (size_t axis = 1; axis <= positions.size(); ++axis) {
+    Taps along = taps_at(positions[axis - 1], source, axis, sampling.nearest);
+    if (axis == 1 || !changes_nothing(along, source.shape[axis])) taps.push_back(std::move(along));
+  }
+  // Transposing all of it in tiles costs less than gathering each plane from rows that run across it.
+  const Bytes memory = std::abs(source.strides[3]) > 1 ? make_contiguous(source, source.dtype) : nullptr;
+  const Strided result = contiguous(out, sampling.nearest ? in.dtype : DType::float32, shape);
+  combine_taps(sampling.nearest ? Combine::pick : Combine::blend, result, source, taps);
+  fill_outside(result, in.shape, positions, sampling);
 }
 
 void warp_voxels(std::byte* out, const std::array<int64_t, 3>& size, const Strided& in,
@@ -175,7 +161,7 @@ void warp_voxels(std::byte* out, const std::array<int64_t, 3>& size, const Strid
     });
   }
   Strided source = in;
-  const Bytes memory = in.dtype == DType::float32 ? nullptr : repack(source, DType::float32);
+  const Bytes memory = in.dtype == DType::float32 ? nullptr : make_contiguous(source, DType::float32);
   warp(reinterpret_cast<float*>(out), size, source, matrix, sampling, sampling.fill,
        [&](const float* corner, const auto& taps) { return interpolate(corner, source.strides, taps); });
 }
