@@ -13,7 +13,7 @@ namespace {
 using ops::Constant;
 using ops::Types;
 
-/// As an attribute, it tells the node from others with the same inputs.
+/// The bodies are an attribute, so that the builder does not merge two nodes that differ only in them.
 struct Held : ops::Opaque {
   explicit Held(std::vector<Body> held) : bodies(std::move(held)) {}
   std::string text() const override { return std::to_string(bodies.size()); }
@@ -33,7 +33,7 @@ int64_t only_integer(const Strided& block) { return ops::read_integers(block)[0]
 
 /// The types of a body's results in the terms of the graph around it.
 Types retype(const Graph& body, std::vector<ops::Operand> inputs, const ops::Inference& around) {
-  // The body numbers the lengths that data decides from 0 again, so those from outside go in under other names.
+  // A new builder names its unknown lengths _0, _1 and so on. Those from outside are renamed so as not to collide.
   std::map<Expr, Expr, ByForm> stand_ins;
   std::map<Expr, Expr, ByForm> originals;
   const auto enter = [&](Expr& length) {
@@ -128,15 +128,15 @@ Constant join(const std::vector<Constant>& pieces, const Dims& shape) {
   return whole;
 }
 
-Constant stack(const std::vector<Constant>& turns) {
-  for (const Constant& turn : turns) {
-    if (turn.shape == turns[0].shape) continue;
-    fail(ErrorKind::value, "cannot stack the results of its turns, of shapes {} and {}", shape_text(turns[0].shape),
-         shape_text(turn.shape));
+Constant stack(const std::vector<Constant>& iterations) {
+  for (const Constant& iteration : iterations) {
+    if (iteration.shape == iterations[0].shape) continue;
+    fail(ErrorKind::value, "cannot stack the results of its iterations, of shapes {} and {}",
+         shape_text(iterations[0].shape), shape_text(iteration.shape));
   }
-  Dims shape{std::ssize(turns)};
-  for (const int64_t length : turns[0].shape) shape.push_back(length);
-  return join(turns, shape);
+  Dims shape{std::ssize(iterations)};
+  for (const int64_t length : iterations[0].shape) shape.push_back(length);
+  return join(iterations, shape);
 }
 
 Constant concatenate(const std::vector<Constant>& pieces) {
@@ -158,7 +158,7 @@ class Loop : public Control {
   Types infer(const ops::Inference& in) const override {
     std::vector<ops::Operand> inputs = operands(in, 0, in.size());
     for (size_t index = 0; index < 2 + carried_; ++index) inputs[index].contents.reset();
-    // A length that a turn changes is opened, which can make the next round change another.
+    // A length that the body changes becomes unknown. That can make another one change, so repeat until none does.
     std::set<Expr, ByForm> opened;
     Types results;
     for (size_t before = SIZE_MAX; std::exchange(before, opened.size()) != opened.size();) {
@@ -172,27 +172,27 @@ class Loop : public Control {
       }
     }
     Types types(inputs.begin() + 2, inputs.begin() + 2 + static_cast<int64_t>(carried_));
-    const Expr turns = count_turns(in);
+    const Expr iterations = count_iterations(in);
     for (size_t index = 1 + carried_; index < results.size(); ++index) {
       Lengths& shape = types.emplace_back(results[index]).shape;
       for (Expr& length : shape) length = opened.contains(length) ? in.unknown() : length;
-      shape.insert(shape.begin(), turns);
+      shape.insert(shape.begin(), iterations);
     }
     return types;
   }
 
   std::vector<Constant> run(std::span<const Strided> given, BodyRunner& runner) const override {
     const int64_t most = only_integer(given[0]);
-    int64_t turn = 0;
+    int64_t iteration = 0;
     std::vector<Strided> inputs(given.begin(), given.end());
-    inputs[0] = contiguous(&turn, DType::int64, {});
-    // What each turn gave for a result. Of a carried value only the last is kept, unless it only grows.
+    inputs[0] = contiguous(&iteration, DType::int64, {});
+    // What each iteration gave for a result. Of a carried value only the last is kept, unless it only grows.
     std::vector<std::vector<Constant>> kept(body().outputs.size() - 1);
-    for (std::vector<Constant> last; turn < most && only_integer(inputs[1]) != 0; ++turn) {
+    for (std::vector<Constant> last; iteration < most && only_integer(inputs[1]) != 0; ++iteration) {
       try {
         last = runner.run(0, inputs);
       } catch (...) {
-        rethrow_at(fmt::format("turn {}", turn));
+        rethrow_at(fmt::format("iteration {}", iteration));
       }
       for (size_t index = 0; index <= carried_; ++index) inputs[1 + index] = last[index].block();
       for (size_t index = 0; index < kept.size(); ++index) {
@@ -205,8 +205,8 @@ class Loop : public Control {
     for (size_t index = 0; index < kept.size(); ++index) {
       const DType dtype = body()[body().outputs[1 + index].value].dtype;
       if (index >= carried_) {
-        results.push_back(turn > 0 ? stack(kept[index]) : Constant::empty(dtype, runner.typed_shape(index)));
-      } else if (turn > 0) {
+        results.push_back(iteration > 0 ? stack(kept[index]) : Constant::empty(dtype, runner.typed_shape(index)));
+      } else if (iteration > 0) {
         results.push_back(kept[index].size() > 1 ? concatenate(kept[index]) : kept[index][0]);
       } else {
         ops::copy(results.emplace_back(Constant::empty(dtype, given[2 + index].shape)).block(), given[2 + index]);
@@ -218,8 +218,8 @@ class Loop : public Control {
  private:
   const Graph& body() const { return bodies()[0].graph; }
 
-  /// Whether a turn does nothing with a carried value but append to it. It can then append to an empty one, which
-  /// spares copying all that came before on every turn.
+  /// Whether the body only appends to a carried value. It is then given an empty one each time, and the pieces are
+  /// joined at the end, so that the loop does not copy the whole value in every iteration.
   bool only_grows(size_t index) const {
     const ValueId before = body().inputs[2 + index].value;
     const ValueId after = body().outputs[1 + index].value;
@@ -228,7 +228,7 @@ class Loop : public Control {
            body()[after].uses == 1 && !body()[before].shape[0].is_constant();
   }
 
-  Expr count_turns(const ops::Inference& in) const {
+  Expr count_iterations(const ops::Inference& in) const {
     const ValueId goes_on = body().outputs[0].value;
     const bool never_stops =
         in[1].scalar() == 1.0 && (goes_on == body().inputs[1].value || body()[goes_on].scalar() == 1.0);

@@ -34,7 +34,7 @@ class BodyRunner {
 class Control : public ops::Operator {
  public:
   const std::vector<Body>& bodies() const { return bodies_; }
-  /// The same operator with bodies that compute the same.
+  /// A copy of the operator with other bodies, which must compute what the old ones do.
   virtual ops::OperatorPointer with(std::vector<Body> bodies) const = 0;
   /// Builds the node's results without the node, where what is known of its inputs allows that.
   virtual std::optional<ValueIds> unfold(Builder& /*graph*/, const ValueIds& /*inputs*/) const { return std::nullopt; }
@@ -54,9 +54,9 @@ class Control : public ops::Operator {
 /// The inputs are a bool, those of `then`, and those of `otherwise`. Their results have the same types and ranks.
 ops::OperatorPointer branch(Body then, Body otherwise);
 
-/// The inputs are the most turns to take, whether to take the first, `carried` values, and those that never change. The
-/// body takes the turn's number in place of the first. It gives whether to go on, the carried values, and some to
-/// stack.
+/// The node's inputs are: the most iterations, whether to take the first, the `carried` values, and values that never
+/// change. The body has the same inputs, except that the first is the number of the iteration. Its outputs are: whether
+/// to go on, the new carried values, and values to stack over all iterations.
 ops::OperatorPointer loop(Graph body, size_t carried);
 
 }  // namespace serrate::graph

@@ -51,8 +51,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  /// Values of which only the shape was read. They are computed all the same, since that shape holds only if they can
-  /// be.
+  /// Values that are computed although no output needs their elements. A guard is one. So is the result of a node that
+  /// may fail, if the graph reads only its shape: the error must not be lost.
   ValueIds checked;
 
   const Value& operator[](ValueId id) const { return values[id]; }

@@ -15,8 +15,8 @@ using symbolic::Atom;
 
 /// One equality can uncover another, but chains of them are short.
 constexpr int most_rounds = 6;
-/// An input is not assumed to be longer than this for the sake of a window.
-constexpr int64_t widest_window = 1 << 16;
+/// No input is assumed to be longer than this just to make room for a kernel.
+constexpr int64_t widest_kernel = 1 << 16;
 
 constexpr symbolic::Range any_length{0, symbolic::longest};
 
@@ -67,7 +67,8 @@ class Inputs {
     return first != nullptr ? limit(*first, b) : limit(*second, a);
   }
 
-  /// Raises the least value of the one symbol in a length that grows with it, until that length is not empty.
+  /// For a length that grows with one symbol, raises the least value of that symbol until the length is at least 1.
+  /// For (n - 3)//2 + 1 it assumes n >= 3.
   bool fill(const Expr& length) {
     const Atom* symbol = nullptr;
     const auto is_another = [&](const Atom& found) {
@@ -76,13 +77,13 @@ class Inputs {
     };
     if (bounds(length).low >= 1 || length.has_symbol(is_another) || symbol == nullptr) return false;
     std::vector<int64_t> slots(symbol->slot + 1);
-    symbolic::Range range{symbol->range.low, std::min(symbol->range.high, widest_window)};
+    symbolic::Range range{symbol->range.low, std::min(symbol->range.high, widest_kernel)};
     while (range.low < range.high) {
       slots.back() = std::midpoint(range.low, range.high);
       range = length.evaluate(slots) >= 1 ? symbolic::Range{range.low, slots.back()}
                                           : symbolic::Range{slots.back() + 1, range.high};
     }
-    return range.low < widest_window && narrow(symbol->slot, symbol->slot, {.low = range.low});
+    return range.low < widest_kernel && narrow(symbol->slot, symbol->slot, {.low = range.low});
   }
 
  private:
@@ -127,8 +128,8 @@ class Inputs {
   std::map<int, int> merged_into_;
 };
 
-/// Assumes that every convolution and pooling has room for a window. Returns whether anything changed.
-bool make_room_for_windows(const graph::Graph& graph, Inputs& inputs) {
+/// Assumes that every convolution and pooling has room for its kernel. Returns whether anything changed.
+bool make_room_for_kernels(const graph::Graph& graph, Inputs& inputs) {
   bool changed = false;
   for (const graph::Node& node : graph.nodes) {
     if (!node.op->slides_kernel()) continue;
@@ -152,7 +153,7 @@ graph::Graph specialize(const graph::Graph& imported, const Assumptions& assumpt
       if (!assumptions.not_empty && !assumptions.names_agree) throw;
       throw WrongAssumptions(error.what());
     }
-    bool changed = assumptions.not_empty && make_room_for_windows(graph, inputs);
+    bool changed = assumptions.not_empty && make_room_for_kernels(graph, inputs);
     for (const auto& [a, b] : rewriter.findings().meetings) {
       changed = (assumptions.meetings_agree && inputs.equate(a, b)) || changed;
     }

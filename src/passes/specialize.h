@@ -1,6 +1,7 @@
 #pragma once
 
-// Typing the imported graph again under assumptions on its inputs. Whoever runs the result checks them first.
+// Types the imported graph again under assumptions about its inputs. The plan that runs the result has guards that
+// check them first.
 
 #include <optional>
 #include <stdexcept>

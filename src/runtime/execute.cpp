@@ -21,7 +21,7 @@ onnx::Decisions corrected(onnx::Decisions known, const ops::GuardFailure& failur
   // This value has failed before, so the guard is in a loop whose iterations need different values.
   const std::optional<onnx::Decisions> unrolled = onnx::with_loop_unrolled(known, failure.key);
   if (unrolled && tried.insert(*unrolled).second) return *unrolled;
-  fail(ErrorKind::model, "{}: its rank changes from one turn to another, which this loop does not support",
+  fail(ErrorKind::model, "{}: its rank changes from one iteration to another, which this loop does not support",
        failure.key.substr(failure.key.find(' ') + 1));
 }
 

@@ -37,7 +37,7 @@ WideRange term_range(const Term& term) {
         {multiply(range.low, low), multiply(range.low, high), multiply(range.high, low), multiply(range.high, high)});
     range = {least, most};
   }
-  // An infinity on the near side only says that the value is beyond int64.
+  // A lower bound of +infinity only means "beyond int64", so it becomes the largest int64. So for -infinity above.
   return {range.low == infinity ? Wide{unbounded.high} : range.low,
           range.high == -infinity ? Wide{unbounded.low} : range.high};
 }
@@ -50,7 +50,7 @@ bool prove_through(const Expr& others, const Expr& scale, const Atom& atom, int 
   if (atom.kind == Atom::Kind::floor_divide) {
     if (!atom.right.is_constant() || (sign.low < 0 && sign.high > 0)) return false;
     const Expr worst = sign.low >= 0 ? atom.left - atom.right + 1 : atom.left;
-    // The expression is whole, so it is enough to stay above -1.
+    // The expression is an integer, so it is not negative if it is above -1. Both sides are multiplied by the divisor.
     return provably_not_negative((others + 1) * atom.right + scale * worst - 1, depth);
   }
   const bool either =
@@ -64,7 +64,8 @@ bool provably_not_negative(const Expr& expr, int depth) {
   const Range range = bounds(expr);
   if (range.low >= 0) return true;
   if (range.high < 0 || depth == 0) return false;
-  // Atoms that push the value down are the ones to prove for both sides, so they go first.
+  // To prove min(a, b) - c >= 0 takes a proof for both a and b, while max(a, b) - c >= 0 takes one for either. The
+  // first kind is split first, so that each of its two proofs can choose its own side of the second kind.
   const Term* chosen = nullptr;
   for (const Term& term : expr.terms()) {
     const Atom::Kind kind = term.factors.back()->kind;

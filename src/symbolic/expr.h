@@ -68,11 +68,11 @@ class Expr {
   int64_t evaluate(std::span<const int64_t> slots) const;
   std::string text() const;
 
-  /// Equal forms have equal values. Unequal forms may have too.
+  /// Compares how the two are written. Expressions that are written differently may still always be equal.
   friend bool operator==(const Expr& a, const Expr& b) {
     return a.constant_ == b.constant_ && (a.terms_ == b.terms_ || std::is_eq(compare(a, b)));
   }
-  /// An order of forms, not of values.
+  /// An order for sorting, by how expressions are written. It says nothing about which value is larger.
   friend std::strong_ordering compare(const Expr& a, const Expr& b);
 
  private:
@@ -97,7 +97,7 @@ Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
 Expr product(std::span<const Expr> factors);
-/// `a / b` where the forms show that nothing remains.
+/// `a / b`, if the polynomials divide without a remainder.
 std::optional<Expr> divide_exactly(const Expr& a, const Expr& b);
 /// `b` must be positive.
 Expr floor_divide(const Expr& a, const Expr& b);

@@ -189,17 +189,17 @@ def test_loops_and_branches_nest():
     check(text, [{"x": floats(n), "m": m} for n, m in [(2, 0), (3, 4), (1, 6), (4, -1)]])
 
 
-def test_the_first_turn_may_change_a_rank():
+def test_the_first_iteration_may_change_a_rank():
     text = """g (float[n] x, int64 m) => (y) <float zero = {0}, bool yes = {1}> {
         y = Loop(m, yes, zero) <body = b (int64 i, bool c, h) => (bool d, g) {
             d = Identity(c)  k = Cast <to = 1> (i)  part = Mul(x, k)  g = Add(h, part) }>
     }"""
     model, x = load(parsed(text)), floats(3)
-    for turns, expected in [(4, 6 * x), (0, np.array(0, "f")), (1, 0 * x)]:
-        assert_same(model.run({"x": x, "m": np.array(turns)})["y"], expected)
+    for iterations, expected in [(4, 6 * x), (0, np.array(0, "f")), (1, 0 * x)]:
+        assert_same(model.run({"x": x, "m": np.array(iterations)})["y"], expected)
 
 
-def test_a_rank_may_differ_from_turn_to_turn():
+def test_a_rank_may_differ_from_iteration_to_iteration():
     text = """g (float[n] x, int64 m) => (y, counts) <float zero = {0}, bool yes = {1}, int64 two = {2}> {
         y, counts = Loop(m, yes, zero) <body = b (int64 i, bool c, float h) => (bool d, float g, int64[2] ranks) {
             d = Identity(c)
@@ -222,11 +222,11 @@ def test_a_loop_maps_a_sequence_whose_tensors_squeeze_differently():
         y = ConcatFromSequence <axis = 0> (last)
     }"""
     model = load(parsed(text))
-    for rows, turns in [(1, 3), (2, 2), (1, 1)]:
+    for rows, iterations in [(1, 3), (2, 2), (1, 1)]:
         items = x, z = floats(3, 2), floats(rows, 2)
-        for _ in range(turns):
+        for _ in range(iterations):
             items = [np.concatenate([item + item.squeeze().ndim, item]) for item in items]
-        assert_same(model.run({"x": x, "z": z, "m": np.array(turns)})["y"], np.concatenate(items))
+        assert_same(model.run({"x": x, "z": z, "m": np.array(iterations)})["y"], np.concatenate(items))
 
 
 def test_a_loop_that_changes_a_rank_may_stack():
@@ -239,7 +239,7 @@ def test_a_loop_that_changes_a_rank_may_stack():
     assert (none["y"].shape, none["all"].ndim, len(none["all"])) == ((), 2, 0)
 
 
-def test_a_loop_may_add_an_axis_in_every_turn():
+def test_a_loop_may_add_an_axis_in_every_iteration():
     text = """g (float[n] x, int64 m) => (y) <int64[1] front = {0}, bool yes = {1}> {
         y = Loop(m, yes, x) <body = b (int64 i, bool c, h) => (bool d, g) { d = Identity(c)  g = Unsqueeze(h, front) }>
     }"""
@@ -259,7 +259,7 @@ def test_a_loop_goes_through_tensors_of_different_ranks():
     check(text, [{"x": floats(n), "z": floats(n, n)} for n in (3, 1)])
 
 
-def test_a_body_that_cannot_be_typed_fails_only_when_a_turn_is_taken():
+def test_a_body_that_cannot_be_typed_fails_only_when_an_iteration_is_taken():
     text = """g (float[n, 3] x, int64 m) => (y) <float[2] w = {1, 2}, bool yes = {1}> {
         y = Loop(m, yes, x) <body = b (int64 i, bool c, h) => (bool d, g) { d = Identity(c)  g = Add(h, w) }>
     }"""
@@ -284,12 +284,12 @@ def test_the_indices_of_gather_nd_may_have_any_depth():
     check(text, [{"x": floats(2, 3), "i": i} for i in ([[1, 2]], [[1], [0]], [[0, -1]])], stacks=False)
 
 
-def test_errors_in_a_loop_name_the_turn():
+def test_errors_in_a_loop_name_the_iteration():
     text = """g (float[n] x, int64 m) => (y) <int64[1] zero = {0}> {
         y = Loop(m, ) <body = b (int64 i, bool c) => (bool d, s) { d = Identity(c)  %s }>
     }"""
     inputs = {"x": floats(3), "m": np.array(5)}
-    with pytest.raises(sr.ModelError, match="Loop.*turn 3.*Gather.*index 3"):
+    with pytest.raises(sr.ModelError, match="Loop.*iteration 3.*Gather.*index 3"):
         load(parsed(text.replace("m, )", 'm, "")') % "s = Gather(x, i)")).run(inputs)
     with pytest.raises(sr.ModelError, match="cannot stack"):
         load(parsed(text.replace("m, )", 'm, "")') % "end = Unsqueeze(i, zero)  s = Slice(x, zero, end)")).run(inputs)

@@ -14,8 +14,8 @@ import pytest
 import serrate as sr
 
 COUNT = """<ir_version: 10, opset_import: ["" : 18]>
-g (int64 turns) => (int64 y) <int64 zero = {0}, bool yes = {1}> {
-    y = Loop(turns, yes, zero) <body = b (int64 i, bool c, int64 n) => (bool d, int64 m) {
+g (int64 iterations) => (int64 y) <int64 zero = {0}, bool yes = {1}> {
+    y = Loop(iterations, yes, zero) <body = b (int64 i, bool c, int64 n) => (bool d, int64 m) {
         d = Identity(c)  m = Add(n, i) }>
 }"""
 
@@ -34,18 +34,18 @@ def press():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.mark.parametrize(("method", "turns"), [("run", 2**62), ("map", [2**62] * 5)])
-def test_it_ends_the_call_and_the_model_stays_usable(model, press, method, turns):
+@pytest.mark.parametrize(("method", "iterations"), [("run", 2**62), ("map", [2**62] * 5)])
+def test_it_ends_the_call_and_the_model_stays_usable(model, press, method, iterations):
     with pytest.raises(KeyboardInterrupt):
         press(signal.default_int_handler)
-        getattr(model, method)({"turns": np.array(turns)})
-    assert model.run({"turns": np.array(5)})["y"].tolist() == 10
+        getattr(model, method)({"iterations": np.array(iterations)})
+    assert model.run({"iterations": np.array(5)})["y"].tolist() == 10
 
 
 def test_a_handler_that_raises_nothing_lets_the_call_finish(model, press):
-    turns = np.array(2**62)
-    press(lambda *_: turns.fill(5))
-    assert model.run({"turns": turns})["y"].tolist() == 10
+    iterations = np.array(2**62)
+    press(lambda *_: iterations.fill(5))
+    assert model.run({"iterations": iterations})["y"].tolist() == 10
 
 
 def test_it_ends_a_call_between_windows(press):
@@ -63,14 +63,14 @@ def test_it_works_in_a_child_that_was_forked_during_a_call(model):
     def interrupt_a_call():
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-            model.run({"turns": np.array(2**62)})
+            model.run({"iterations": np.array(2**62)})
 
     child = multiprocessing.get_context("fork").Process(target=interrupt_a_call, daemon=True)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     forker = threading.Timer(0.05, lambda: (child.start(), child.join(60), os.kill(os.getpid(), signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt):
         forker.start()
-        model.run({"turns": np.array(2**62)})
+        model.run({"iterations": np.array(2**62)})
     forker.join()
     signal.signal(signal.SIGINT, before)
     assert child.exitcode == 0

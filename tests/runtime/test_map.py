@@ -1,6 +1,7 @@
 """What `map` and `run` promise of any model."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,28 @@ def test_metadata_comes_from_every_batch_but_not_from_other_axes_or_shared_input
     b.meta.set("age", [30, 40])
     shared = sr.asarray(np.ones((1, 2), "f"), meta={"owner": "all"})
     assert dict(model.map({"a": a, "b": b}, shared={"c": shared})["y"][1].meta) == {"id": 8, "age": 40}
+
+
+def test_a_result_keeps_only_the_records_on_which_its_inputs_agree():
+    g = Graph()
+    model = load(g.file(y=g.Add(g.input("a", ["batch", 2]), g.input("b", ["batch", 2]))))
+    a, b, c = (sr.asarray(np.ones((2, 2), "f")) for _ in range(3))
+    a.meta.set("id", ["ann", "bob"])
+    b.meta.set("id", ["ann", "eve"])
+    c.meta.set("id", ["ann", "tom"])
+    y = model.map({"a": a, "b": b})["y"]
+    for result in (y, y + c, model.map({"a": y, "b": c})["y"]):
+        assert [row.meta.get("id") for row in result] == ["ann", None]
+
+
+def test_run_never_names_a_row_that_the_model_may_have_moved():
+    g = Graph()
+    model = load(g.file(y=g.Gather(g.input("x", [2, 2]), [1, 0])))
+    x = sr.asarray(np.eye(2, dtype="f"))
+    x.meta.set("id", ["ann", "bob"])
+    swapped = model.run({"x": x})["y"]
+    for result in (swapped, swapped + x):
+        assert [row.meta.get("id") for row in result] == [None, None]
 
 
 def test_a_result_has_the_grid_that_the_model_has_moved():
@@ -173,6 +196,15 @@ def test_a_graph_may_have_many_inputs_live_values_and_outputs():
     sums = [g.Add(inputs[0], x) for x in inputs]
     source = g.file(y=g.Concat(*sums, axis=0), **{f"y{k}": g.Neg(x) for k, x in enumerate(sums)})
     check(source, [dict(zip(inputs, rows(*lengths), strict=True)) for lengths in ([2] * 300, [3, 1] * 150)])
+
+
+def test_an_absurd_number_of_threads_in_the_environment_is_held_to_the_machine():
+    code = "import serrate; print(serrate.get_threads())"
+    environment = {**os.environ, "OMP_NUM_THREADS": "100000"}
+    printed = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True).stdout
+    assert int(printed) <= max(16, 2 * os.cpu_count())
+    with pytest.raises(ValueError, match="threads"):
+        sr.Model(projection_file(), threads=100000)
 
 
 def test_many_threads_share_one_model(projection):

@@ -12,7 +12,7 @@ namespace {
 /// A wrong guess fails within a few nodes, so this many are used up only by a model that is wrong anyway.
 constexpr int most_retries = 128;
 
-std::string loop_key(const std::string& place) { return place + "/" + std::string(all_turns); }
+std::string loop_key(const std::string& place) { return place + "/" + std::string(all_iterations); }
 
 }  // namespace
 

@@ -24,13 +24,13 @@
 
 namespace serrate::onnx {
 
-/// Integers by a key that is the same in each import of a file, in the order in which the graph meets them.
+/// Guessed integers, in the order of their guards. A key names the same place in every import of a file.
 using Decisions = std::vector<std::pair<std::string, int64_t>>;
 
-/// How the part of a key starts that stands for the body of a loop, where all turns share one.
-constexpr std::string_view all_turns = "turns";
+/// Marks the key of a guess that lies in the body of a loop, and so must hold in all its iterations.
+constexpr std::string_view all_iterations = "iterations";
 
-/// The decisions that give each turn its own guesses, in the innermost loop whose turns share `key`, if there is one.
+/// Changes the decisions so that the innermost loop around the guess `key` is unrolled. Nothing if there is none.
 std::optional<Decisions> with_loop_unrolled(Decisions decisions, const std::string& key);
 
 class Guesses {
@@ -41,7 +41,7 @@ class Guesses {
 
   /// The likeliest candidate comes first.
   int64_t guess(const std::string& key, const Dims& candidates);
-  /// Whether a run has shown that the turns of the loop at that place need different guesses.
+  /// Whether a run has shown that the iterations of the loop at that place need different guesses.
   bool unrolls(const std::string& place);
   /// Calls `attempt` with other guesses for as long as it throws an `Error`. If none will do, it throws the first.
   void try_until_typed(FunctionRef<void()> attempt);

@@ -10,35 +10,36 @@
 namespace serrate::onnx {
 namespace {
 
-/// So many turns may come before the ranks of the carried values settle.
-constexpr size_t most_peeled_turns = 2;
-/// Where ranks never settle, each turn gets nodes of its own.
-constexpr size_t most_unrolled_turns = 1024;
+/// Up to this many iterations are unrolled ahead of the loop, to let the ranks of the carried values settle.
+constexpr size_t most_peeled_iterations = 2;
+/// Where ranks never settle, each iteration gets nodes of its own.
+constexpr size_t most_unrolled_iterations = 1024;
 
-ValueIds checked_turn(const Turn& turn, BuildTurn build) {
-  ValueIds results = build(turn);
-  if (results.size() <= turn.carried.size()) fail(ErrorKind::value, "its graph has too few outputs");
-  if (std::any_of(results.begin() + 1 + std::ssize(turn.carried), results.end(), is_object)) {
-    fail(ErrorKind::type, "only tensors can be stacked from turn to turn");
+ValueIds checked_iteration(const Iteration& iteration, BuildIteration build) {
+  ValueIds results = build(iteration);
+  if (results.size() <= iteration.carried.size()) fail(ErrorKind::value, "its graph has too few outputs");
+  if (std::any_of(results.begin() + 1 + std::ssize(iteration.carried), results.end(), is_object)) {
+    fail(ErrorKind::type, "only tensors can be stacked from iteration to iteration");
   }
   return results;
 }
 
-/// Builds the body again and again, until what a turn gives fits what it takes.
+/// Builds the body again and again, until what an iteration gives fits what it takes.
 class LoopBuilder {
  public:
-  LoopBuilder(const Turn& first, BuildTurn build) : first_(first), build_(build), context_(first.level.context) {
+  LoopBuilder(const Iteration& first, BuildIteration build)
+      : first_(first), build_(build), context_(first.level.context) {
     for (const ValueId id : first.carried) forms_.push_back(form_of(first.level.graph, context_, id));
     take_initial_types();
   }
 
-  /// Nothing if a turn changes a rank.
+  /// Nothing if an iteration changes a rank.
   std::optional<ValueIds> add(ValueId most) {
     const auto is_other = [](const Form& form) { return form.kind == Form::Kind::other; };
     if (std::any_of(forms_.begin(), forms_.end(), is_other)) return std::nullopt;
     while (true) {
       Level body(context_, &first_.level);
-      const ValueIds results = build_turn(body);
+      const ValueIds results = build_iteration(body);
       std::vector<Form> forms;
       for (size_t index = 0; index < forms_.size(); ++index) {
         const std::optional<Form> form = common_form(forms_[index], form_of(body.graph, context_, results[1 + index]));
@@ -73,17 +74,18 @@ class LoopBuilder {
     }
   }
 
-  ValueIds build_turn(Level& body) {
+  ValueIds build_iteration(Level& body) {
     body.graph.set_label(first_.level.graph.label());
-    Turn turn{body, body.input("turn", {DType::int64, {}}), body.input("go_on", {DType::boolean, {}}), {}, first_.step};
+    Iteration iteration{
+        body, body.input("iteration", {DType::int64, {}}), body.input("go_on", {DType::boolean, {}}), {}, first_.step};
     ValueIds inputs;
     for (const graph::Type& type : types_) inputs.push_back(body.input("carried", type));
     std::span<const ValueId> rest = inputs;
-    for (const Form& form : forms_) turn.carried.push_back(take_value(context_, form, rest));
+    for (const Form& form : forms_) iteration.carried.push_back(take_value(context_, form, rest));
     if (first_.level.graph[first_.number].scalar() != 0.0) {
-      turn.number = body.graph.add("add", {turn.number, body.bring(first_.level, first_.number)});
+      iteration.number = body.graph.add("add", {iteration.number, body.bring(first_.level, first_.number)});
     }
-    return checked_turn(turn, build_);
+    return checked_iteration(iteration, build_);
   }
 
   bool open_changed_lengths(const graph::Builder& body, const ValueIds& outputs) {
@@ -114,18 +116,18 @@ class LoopBuilder {
     return results;
   }
 
-  const Turn& first_;
-  BuildTurn build_;
+  const Iteration& first_;
+  BuildIteration build_;
   Context& context_;
   const graph::Expr open_ = graph::Expr::unknown("open");
   std::vector<Form> forms_;
-  /// The tensors that stand for the carried values, and their types in any turn.
+  /// The tensors that stand for the carried values, and their types in any iteration.
   ValueIds initial_;
   std::vector<graph::Type> types_;
 };
 
-/// Nothing where no one body does for all turns from `first` on.
-std::optional<ValueIds> add_as_one_node(ValueId most, const Turn& first, BuildTurn build, bool can_unroll) {
+/// Nothing if no single body can be typed for all iterations from `first` on.
+std::optional<ValueIds> add_as_one_node(ValueId most, const Iteration& first, BuildIteration build, bool can_unroll) {
   std::optional<ValueIds> results;
   try {
     first.level.context.guesses.try_until_typed([&] { results = LoopBuilder(first, build).add(most); });
@@ -135,12 +137,13 @@ std::optional<ValueIds> add_as_one_node(ValueId most, const Turn& first, BuildTu
   return results;
 }
 
-/// The stacks of a loop that takes no turn. A turn is built aside for their types.
-ValueIds empty_stacks(const Turn& first, BuildTurn build) {
+/// The stacks of a loop that takes no iteration. An iteration is built aside for their types.
+ValueIds empty_stacks(const Iteration& first, BuildIteration build) {
   Level aside(first.level.context, &first.level);
-  Turn turn{aside, aside.input("turn", {DType::int64, {}}), aside.input("go_on", {DType::boolean, {}}), {}, "none"};
-  for (const ValueId id : first.carried) turn.carried.push_back(aside.bring(first.level, id));
-  const ValueIds results = checked_turn(turn, build);
+  Iteration iteration{
+      aside, aside.input("iteration", {DType::int64, {}}), aside.input("go_on", {DType::boolean, {}}), {}, "none"};
+  for (const ValueId id : first.carried) iteration.carried.push_back(aside.bring(first.level, id));
+  const ValueIds results = checked_iteration(iteration, build);
   ValueIds stacks;
   for (size_t index = 1 + first.carried.size(); index < results.size(); ++index) {
     const graph::Type& type = aside.graph[results[index]];
@@ -151,59 +154,64 @@ ValueIds empty_stacks(const Turn& first, BuildTurn build) {
   return stacks;
 }
 
-/// `turns` has what each turn gave, with the values to stack from `first` on.
-ValueIds stacks_of(graph::Builder& graph, const std::vector<ValueIds>& turns, size_t first) {
+/// `iterations` has what each iteration gave, with the values to stack from `first` on.
+ValueIds stacks_of(graph::Builder& graph, const std::vector<ValueIds>& iterations, size_t first) {
   ValueIds stacks;
-  for (size_t index = first; index < turns[0].size(); ++index) {
+  for (size_t index = first; index < iterations[0].size(); ++index) {
     ValueIds rows;
-    for (const ValueIds& turn : turns) rows.push_back(graph.add("unsqueeze", {turn[index], graph.integers({0})}));
+    for (const ValueIds& iteration : iterations)
+      rows.push_back(graph.add("unsqueeze", {iteration[index], graph.integers({0})}));
     stacks.push_back(graph.add("concat", rows, {{"axis", 0}}));
   }
   return stacks;
 }
 
-/// Guesses whether a turn is taken. A wrong guess costs an import, so each one that ends the loop doubles the turns.
-bool takes_turn(Site& site, const Turn& turn, ValueId left, size_t number) {
+/// Guesses whether an unrolled iteration is taken. It guesses that the loop ends only at powers of two, so that a long
+/// loop is found in few imports.
+bool takes_iteration(Site& site, const Iteration& iteration, ValueId left, size_t number) {
   graph::Builder& graph = site.graph;
-  const ValueId is_taken = graph.add("and", {turn.goes_on, graph.add("greater", {left, integer(graph, 0)})});
-  // Only a run may overturn the end, or a failure elsewhere would add turns without limit.
-  const bool ends = number > most_peeled_turns && std::has_single_bit(number);
+  const ValueId is_taken = graph.add("and", {iteration.goes_on, graph.add("greater", {left, integer(graph, 0)})});
+  // The end has no second candidate. Otherwise each retry after an unrelated error would unroll the loop further.
+  const bool ends = number > most_peeled_iterations && std::has_single_bit(number);
   return site.assume(is_taken, ends ? Dims{0} : Dims{1, 0}) != 0;
 }
 
 }  // namespace
 
-ValueIds add_loop(Site& site, ValueId most, const Turn& first, BuildTurn build) {
+ValueIds add_loop(Site& site, ValueId most, const Iteration& first, BuildIteration build) {
   graph::Builder& graph = first.level.graph;
-  // An observer takes what it sees of a node to hold in every turn.
+  // An observer sees a node of the file as one piece of graph, so it cannot follow a loop that is unrolled.
   const bool can_unroll = &graph == &site.graph && !site.context.observer;
   const bool can_roll = !can_unroll || !site.context.guesses.unrolls(site.scope.place());
   const bool has_stacks = site.output_count > first.carried.size();
-  Turn turn = first;
-  std::vector<ValueIds> turns;
+  Iteration iteration = first;
+  std::vector<ValueIds> iterations;
   while (true) {
-    // A sum that starts from a scalar changes its rank only in the first turn, and the rest is a loop again.
-    const size_t peelable = has_stacks || &graph != &site.graph ? 0 : most_peeled_turns;
-    if (can_roll && turns.size() <= peelable) {
-      turn.step = fmt::format("{}{}", all_turns, turns.size());
-      if (const std::optional<ValueIds> results = add_as_one_node(most, turn, build, can_unroll)) return *results;
+    // A sum that starts from a scalar changes its rank only in the first iteration, and the rest is a loop again.
+    const size_t peelable = has_stacks || &graph != &site.graph ? 0 : most_peeled_iterations;
+    if (can_roll && iterations.size() <= peelable) {
+      iteration.step = fmt::format("{}{}", all_iterations, iterations.size());
+      if (const std::optional<ValueIds> results = add_as_one_node(most, iteration, build, can_unroll)) return *results;
     }
-    if (!can_unroll && turns.size() == peelable) fail(ErrorKind::value, "a value changes its type or rank in a turn");
-    if (!takes_turn(site, turn, most, turns.size())) break;
-    if (turns.size() == most_unrolled_turns) {
-      fail(ErrorKind::value, "a loop whose turns differ in their ranks can take at most {}", most_unrolled_turns);
+    if (!can_unroll && iterations.size() == peelable)
+      fail(ErrorKind::value, "a value changes its type or rank in an iteration");
+    if (!takes_iteration(site, iteration, most, iterations.size())) break;
+    if (iterations.size() == most_unrolled_iterations) {
+      fail(ErrorKind::value, "a loop whose iterations differ in their ranks can take at most {}",
+           most_unrolled_iterations);
     }
-    turn.step = std::to_string(turns.size());
-    const ValueIds& results = turns.emplace_back(checked_turn(turn, build));
+    iteration.step = std::to_string(iterations.size());
+    const ValueIds& results = iterations.emplace_back(checked_iteration(iteration, build));
     most = graph.add("sub", {most, integer(graph, 1)});
-    turn.number = integer(graph, std::ssize(turns));
-    turn.goes_on = as_scalar(graph, results[0], DType::boolean, "condition");
-    turn.carried.assign(results.begin() + 1, results.begin() + 1 + std::ssize(first.carried));
+    iteration.number = integer(graph, std::ssize(iterations));
+    iteration.goes_on = as_scalar(graph, results[0], DType::boolean, "condition");
+    iteration.carried.assign(results.begin() + 1, results.begin() + 1 + std::ssize(first.carried));
   }
-  if (!has_stacks) return turn.carried;
-  const ValueIds stacks = turns.empty() ? empty_stacks(first, build) : stacks_of(graph, turns, 1 + turn.carried.size());
-  turn.carried.insert(turn.carried.end(), stacks.begin(), stacks.end());
-  return turn.carried;
+  if (!has_stacks) return iteration.carried;
+  const ValueIds stacks =
+      iterations.empty() ? empty_stacks(first, build) : stacks_of(graph, iterations, 1 + iteration.carried.size());
+  iteration.carried.insert(iteration.carried.end(), stacks.begin(), stacks.end());
+  return iteration.carried;
 }
 
 }  // namespace serrate::onnx

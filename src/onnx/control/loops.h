@@ -4,23 +4,23 @@
 
 namespace serrate::onnx {
 
-/// One turn of a loop, as values of the level that it is built in.
-struct Turn {
+/// One iteration of a loop, as values of the level that it is built in.
+struct Iteration {
   Level& level;
   /// An int64 scalar that counts from 0.
   ValueId number;
   /// A bool scalar.
   ValueId goes_on;
   ValueIds carried;
-  /// Tells apart the places where the turn is built.
+  /// Goes into the keys of the guesses in it, so that each unrolled iteration has guesses of its own.
   std::string step;
 };
 
 /// Gives whether to go on, the carried values, and any tensors to stack.
-using BuildTurn = FunctionRef<ValueIds(const Turn&)>;
+using BuildIteration = FunctionRef<ValueIds(const Iteration&)>;
 
-/// Adds a loop of at most `most` turns, of which `first` is the first, to that turn's level. Gives the last carried
-/// values, and the stacks. Where no one body can be typed for all turns, each that a run takes is built for itself.
-ValueIds add_loop(Site& site, ValueId most, const Turn& first, BuildTurn build);
+/// Adds a loop that starts with `first` and takes at most `most` iterations. Returns the last carried values, and then
+/// the stacked ones. If no single body can be typed for all iterations, the loop is unrolled.
+ValueIds add_loop(Site& site, ValueId most, const Iteration& first, BuildIteration build);
 
 }  // namespace serrate::onnx

@@ -10,7 +10,7 @@ namespace serrate::onnx {
 /// A sequence that is cut or edited keeps each tensor as a value of the graph only up to this length.
 constexpr int64_t most_listed_items = 1024;
 
-/// What values must share to take each other's place, after a branch or from one turn of a loop to the next.
+/// What values must share to take each other's place, after a branch or from one iteration of a loop to the next.
 struct Form {
   enum class Kind { tensor, sequence, empty_sequence, nothing, other };
 

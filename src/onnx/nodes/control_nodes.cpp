@@ -20,7 +20,7 @@ const FileGraph& graph_of(const Site& site, std::string_view attribute) {
 
 ValueId always(graph::Builder& graph) { return graph.constant(Constant::scalar(DType::boolean, 1)); }
 
-Turn first_turn(Level& level, ValueIds carried) {
+Iteration first_iteration(Level& level, ValueIds carried) {
   return {level, integer(level.graph, 0), always(level.graph), std::move(carried), "body"};
 }
 
@@ -97,20 +97,20 @@ ValueIds loop(Site& site) {
   const FileGraph& body = graph_of(site, "body");
   const ValueId most = site.has(0) ? as_scalar(graph, site[0], DType::int64, "trip count")
                                    : integer(graph, std::numeric_limits<int64_t>::max());
-  Turn first = first_turn(site.scope.level(), {});
+  Iteration first = first_iteration(site.scope.level(), {});
   if (site.has(1)) first.goes_on = as_scalar(graph, site[1], DType::boolean, "condition");
   for (size_t index = 2; index < site.inputs.size(); ++index) {
     first.carried.push_back(is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
   }
-  return add_loop(site, most, first, [&](const Turn& turn) {
-    ValueIds inputs{turn.number, turn.goes_on};
+  return add_loop(site, most, first, [&](const Iteration& iteration) {
+    ValueIds inputs{iteration.number, iteration.goes_on};
     // Some files declare these two with an axis.
     for (size_t index = 0; index < std::min<size_t>(body.inputs.size(), 2); ++index) {
       if (!body.inputs[index].shape || body.inputs[index].shape->size() != 1) continue;
-      inputs[index] = turn.level.graph.add("reshape", {inputs[index], turn.level.graph.integers({1})});
+      inputs[index] = iteration.level.graph.add("reshape", {inputs[index], iteration.level.graph.integers({1})});
     }
-    inputs.insert(inputs.end(), turn.carried.begin(), turn.carried.end());
-    return site.scope.import_inner(turn.level, body, inputs, turn.step);
+    inputs.insert(inputs.end(), iteration.carried.begin(), iteration.carried.end());
+    return site.scope.import_inner(iteration.level, body, inputs, iteration.step);
   });
 }
 
@@ -123,7 +123,7 @@ struct Scanning {
   Dims output_directions;
 };
 
-/// The longest, so that a shorter one is an error.
+/// The longest of the scanned lengths. An input that is shorter then fails with an index out of range.
 ValueId common_length(graph::Builder& graph, const ValueIds& tensors, const Dims& axes) {
   ValueId length = graph::omitted;
   for (size_t index = 0; index < tensors.size(); ++index) {
@@ -148,19 +148,21 @@ ValueIds add_scan(Site& site, Level& level, const ValueIds& inputs, const Scanni
   const auto first_scanned = inputs.begin() + static_cast<int64_t>(how.states);
   const ValueIds scanned(first_scanned, inputs.end());
   const ValueId length = common_length(level.graph, scanned, how.input_axes);
-  ValueIds results = add_loop(site, length, first_turn(level, {inputs.begin(), first_scanned}), [&](const Turn& turn) {
-    graph::Builder& graph = turn.level.graph;
-    ValueIds arguments = turn.carried;
-    for (size_t index = 0; index < scanned.size(); ++index) {
-      const bool is_reversed = how.input_directions[index] != 0;
-      const ValueId place = is_reversed ? graph.add("sub", {integer(graph, -1), turn.number}) : turn.number;
-      const ValueId whole = turn.level.bring(level, scanned[index], "scanned");
-      arguments.push_back(graph.add("gather", {whole, place}, {{"axis", how.input_axes[index]}}));
-    }
-    ValueIds outputs = site.scope.import_inner(turn.level, graph_of(site, "body"), arguments, turn.step);
-    outputs.insert(outputs.begin(), always(graph));
-    return outputs;
-  });
+  ValueIds results =
+      add_loop(site, length, first_iteration(level, {inputs.begin(), first_scanned}), [&](const Iteration& iteration) {
+        graph::Builder& graph = iteration.level.graph;
+        ValueIds arguments = iteration.carried;
+        for (size_t index = 0; index < scanned.size(); ++index) {
+          const bool is_reversed = how.input_directions[index] != 0;
+          const ValueId place =
+              is_reversed ? graph.add("sub", {integer(graph, -1), iteration.number}) : iteration.number;
+          const ValueId whole = iteration.level.bring(level, scanned[index], "scanned");
+          arguments.push_back(graph.add("gather", {whole, place}, {{"axis", how.input_axes[index]}}));
+        }
+        ValueIds outputs = site.scope.import_inner(iteration.level, graph_of(site, "body"), arguments, iteration.step);
+        outputs.insert(outputs.begin(), always(graph));
+        return outputs;
+      });
   for (size_t index = how.states; index < results.size(); ++index) {
     const size_t stack = index - how.states;
     results[index] =
@@ -193,12 +195,12 @@ ValueIds scan(Site& site) {
 
   if (site.has(0)) fail(ErrorKind::value, "Serrate does not support the input sequence_lens of opset 8");
   const ValueId samples = common_length(site.graph, inputs, Dims(inputs.size(), 0));
-  return add_loop(site, samples, first_turn(level, {}), [&](const Turn& turn) {
+  return add_loop(site, samples, first_iteration(level, {}), [&](const Iteration& iteration) {
     ValueIds rows;
     for (const ValueId id : inputs)
-      rows.push_back(turn.level.graph.add("gather", {turn.level.bring(level, id), turn.number}));
-    ValueIds outputs = add_scan(site, turn.level, rows, how);
-    outputs.insert(outputs.begin(), always(turn.level.graph));
+      rows.push_back(iteration.level.graph.add("gather", {iteration.level.bring(level, id), iteration.number}));
+    ValueIds outputs = add_scan(site, iteration.level, rows, how);
+    outputs.insert(outputs.begin(), always(iteration.level.graph));
     return outputs;
   });
 }
@@ -206,19 +208,19 @@ ValueIds scan(Site& site) {
 ValueIds map_sequence(Site& site) {
   Level& level = site.scope.level();
   const FileGraph& body = graph_of(site, "body");
-  Turn first = first_turn(level, ValueIds(body.outputs.size(), site.context.add(Sequence{ValueIds()})));
-  const auto append = [&](const Turn& turn) {
-    graph::Builder& graph = turn.level.graph;
+  Iteration first = first_iteration(level, ValueIds(body.outputs.size(), site.context.add(Sequence{ValueIds()})));
+  const auto append = [&](const Iteration& iteration) {
+    graph::Builder& graph = iteration.level.graph;
     ValueIds arguments;
     for (size_t index = 0; index < site.inputs.size(); ++index) {
-      const ValueId id = turn.level.bring(level, is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
+      const ValueId id = iteration.level.bring(level, is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
       const Sequence* sequence = site.context.find<Sequence>(id);
-      arguments.push_back(sequence != nullptr ? item_at(graph, *sequence, turn.number) : id);
+      arguments.push_back(sequence != nullptr ? item_at(graph, *sequence, iteration.number) : id);
     }
     ValueIds outputs{always(graph)};
-    for (const ValueId item : site.scope.import_inner(turn.level, body, arguments, turn.step)) {
+    for (const ValueId item : site.scope.import_inner(iteration.level, body, arguments, iteration.step)) {
       if (is_object(item)) fail(ErrorKind::type, "expected its graph to give tensors");
-      const Sequence& before = *site.context.find<Sequence>(turn.carried[outputs.size() - 1]);
+      const Sequence& before = *site.context.find<Sequence>(iteration.carried[outputs.size() - 1]);
       outputs.push_back(site.context.add(with_item(graph, before, item)));
     }
     return outputs;

@@ -5,7 +5,7 @@
 namespace serrate::runtime {
 
 Chunks cut_into_chunks(std::span<int64_t> samples, std::span<const float> sizes, double target, int threads) {
-  // In a smaller chunk, reading the weights takes as long as multiplying by them.
+  // In a smaller chunk than this, reading the weights takes as long as multiplying by them.
   const double smallest = target / 4;
   double remaining = 0;
   for (const int64_t sample : samples) remaining += sizes[sample];
