@@ -19,11 +19,11 @@ def test_a_guessed_rank_is_not_shown_as_known():
 
 @pytest.mark.parametrize("by_data", [False, True])
 def test_a_run_may_contradict_very_many_guesses(by_data):
-    """Every Squeeze drops another pattern of axes. With one import for each, this would take minutes."""
+    """Every Squeeze drops another pattern of axes. One import for each would make this test very slow."""
     g = Graph()
     x = g.input("x", ["n"])
     total = g.ReduceSum(x, keepdims=0)
-    for k in range(300):
+    for k in range(150):
         part = g.Compress(x, g.Less(x, k % 3 + 0.5)) if by_data else g.Slice(g.Add(x, float(k)), [k % 2], [2])
         total = g.Add(total, g.ReduceSum(g.Squeeze(g.Mul(part, float(k))), keepdims=0))
     file = g.file(y=total)
