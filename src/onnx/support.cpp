@@ -12,6 +12,9 @@ namespace {
 using graph::shown;
 
 constexpr int64_t oldest_opset = 7;
+/// Those of onnx 1.24. A later opset may give any operator another meaning, as 29 did to HammingWindow.
+constexpr int64_t newest_opset = 29;
+constexpr int64_t newest_ml_opset = 5;
 
 /// Each thing that the model needs and we lack, with where it is first needed.
 class Lacks {
@@ -42,21 +45,25 @@ class Lacks {
 
 void check_opset(std::optional<int64_t> opset, Lacks& lacks) {
   if (opset && *opset < oldest_opset) lacks.add(fmt::format("opset {} (the oldest is {})", *opset, oldest_opset));
+  if (opset > newest_opset) lacks.add(fmt::format("opset {} (the newest is {})", *opset, newest_opset));
 }
 
-void check_node_support(const FileNode& node, Lacks& lacks) {
+void check_node_support(const FileNode& node, int64_t ml_opset, Lacks& lacks) {
   if (node.function) {
     check_opset(node.function->opset, lacks);
-    for (const FileNode& part : node.function->nodes) check_node_support(part, lacks);
+    for (const FileNode& part : node.function->nodes) check_node_support(part, ml_opset, lacks);
     return;
   }
   for (const auto& [name, inner] : node.graphs) {
-    for (const FileNode& part : inner.nodes) check_node_support(part, lacks);
+    for (const FileNode& part : inner.nodes) check_node_support(part, ml_opset, lacks);
   }
   const Translation* translation = find_translation(node);
   if (translation == nullptr) {
     return lacks.add(fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : "::", node.type),
                      node.label());
+  }
+  if (node.domain == "ai.onnx.ml" && ml_opset > newest_ml_opset) {
+    return lacks.add(fmt::format("opset {} of ai.onnx.ml (the newest is {})", ml_opset, newest_ml_opset), node.label());
   }
   if (const std::string what = translation->lacks ? translation->lacks(node) : ""; !what.empty()) {
     return lacks.add(what, node.label());
@@ -93,7 +100,7 @@ void check_support(const File& file) {
       lacks.add(fmt::format("more than {} axes", max_rank), where);
     }
   }
-  for (const FileNode& node : file.nodes) check_node_support(node, lacks);
+  for (const FileNode& node : file.nodes) check_node_support(node, file.ml_opset, lacks);
   lacks.throw_if_any();
 }
 

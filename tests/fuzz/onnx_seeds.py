@@ -12,8 +12,8 @@ from unittest import mock
 
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
 
+import node_models
 import serrate as sr
 
 TESTS = Path(__file__).parents[1]
@@ -28,7 +28,7 @@ def with_constants(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     inputs = list(model.graph.input)
     for index, port in enumerate(inputs[1:], 1):
         if port.type.HasField("tensor_type"):
-            weight = onnx.load_tensor(folder / "test_data_set_0" / f"input_{index}.pb")
+            weight = onnx.load_tensor(folder / f"input_{index}.pb")
             weight.name = port.name
             model.graph.initializer.append(weight)
     del model.graph.input[1:]
@@ -38,10 +38,9 @@ def with_constants(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
     return model
 
 
-def node_models(takes_all: bool) -> Iterator[bytes]:
+def standard_models(takes_all: bool) -> Iterator[bytes]:
     seen = set()
-    for case in load_model_tests(kind="node"):
-        folder = Path(str(case.model_dir))
+    for folder in node_models.folders():
         model = onnx.load(folder / "model.onnx")
         if not takes_all and (len(model.graph.node) > 1 or model.graph.node[0].op_type in seen):
             continue
@@ -66,6 +65,6 @@ def tested_models(tests: list[str]) -> list[bytes]:
 
 def write(folder: Path) -> None:
     takes_all = os.environ.get("SERRATE_ALL_SEEDS") == "1"
-    for source in [*node_models(takes_all), *tested_models(FEW_TESTS + MORE_TESTS * takes_all)]:
+    for source in [*standard_models(takes_all), *tested_models(FEW_TESTS + MORE_TESTS * takes_all)]:
         if len(source) <= LARGEST:
             (folder / hashlib.sha1(source).hexdigest()).write_bytes(source)

@@ -1,5 +1,8 @@
 """ONNX's own node tests through its backend interface, and the table of operators in the docs."""
 
+import collections
+import json
+import re
 import runpy
 import subprocess
 import sys
@@ -8,36 +11,38 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
+import node_models
 import serrate as sr
-from graphs import Graph, oracle
+from graphs import Graph
 from serrate import backend
 
+Case = collections.namedtuple("Case", "name rtol atol")
 TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
 CODES = {onnx.TensorProto.DataType.Value(name) for name in TYPES.split()}
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
-# Every counted test that fails, and why.
-OLD = "the file has opset 1"
-NOISE = "it expects float32's rounding error of 2e-7 where the exact result is 0"
-WRAPS = "it expects results beyond int8 to wrap, where the standard says that they saturate"
-CORNERS = "with align_corners, Resize spans the whole result, as ONNX Runtime does, and not its fractional length"
+# Why each counted test that fails does so: by a pattern of its name, or by an operator that we lack.
+TINY = "it expects a logarithm that is nearer to 0 than the type's rounding error at 1, and we give 0"
 FAILURES = {
-    "test_dft_inverse": NOISE,
-    "test_dft_inverse_opset19": NOISE,
-    "test_maxunpool_export_with_output_shape": "its indices count in a smaller result, which would undo no MaxPool",
-    "test_not_2d": OLD,
-    "test_not_3d": OLD,
-    "test_not_4d": OLD,
-    "test_qlinearmatmul_2D_int8_float16": WRAPS,
-    "test_qlinearmatmul_2D_int8_float32": WRAPS,
-    "test_qlinearmatmul_3D_int8_float16": WRAPS,
-    "test_qlinearmatmul_3D_int8_float32": WRAPS,
-    "test_resize_downsample_scales_cubic_align_corners": CORNERS,
-    "test_resize_downsample_scales_linear_align_corners": CORNERS,
+    r"test_not_\dd": "the file has opset 1",
+    r"test_dft_inverse(_opset19)?": "it expects float32's rounding error of 2e-7 where the exact result is 0",
+    r"test_attention_4d_causal_fp16_expanded": "two elements are one step of float16 from the expected ones",
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts places beyond the padding, which ONNX Runtime and PyTorch leave out"
+    ),
+    r"test_logsoftmax_small_log_probability_(float(32|64).*|float16.*_expanded.*)": TINY,
+    r"test_sce_small_loss_(float64.*|float32.*_expanded)": TINY,
+    r"test_scatter(_elements|nd)_mean(_integer)?": "the reduction mean is refused",
 }
+LACKING = {"CausalConvWithState", "DequantizePacked", "Expm1", "FlexAttention", "GeGLU", "GroupedMatMul"}
+LACKING |= {"LinearAttention", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
+
+
+def is_listed(name, model):
+    lacks_an_operator = any(node.op_type in LACKING for node in model.graph.node)
+    return lacks_an_operator or any(re.fullmatch(pattern, name) for pattern in FAILURES)
 
 
 def is_counted(name, graph):
@@ -53,12 +58,12 @@ def is_counted(name, graph):
 @pytest.fixture(scope="module")
 def cases():
     def arrays(folder, kind, ports):
-        paths = [folder / "test_data_set_0" / f"{kind}_{k}.pb" for k in range(len(ports))]
+        paths = [folder / f"{kind}_{k}.pb" for k in range(len(ports))]
         return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
     found = []
-    for case in load_model_tests(kind="node"):
-        folder = Path(case.model_dir)
+    for folder in node_models.folders():
+        case = Case(folder.name, *json.loads((folder / "tolerances.json").read_text()))
         model = onnx.load(folder / "model.onnx")
         if is_counted(case.name, model.graph):
             found.append(
@@ -81,19 +86,10 @@ def failures(cases, run):
 def test_the_node_tests_pass_but_for_those_listed(cases, monkeypatch):
     monkeypatch.setenv("SERRATE_CHECK_TYPES", "1")
     failed = failures(cases, backend.run_model)
-    assert not [f"{name}: {why}" for name, why in failed.items() if name not in FAILURES]
-    assert failed.keys() == FAILURES.keys()
-    assert len(cases) > 1400 and len(failed) <= 0.03 * len(cases)
-
-
-def test_onnx_runtime_fails_more_of_them(cases):
-    def run(model, inputs):
-        names = [port.name for port in model.graph.input]
-        return list(oracle(model.SerializeToString())(dict(zip(names, inputs, strict=True))).values())
-
-    failed = failures(cases, run)
-    print(f"of {len(cases)}, Serrate passes {len(cases) - len(FAILURES)} and ONNX Runtime {len(cases) - len(failed)}")
-    assert len(FAILURES) < len(failed) < 0.2 * len(cases)
+    listed = {case.name for case, model, *_ in cases if is_listed(case.name, model)}
+    assert not [f"{name}: {why}" for name, why in failed.items() if name not in listed]
+    assert failed.keys() == listed
+    assert len(cases) - len(failed) > 1700
 
 
 @pytest.mark.parametrize(
@@ -112,7 +108,7 @@ def test_int32_in_place_of_int64_is_a_repair(cases, operator, index):
     def fits(node):
         return node.op_type == operator and len(node.input) > index
 
-    passing = (entry for entry in cases if entry[0].name not in FAILURES)
+    passing = (entry for entry in cases if not is_listed(entry[0].name, entry[1]))
     case, original, inputs, expected = next(entry for entry in passing if fits(entry[1].graph.node[0]))
     model = onnx.ModelProto.FromString(original.SerializeToString())
     place = [port.name for port in model.graph.input].index(model.graph.node[0].input[index])

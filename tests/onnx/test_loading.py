@@ -164,16 +164,27 @@ def test_a_graph_that_makes_no_sense_is_refused_at_load(build, message):
         load(g.file(y=build(g, g.input("x", ["n", 3]))))
 
 
-def test_nodes_out_of_order_weights_among_inputs_and_newer_opsets_are_normal():
+def test_nodes_out_of_order_weights_among_inputs_and_newer_formats_are_normal():
     proto = layer()
     nodes = list(proto.graph.node)
     del proto.graph.node[:]
     proto.graph.node.extend(reversed(nodes))
     proto.graph.input.append(helper.make_tensor_value_info("w0", onnx.TensorProto.FLOAT, [40, 30]))
-    proto.opset_import[0].version, proto.ir_version = 99, 99
+    proto.opset_import[0].version, proto.ir_version = onnx.defs.onnx_opset_version(), 99
     model = load(proto.SerializeToString(), strict=True)
     assert [info.name for info in model.inputs] == ["x"]
     assert model.run({"x": X})["y"].shape == (2, 5, 6)
+
+
+def test_an_opset_newer_than_any_that_we_know_is_refused():
+    proto = layer()
+    newest = onnx.defs.onnx_opset_version()
+    proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 99))
+    load(proto.SerializeToString())
+    proto.graph.node.append(helper.make_node("Binarizer", ["x"], ["signs"], domain="ai.onnx.ml"))
+    proto.opset_import[0].version = newest + 1
+    with pytest.raises(sr.ModelError, match=rf"(?s)opset {newest + 1} \(the newest is {newest}\).*99 of ai.onnx.ml"):
+        load(proto.SerializeToString())
 
 
 def test_repairs_are_listed_and_strict_refuses_them():

@@ -26,7 +26,7 @@ def noise(*shape):
     return rng.standard_normal(shape, "f")
 
 
-def attend(inputs, is_causal=0, softcap=0.0, scale=WIDTH**-0.5):
+def attend(inputs, is_causal=0, softcap=0.0, scale=WIDTH**-0.5, left_window_size=-1, right_window_size=-1):
     """The results in float64, with the scores at each of their four stages."""
     keys, values = (np.concatenate([inputs[x] for x in (f"past_{n}", n) if x in inputs], 2) for n in "kv")
     group, total = HEADS // keys.shape[1], keys.shape[2]
@@ -34,14 +34,16 @@ def attend(inputs, is_causal=0, softcap=0.0, scale=WIDTH**-0.5):
     mask = inputs.get("mask", np.ones(total, bool))
     bias = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask.astype("d")
     bias = np.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, total - bias.shape[-1])], constant_values=-np.inf)
-    if is_causal:
-        bias = np.where(np.tri(products.shape[2], total, total - inputs["k"].shape[2]), bias, -np.inf)
-    if "counts" in inputs:
-        bias = np.where(np.arange(total) < inputs["counts"].reshape(-1, 1, 1, 1), bias, -np.inf)
-    biased = products + bias
-    capped = np.where(np.isinf(biased), biased, softcap * np.tanh(biased / softcap)) if softcap else biased
-    weights = np.exp(capped) / np.maximum(np.exp(capped).sum(-1, keepdims=True), 1e-300)
-    return weights @ values.astype("d").repeat(group, 1), keys, values, [products, biased, capped, weights]
+    queries = products.shape[2]
+    counts = inputs.get("counts", np.array(total)).reshape(-1, 1, 1, 1)
+    first = counts - queries if "counts" in inputs else total - inputs["k"].shape[2]
+    ahead = np.arange(total) - (first + np.arange(queries)[:, None])
+    for bound, distance in [(is_causal - 1, ahead), (right_window_size, ahead), (left_window_size, -ahead)]:
+        bias = np.where(distance <= bound, bias, -np.inf) if bound >= 0 else bias
+    capped = softcap * np.tanh(products / softcap) if softcap else products
+    biased = capped + np.where(np.arange(total) < counts, bias, -np.inf)
+    weights = np.exp(biased) / np.maximum(np.exp(biased).sum(-1, keepdims=True), 1e-300)
+    return weights @ values.astype("d").repeat(group, 1), keys, values, [products, capped, biased, weights]
 
 
 MASKS = {
@@ -63,7 +65,7 @@ MASKS = {
 
 
 def build(shared, past, mask, outputs, dtype="float32", **attributes):
-    g = Graph(24)
+    g = Graph(25)
     names = list(AXES)[: 5 if past else 3]
     for name in names:
         g.input(name, [shared if axis == "shared" else axis for axis in AXES[name]], dtype)
@@ -81,6 +83,7 @@ def build(shared, past, mask, outputs, dtype="float32", **attributes):
 @pytest.mark.parametrize(("shared", "past", "softcap"), [(4, False, 0.0), (2, True, 0.0), (1, False, 1.5)])
 @pytest.mark.parametrize(("mask", "is_causal"), list(itertools.product(MASKS, [0, 1])))
 def test_attention_is_one_node_whatever_it_hides(mask, is_causal, shared, past, softcap):
+    past = past and "counts" not in mask
     model, samples = build(shared, past, mask, 3, is_causal=is_causal, softcap=softcap)
     mapped = model.map({name: sr.stack([sample[name] for sample in samples]) for name in samples[0]})
     for index, sample in enumerate(samples):
@@ -89,7 +92,24 @@ def test_attention_is_one_node_whatever_it_hides(mask, is_causal, shared, past, 
             assert_same(mapped[name][index], expected.astype("f"))
     nodes = planned(model)
     assert "heads_first=[0, 1, 2]" in nodes["attention"][0]
-    assert not {"matmul", "softmax", "less_equal"} & set(nodes)
+    assert not {"matmul", "softmax"} & set(nodes)
+    assert "less_equal" not in nodes or "counts" in mask
+
+
+@pytest.mark.parametrize(("left", "right"), [(2, -1), (-1, 0), (1, 3)])
+@pytest.mark.parametrize(("mask", "past"), [("none", False), ("floats", True), ("short, with counts", False)])
+def test_a_query_sees_only_its_band(mask, past, left, right):
+    band = {"left_window_size": left, "right_window_size": right}
+    model, samples = build(2, past, mask, 1, **band)
+    for sample in samples:
+        assert_same(model.run(sample)["y0"], attend(sample, **band)[0].astype("f"))
+
+
+def test_a_soft_cap_leaves_a_finite_mask_in_force():
+    model, (sample, *_) = build(4, False, "floats", 1, softcap=2.0)
+    sample["mask"][:], sample["v"][:, :, -1] = 0, 1000
+    sample["mask"][..., -1] = np.finfo("f").min
+    assert np.abs(model.run(sample)["y0"]).max() < 10
 
 
 @pytest.mark.parametrize("stage", range(4))

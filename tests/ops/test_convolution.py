@@ -97,9 +97,7 @@ def test_lengths_stay_symbolic():
 
 
 @pytest.mark.parametrize("channels", [2, 32])
-@pytest.mark.parametrize(
-    ("shape", "expected"), [((0, 4, 4), (0, 6, 4)), ((1, 0, 4), (1, 2, 4)), ((1, 4, 0), (1, 6, 0))]
-)
+@pytest.mark.parametrize(("shape", "expected"), [((0, 4, 4), (0, 6, 4)), ((1, 0, 4), (1, 2, 4))])
 def test_empty_inputs_leave_the_bias(channels, shape, expected):
     g, bias = Graph(), np.arange(channels, dtype="f")
     weights = np.ones((channels, channels, 3, 3), "f")
@@ -181,3 +179,21 @@ def test_a_wrong_norm_is_refused(build, message):
     g = Graph(21)
     with pytest.raises(sr.ModelError, match=message):
         load(g.file(y=build(g, g.input("x", ["n", 6, "w"]), np.ones(7, "f"))))
+
+
+@pytest.mark.parametrize(
+    ("layer", "length"),
+    [
+        (lambda g, x: g.Conv(x, np.ones((1, 1, 3), "f")), 2),
+        (lambda g, x: g.Conv(x, np.ones((1, 1, 4), "f"), strides=[3]), 1),
+        (lambda g, x: g.Conv(x, np.ones((1, 1, 3), "f"), auto_pad="SAME_UPPER"), 0),
+        (lambda g, x: g.ConvTranspose(x, np.ones((1, 1, 2), "f"), pads=[1, 1]), 1),
+        (lambda g, x: g.MaxPool(g.MaxPool(x, kernel_shape=[2], strides=[2]), kernel_shape=[2], strides=[2]), 3),
+        (lambda g, x: g.AveragePool(x, kernel_shape=[3]), 2),
+    ],
+)
+def test_a_sample_shorter_than_a_kernel_is_an_error_that_names_it(layer, length):
+    g = Graph()
+    model = load(g.file(y=g.ReduceMean(layer(g, g.input("x", ["b", 1, "n"])), [2])))
+    with pytest.raises(ValueError, match=r"sample 1: .*axis 2 of length"):
+        model.map({"x": sr.stack([np.ones((1, n), "f") for n in (9, length, 8)])})

@@ -110,9 +110,8 @@ def test_special_values_reach_only_their_windows():
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize_equals_onnx_runtime(mode, transform):
     rng = np.random.default_rng(1)
-    roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
-    # ONNX Runtime's symmetric coordinates miss whole numbers by their rounding.
-    for rounding in roundings[: 2 if transform == "half_pixel_symmetric" else 4] * 2:
+    # ONNX Runtime's float32 coordinates can fall short of a whole number, so floor and ceil have their own test.
+    for rounding in ["round_prefer_floor", "round_prefer_ceil"] * 3:
         rank = 2 if mode == "cubic" else int(rng.integers(2, 4))
         g, x = start(rank)
         settings = {"mode": mode, "coordinate_transformation_mode": transform, "nearest_mode": rounding}
@@ -121,6 +120,24 @@ def test_resize_equals_onnx_runtime(mode, transform):
         sizes = g.Concat(g.Shape(x, end=2), rng.integers(2, 30, rank), axis=0)
         source = g.file(scaled=g.Resize(x, "", scales, **settings), sized=g.Resize(x, "", "", sizes, **settings))
         assert has_exact_lengths(check(source, images(rng, rank), 1e-4))
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil"])
+@pytest.mark.parametrize("transform", ["asymmetric", "half_pixel", "align_corners"])
+def test_nearest_resizing_to_a_size_rounds_exactly(transform, rounding):
+    g, x = start(1)
+    settings = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
+    model = load(g.file(y=g.Resize(x, "", "", g.input("size", [3], "int64"), **settings)))
+    for old, new in [(14, 64), (52, 128), *np.random.default_rng(0).integers(2, 200, (60, 2))]:
+        j = np.arange(new)
+        above, below = {
+            "asymmetric": (j * old, new),
+            "half_pixel": ((2 * j + 1) * old - new, 2 * new),
+            "align_corners": (j * (old - 1), new - 1),
+        }[transform]
+        expected = above // below if rounding == "floor" else -(-above // below)
+        got = model.run({"x": np.arange(old).astype("f")[None, None], "size": np.array([1, 1, new])})["y"]
+        assert got[0, 0].tolist() == expected.clip(0, old - 1).tolist()
 
 
 @pytest.mark.parametrize("policy", ["stretch", "not_larger", "not_smaller"])

@@ -13,7 +13,7 @@ namespace serrate {
 namespace {
 
 ops::Constant read_tensor(const std::filesystem::path& folder, std::string_view kind, size_t index) {
-  const MappedFile file = map_file(folder / "test_data_set_0" / fmt::format("{}_{}.pb", kind, index));
+  const MappedFile file = map_file(folder / fmt::format("{}_{}.pb", kind, index));
   const std::string_view message(reinterpret_cast<const char*>(file.data.get()), file.size);
   return onnx::WeightReader(std::nullopt).read(message).value.value();
 }
@@ -39,14 +39,14 @@ bool passes(const std::filesystem::path& folder) try {
 }
 
 TEST(NodeModels, RunOrAreRefused) {
-  const char* package = std::getenv("SERRATE_ONNX_PACKAGE");
-  if (package == nullptr && std::getenv("CI") == nullptr) GTEST_SKIP() << "make says where the onnx package is";
-  ASSERT_NE(package, nullptr);
+  const char* folder = std::getenv("SERRATE_NODE_MODELS");
+  if (folder == nullptr && std::getenv("CI") == nullptr) GTEST_SKIP() << "make says where the node tests are";
+  ASSERT_NE(folder, nullptr);
   int passed = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(std::string(package) + "/backend/test/data/node")) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     passed += passes(entry.path()) ? 1 : 0;
   }
-  EXPECT_GE(passed, 1419);
+  EXPECT_GE(passed, 1746);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Attention and RotaryEmbedding. Attention is spelt out here, in the form that fusion makes one node of.
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -59,19 +60,21 @@ class AttentionNode {
         values_(after_past(5, with_heads(site, 2, "kv_num_heads"))),
         computed_(site.type(0).dtype == DType::float64 ? DType::float64 : DType::float32) {
     if (site.has(4) != site.has(5)) fail(ErrorKind::value, "expected both past keys and past values, or neither");
+    if (site.has(4) && site.has(6)) fail(ErrorKind::value, "expected either past keys or nonpad_kv_seqlen, not both");
   }
 
   ValueIds build() {
     const int64_t stage = site_.attributes.integer("qk_matmul_output_mode", 0);
     if (stage < 0 || stage > 3) fail(ErrorKind::value, "expected 0 to 3 as qk_matmul_output_mode, got {}", stage);
     const ValueId products = scaled_products();
-    const ValueId biased = add_mask(products);
-    const ValueId scores = hide(capped(biased));
+    // The cap comes before the mask, or it would lift hidden keys back into view.
+    const ValueId limited = capped(products);
+    const ValueId scores = hide(add_mask(limited));
     const ValueId weights = softmax(scores);
     const ValueId mixed = graph_.add("matmul", {weights, for_each_head(values_)});
     // This refuses keys or a mask that would broadcast the queries.
     const ValueId y = reshaped(site_, mixed, {lengths_of(site_, queries_, 0, 3), lengths_of(site_, values_, 3, 4)});
-    const ValueIds stages = {products, hide(biased), scores, weights};
+    const ValueIds stages = {products, limited, scores, weights};
     return {like_first_input(site_, y), keys_, values_, cast_to(site_, stages[stage], site_.type(0).dtype)};
   }
 
@@ -135,25 +138,44 @@ class AttentionNode {
     return graph_.add("range", {scalar(site_, DType::int64, 0), length, scalar(site_, DType::int64, 1)});
   }
 
-  /// Hides keys. It comes after the cap, which would otherwise let them show again.
+  /// How many keys are real, for each item of the batch.
+  ValueId key_counts() {
+    return reshaped(site_, cast_to(site_, site_[6], DType::int64),
+                    {lengths_of(site_, queries_, 0, 1), graph_.integers({1, 1, 1})});
+  }
+
+  /// Where each query stands among the keys: after the past ones, or so that the last query meets the last real key.
+  ValueId query_positions() {
+    const ValueId own = graph_.add("unsqueeze", {positions(queries_), graph_.integers({1})});
+    if (site_.has(4)) return graph_.add("add", {own, lengths_of(site_, site_[4], 2, 3)});
+    if (!site_.has(6)) return own;
+    return graph_.add("add", {own, graph_.add("sub", {key_counts(), lengths_of(site_, queries_, 2, 3)})});
+  }
+
+  /// How far a query sees on one side, or -1 for no bound.
+  int64_t band(std::string_view attribute) const {
+    const int64_t size = site_.attributes.integer(attribute, -1);
+    if (size < -1) fail(ErrorKind::value, "expected -1 or more as {}, got {}", attribute, size);
+    return std::min(size, symbolic::longest);
+  }
+
+  /// Gives -inf to the keys that a mask of bools, causality, the band or the count of real keys hides.
   ValueId hide(ValueId scores) {
     ValueId shown = graph::omitted;
     const auto require = [&](ValueId flags) {
       shown = shown == graph::omitted ? flags : graph_.add("and", {shown, flags});
     };
     if (site_.has(3) && !has_numeric_mask()) require(mask());
-    if (has_numeric_mask() && cap() > 0)
-      require(graph_.add("not", {graph_.add("equal", {mask(), number(-unbounded)})}));
-    if (site_.attributes.flag("is_causal")) {
-      ValueId own = graph_.add("unsqueeze", {positions(queries_), graph_.integers({1})});
-      if (site_.has(4)) own = graph_.add("add", {own, lengths_of(site_, site_[4], 2, 3)});
-      require(graph_.add("less_equal", {positions(keys_), own}));
+    if (site_.attributes.flag("is_causal")) require(graph_.add("less_equal", {positions(keys_), query_positions()}));
+    if (const int64_t left = band("left_window_size"); left >= 0) {
+      require(graph_.add("less_equal",
+                         {query_positions(), graph_.add("add", {positions(keys_), graph_.integers({left})})}));
     }
-    if (site_.has(6)) {
-      const ValueId counts = reshaped(site_, cast_to(site_, site_[6], DType::int64),
-                                      {lengths_of(site_, queries_, 0, 1), graph_.integers({1, 1, 1})});
-      require(graph_.add("less", {positions(keys_), counts}));
+    if (const int64_t right = band("right_window_size"); right >= 0) {
+      require(graph_.add("less_equal",
+                         {graph_.add("sub", {positions(keys_), graph_.integers({right})}), query_positions()}));
     }
+    if (site_.has(6)) require(graph_.add("less", {positions(keys_), key_counts()}));
     if (shown == graph::omitted) return scores;
     return graph_.add("add", {scores, graph_.add("where", {shown, number(0), number(-unbounded)})});
   }
@@ -161,7 +183,7 @@ class AttentionNode {
   /// A query that sees no key gets weights of 0.
   ValueId softmax(ValueId scores) {
     const ValueId weights = graph_.add("softmax", {scores}, {{"axis", 3}});
-    if (!site_.has(3) && !site_.has(6)) return weights;
+    if (!site_.has(3) && !site_.has(6) && band("left_window_size") < 0) return weights;
     const ValueId most = graph_.add("reduce_max", {scores, graph_.integers({3})}, {{"keepdims", 1}});
     return graph_.add("where", {graph_.add("equal", {most, number(-unbounded)}), number(0), weights});
   }
@@ -198,7 +220,8 @@ Translations attention_nodes() {
   return {
       {"Attention",
        "",
-       "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+       "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
+       "softmax_precision",
        attention,
        {6}},
       {"RotaryEmbedding", "rotate_pairs", "interleaved num_heads rotary_embedding_dim", rotary_embedding, {3}},

@@ -33,7 +33,11 @@ ValueIds rms_normalization(Site& site) {
 
 ValueIds gemm(Site& site) {
   const auto matrix = [&](size_t index, std::string_view flag) {
-    return site.graph.add("transpose", {site[index]}, {{"perm", site.attributes.flag(flag) ? Dims{1, 0} : Dims{0, 1}}});
+    // From opset 29 the first operand may have any number of axes.
+    const size_t rank = index == 0 && site.opset >= 29 ? site.type(0).rank() : 2;
+    Dims order = axes_from(0, rank);
+    if (site.attributes.flag(flag) && rank >= 2) std::swap(order[rank - 2], order[rank - 1]);
+    return site.graph.add("transpose", {site[index]}, {{"perm", order}});
   };
   const ValueId product = site.graph.add("matmul", {matrix(0, "transA"), matrix(1, "transB")});
   const ValueId y = scaled(site, product, site.attributes.number("alpha", 1));

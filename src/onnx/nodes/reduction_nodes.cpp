@@ -77,7 +77,8 @@ ValueIds mean_variance_normalization(Site& site) {
   const ValueId distance = graph.add("sub", {x, graph.add("reduce_mean", {x, axes})});
   const ValueId deviation =
       graph.add("sqrt", {graph.add("reduce_mean", {graph.add("mul", {distance, distance}), axes})});
-  const ValueId y = graph.add("div", {distance, graph.add("add", {deviation, number_like(site, x, 1e-9)})});
+  const ValueId epsilon = number_like(site, x, site.attributes.number("epsilon", 1e-9));
+  const ValueId y = graph.add("div", {distance, graph.add("add", {deviation, epsilon})});
   return {cast_to(site, y, site.type(0).dtype)};
 }
 
@@ -102,7 +103,7 @@ Translations reduction_nodes() {
       {"CumSum", "cumsum", "exclusive reverse"},
       {"LogSoftmax", "log_softmax", "axis", softmax},
       {"LpNormalization", "", "axis p", lp_normalization},
-      {"MeanVarianceNormalization", "", "axes", mean_variance_normalization},
+      {"MeanVarianceNormalization", "", "axes epsilon", mean_variance_normalization},
       {"ReduceL1", "reduce_sum", reduction, reduce_magnitudes, {1}},
       {"ReduceL2", "reduce_sum", reduction, reduce_length, {1}},
       {"ReduceLogSum", "reduce_sum", reduction, reduce_log_sum, {1}},

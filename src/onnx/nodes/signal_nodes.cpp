@@ -49,7 +49,10 @@ ValueIds cosine_window(Site& site, std::initializer_list<double> weights) {
 }
 
 ValueIds hann(Site& site) { return cosine_window(site, {0.5, -0.5}); }
-ValueIds hamming(Site& site) { return cosine_window(site, {25.0 / 46, -21.0 / 46}); }
+ValueIds hamming(Site& site) {
+  if (site.opset < 29) return cosine_window(site, {25.0 / 46, -21.0 / 46});
+  return cosine_window(site, {site.attributes.number("alpha", 0.54), -site.attributes.number("beta", 0.46)});
+}
 ValueIds blackman(Site& site) { return cosine_window(site, {0.42, -0.5, 0.08}); }
 
 ValueIds mel_weight_matrix(Site& site) {
@@ -63,7 +66,7 @@ Translations signal_nodes() {
   return {
       {"BlackmanWindow", "", "periodic output_datatype", blackman},
       {"DFT", "dft", "axis inverse onesided", dft, {2}},
-      {"HammingWindow", "", "periodic output_datatype", hamming},
+      {"HammingWindow", "", "alpha beta periodic output_datatype", hamming},
       {"HannWindow", "", "periodic output_datatype", hann},
       {"MelWeightMatrix", "", "output_datatype", mel_weight_matrix},
       {"STFT", "", "onesided", stft},

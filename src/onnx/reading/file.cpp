@@ -58,16 +58,6 @@ void read_type(std::string_view message, Declaration& declaration) {
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
-void read_opset(std::string_view message, std::optional<int64_t>& standard) {
-  std::string domain;
-  int64_t version = 0;
-  for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) domain = fields.text();
-    if (fields.tag() == 2) version = fields.integer();
-  }
-  if (is_standard(domain)) standard = version;
-}
-
 class Reader {
  public:
   explicit Reader(const std::optional<std::filesystem::path>& folder) : weights_(folder) {}
@@ -104,6 +94,17 @@ class Reader {
  private:
   void count_value() { check_count(++values_, most_entries, "the file", "weights, inputs and outputs"); }
   void count_node() { check_count(++nodes_, most_entries, "the file", "nodes and functions"); }
+
+  void read_opset(std::string_view message, std::optional<int64_t>& standard) {
+    std::string domain;
+    int64_t version = 0;
+    for (Fields fields(message); fields.next();) {
+      if (fields.tag() == 1) domain = fields.text();
+      if (fields.tag() == 2) version = fields.integer();
+    }
+    if (is_standard(domain)) standard = version;
+    if (domain == "ai.onnx.ml") file_.ml_opset = std::max(file_.ml_opset, version);
+  }
 
   Declaration read_declaration(std::string_view message) {
     count_value();

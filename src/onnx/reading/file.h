@@ -78,6 +78,8 @@ struct FileFunction : FileGraph {
 struct File : FileGraph {
   /// The version of the standard operators, if the file imports them.
   std::optional<int64_t> opset;
+  /// The highest version of the domain ai.onnx.ml that the file or a function in it imports.
+  int64_t ml_opset = 0;
   /// Inputs that are weights too, and that a caller may give in their place. Old files list all weights so, and have
   /// none.
   std::vector<Declaration> optional_inputs;

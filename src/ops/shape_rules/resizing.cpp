@@ -153,42 +153,33 @@ std::vector<ResizedAxis> Resizing::changed_axes(const Inference& in) const {
   return axes;
 }
 
-template <class Real>
-Real Resizing::source_as(const ResizedAxis& axis, int64_t place) const {
-  const auto at = static_cast<Real>(place);
-  const auto from = static_cast<Real>(axis.from);
-  const auto to = static_cast<Real>(axis.to);
-  const Real scale = static_cast<Real>(axis.numerator) / static_cast<Real>(axis.denominator);
-  const Real half = 0.5;
+// Each case is one division of whole numbers. So a place that lies on an element, or halfway between two, comes out
+// exactly, and rounding it picks the right element.
+double Resizing::source(const ResizedAxis& axis, int64_t place) const {
+  const auto at = static_cast<double>(place);
+  const auto from = static_cast<double>(axis.from);
+  const auto to = static_cast<double>(axis.to);
+  const auto up = static_cast<double>(axis.numerator);
+  const auto down = static_cast<double>(axis.denominator);
+  const double centre = (2 * at + 1) * down;
   switch (transform_) {
-    case Transform::half_pixel: return (at + half) / scale - half;
-    case Transform::symmetric: {
-      const double covered =
-          static_cast<double>(axis.to) * static_cast<double>(axis.denominator) / static_cast<double>(axis.numerator);
-      return (from - static_cast<Real>(covered)) / 2 + (at + half) / scale - half;
-    }
-    case Transform::pytorch_half_pixel: return axis.to > 1 ? (at + half) / scale - half : 0;
+    case Transform::half_pixel: return (centre - up) / (2 * up);
+    case Transform::symmetric: return (centre - up + from * up - to * down) / (2 * up);
+    case Transform::pytorch_half_pixel: return axis.to > 1 ? (centre - up) / (2 * up) : 0;
     case Transform::align_corners: return axis.to > 1 ? at * (from - 1) / (to - 1) : 0;
-    case Transform::asymmetric: return at / scale;
-    case Transform::shifted: return (at + half) / scale;
+    case Transform::asymmetric: return at * down / up;
+    case Transform::shifted: return centre / (2 * up);
     case Transform::crop: break;
   }
-  const auto start = static_cast<Real>(axis.start);
-  const auto end = static_cast<Real>(axis.end);
-  return axis.to > 1 ? start * (from - 1) + at * (end - start) * (from - 1) / (to - 1)
-                     : half * (start + end) * (from - 1);
+  return axis.to > 1 ? axis.start * (from - 1) + at * (axis.end - axis.start) * (from - 1) / (to - 1)
+                     : (axis.start + axis.end) * (from - 1) / 2;
 }
 
-double Resizing::source(const ResizedAxis& axis, int64_t place) const { return source_as<double>(axis, place); }
-
 double Resizing::nearest(const ResizedAxis& axis, int64_t place) const {
-  const double exact = source(axis, place);
-  constexpr double half_and_rounding = 0.5 + 1e-9;
-  // Other runtimes floor a float32, which may fall just short. On a long axis it would miss by whole elements.
-  const double at = std::max(axis.from, axis.to) <= (1 << 20) ? source_as<float>(axis, place) : exact;
+  const double at = source(axis, place);
   switch (rounding_) {
-    case Rounding::half_down: return std::ceil(exact - half_and_rounding);
-    case Rounding::half_up: return std::floor(exact + half_and_rounding);
+    case Rounding::half_down: return std::ceil(at - 0.5);
+    case Rounding::half_up: return std::floor(at + 0.5);
     case Rounding::down: return std::floor(at);
     case Rounding::up: return std::ceil(at);
     case Rounding::by_direction: break;

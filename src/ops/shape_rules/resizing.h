@@ -55,8 +55,6 @@ class Resizing {
 
   Dims listed_axes(size_t rank) const;
   Lengths fitted(const Lengths& lengths, const Lengths& sizes) const;
-  template <class Real>
-  Real source_as(const ResizedAxis& axis, int64_t place) const;
   double nearest(const ResizedAxis& axis, int64_t place) const;
   double narrowing(const ResizedAxis& axis) const;
   double radius(const ResizedAxis& axis) const { return (mode_ == Mode::linear ? 1 : 2) / narrowing(axis); }

@@ -41,7 +41,7 @@ Sliding::Sliding(const Attributes& attributes)
 std::vector<SlidingAxis> Sliding::start(std::span<const Expr> lengths, std::span<const Expr> kernel) const {
   const size_t rank = lengths.size();
   if (kernel.size() != rank) {
-    fail(ErrorKind::value, "expected a window with {} axes, got {}", rank, lengths_text(kernel));
+    fail(ErrorKind::value, "expected a kernel with {} axes, got {}", rank, lengths_text(kernel));
   }
   expect_count(strides_, rank, "strides", rank);
   expect_count(dilations_, rank, "dilations", rank);
@@ -50,7 +50,7 @@ std::vector<SlidingAxis> Sliding::start(std::span<const Expr> lengths, std::span
   std::vector<SlidingAxis> axes(rank);
   for (size_t k = 0; k < rank; ++k) {
     if (kernel[k].known().value_or(1) < 1) {
-      fail(ErrorKind::value, "expected a window of at least one element, got {}", lengths_text(kernel));
+      fail(ErrorKind::value, "expected a kernel of at least one element, got {}", lengths_text(kernel));
     }
     SlidingAxis& axis = axes[k];
     axis.stride = entry(strides_, k, 1);
@@ -69,6 +69,15 @@ void Sliding::share_padding(SlidingAxis& axis, const Expr& total) const {
   axis.after = padding - axis.before;
 }
 
+Expr Sliding::count_steps(const SlidingAxis& axis, const Expr& length) const {
+  const Expr room = length + axis.before + axis.after - axis.span;
+  if (!rounds_up_) return floor_divide(room, axis.stride) + 1;
+  const Expr count = divide_up(room, axis.stride) + 1;
+  // The kernel never starts in the padding after the input. It could only if padding and stride exceed its span.
+  if (provably_at_most(axis.after + axis.stride, axis.span)) return count;
+  return min(count, divide_up(length + axis.before, axis.stride));
+}
+
 std::vector<SlidingAxis> Sliding::over(std::span<const Expr> lengths, std::span<const Expr> kernel) const {
   std::vector<SlidingAxis> axes = start(lengths, kernel);
   for (size_t k = 0; k < axes.size(); ++k) {
@@ -76,19 +85,12 @@ std::vector<SlidingAxis> Sliding::over(std::span<const Expr> lengths, std::span<
     if (keeps_size()) {
       axis.length = divide_up(lengths[k], axis.stride);
       share_padding(axis, (axis.length - 1) * axis.stride + axis.span - lengths[k]);
-      continue;
+    } else {
+      axis.length = count_steps(axis, lengths[k]);
     }
-    const Expr room = lengths[k] + axis.before + axis.after - axis.span;
-    axis.length = floor_divide(room, axis.stride) + 1;
-    if (rounds_up_) {
-      // No window starts in the padding after the input, which takes padding or a stride beyond the span.
-      axis.length = divide_up(room, axis.stride) + 1;
-      if (!provably_at_most(axis.after + axis.stride, axis.span)) {
-        axis.length = min(axis.length, divide_up(lengths[k] + axis.before, axis.stride));
-      }
-    }
-    if (axis.length.known().value_or(0) < 0) {
-      fail(ErrorKind::value, "a window that spans {} does not fit in axis {} of length {} with {} of padding",
+    // An empty result would reach the user as NaN from the next mean, or as nothing at all.
+    if (axis.length.known().value_or(1) < 1) {
+      fail(ErrorKind::value, "a kernel that spans {} does not fit in axis {} of length {} with {} of padding",
            axis.span.text(), k + 2, lengths[k].text(), (axis.before + axis.after).text());
     }
   }
@@ -109,7 +111,7 @@ std::vector<SlidingAxis> Sliding::transposed(std::span<const Expr> lengths, std:
     } else {
       axis.length = whole - axis.before - axis.after;
     }
-    if (axis.length.known().value_or(0) < 0) {
+    if (axis.length.known().value_or(1) < 1) {
       fail(ErrorKind::value, "axis {} of length {} leaves a result of length {}", k + 2, lengths[k].text(),
            axis.length.text());
     }

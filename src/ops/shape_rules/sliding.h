@@ -1,13 +1,13 @@
 #pragma once
 
-// The arithmetic of a window that slides over the spatial axes, as in convolution and pooling.
+// The arithmetic of a kernel that slides over the spatial axes, as in convolution and pooling.
 
 #include "ops/attributes.h"
 
 namespace serrate::ops {
 
-/// One spatial axis. Tap `k` of window `i` lies at `i * stride + k * dilation - before`. Windows are the places of the
-/// result and taps lie in the input; for a transposed convolution it is the other way round.
+/// One spatial axis. Place `i` of the result reads the input at `i * stride + k * dilation - before`, for each tap `k`
+/// of the kernel. For a transposed convolution the input and the result swap roles.
 struct SlidingAxis {
   int64_t stride = 1;
   int64_t dilation = 1;
@@ -27,7 +27,7 @@ class Sliding {
   explicit Sliding(const Attributes& attributes);
 
   /// One entry for each spatial axis. Throws unless the attributes are for that many, or where the lengths are
-  /// numbers and the window does not fit.
+  /// numbers and the kernel does not fit.
   std::vector<SlidingAxis> over(std::span<const Expr> lengths, std::span<const Expr> kernel) const;
   /// The same for a transposed convolution.
   std::vector<SlidingAxis> transposed(std::span<const Expr> lengths, std::span<const Expr> kernel) const;
@@ -37,6 +37,8 @@ class Sliding {
 
   /// With the given padding, and no length yet.
   std::vector<SlidingAxis> start(std::span<const Expr> lengths, std::span<const Expr> kernel) const;
+  /// How many places the kernel takes along an axis with its given padding.
+  Expr count_steps(const SlidingAxis& axis, const Expr& length) const;
   bool keeps_size() const { return padding_ == Padding::same_upper || padding_ == Padding::same_lower; }
   void share_padding(SlidingAxis& axis, const Expr& total) const;
 

@@ -1,0 +1,48 @@
+"""ONNX's node tests as files, for Python and C++ alike.
+
+The onnx package takes seconds to compute them, so they are cached. Run as a program, it prints their folder.
+"""
+
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+
+def write_case(case, folder):
+    """`model.onnx`, `tolerances.json`, and `input_0.pb`, `output_0.pb` and so on for the ports that are tensors."""
+    folder.mkdir()
+    onnx.save(case.model, folder / "model.onnx")
+    (folder / "tolerances.json").write_text(json.dumps([case.rtol, case.atol]))
+    graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+    for kind, ports, values in [("input", graph.input, inputs), ("output", graph.output, outputs)]:
+        for index, (port, value) in enumerate(zip(ports, values, strict=False)):
+            if port.type.HasField("tensor_type"):
+                tensor = value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(value)
+                onnx.save_tensor(tensor, folder / f"{kind}_{index}.pb")
+
+
+def root():
+    cache = Path(os.environ.get("SERRATE_CACHE", Path.home() / ".cache/serrate"))
+    folder = cache / f"node-models-{onnx.__version__}"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=cache))
+        with warnings.catch_warnings(action="ignore"):
+            for case in load_model_tests(kind="node"):
+                write_case(case, draft / case.name)
+        draft.rename(folder)
+    return folder
+
+
+def folders():
+    return sorted(root().iterdir())
+
+
+if __name__ == "__main__":
+    print(root())
