@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "conversion/graph_edits.h"
 #include "conversion/standard_forms.h"
 #include "conversion/upgrade.h"
@@ -39,7 +40,7 @@ void list_refused(const FileGraph& graph, std::string& list) {
 struct Seen {
   /// Nodes and weights that take its place. A standard node is their last.
   FileGraph standard;
-  ops::Type first_input;
+  Operands operands;
   /// For an If whose condition is a constant, the other branch of which was never typed.
   const FileGraph* taken = nullptr;
 };
@@ -53,7 +54,11 @@ class Converter {
     opset_ = std::max(opset_, site.opset);
     Seen& seen = seen_[&node] = {};
     if (is_aten(node)) return replace_aten(site, inputs, results, seen.standard);
-    if (!inputs.empty() && inputs[0] >= 0) seen.first_input = site.graph[inputs[0]];
+    if (!inputs.empty() && inputs[0] >= 0) seen.operands.first = site.graph[inputs[0]];
+    if (inputs.size() > 1 && inputs[1] >= 0 && site.graph[inputs[1]].is_constant() &&
+        site.graph[inputs[1]].rank() == 1) {
+      seen.operands.second = site.graph[inputs[1]].constant();
+    }
     if (node.type == "If" && site.graph[inputs[0]].scalar()) {
       seen.taken = node.graph(site.graph[inputs[0]].scalar() != 0.0 ? "then_branch" : "else_branch");
     }
@@ -167,7 +172,7 @@ class Converter {
         output.shape.reset();
     }
     Fragment before(out, names_, opset);
-    if (!upgrade(copy, seen.first_input, opset_, opset, before)) {
+    if (!upgrade(copy, seen.operands, opset_, opset, before)) {
       copy = refused(std::move(copy), fmt::format("opset {}, which other nodes need, has no such form of it", opset));
     } else if (copy.type == "Optional" && copy.inputs.empty()) {
       copy = refused(std::move(copy), "the type of an empty optional is not kept");
@@ -241,9 +246,20 @@ void declare_outputs(File& file, const graph::Graph& graph) {
   }
 }
 
-}  // namespace
+/// Whether the graph can be typed only with the default values of these optional inputs.
+bool decide_a_rank(const File& file, const std::set<std::string>& optional) {
+  const size_t guesses = import_file(file).assumed.size();
+  try {
+    return import_file(with_required_inputs(file, optional)).assumed.size() > guesses;
+  } catch (const Error&) {
+    return true;
+  }
+}
 
-Converted to_standard(const File& file) {
+/// Converts with the named optional inputs as inputs, so that no node is written for their default values alone. The
+/// other optional inputs become weights.
+Converted convert_with_inputs(const File& source, const std::set<std::string>& optional) {
+  const File file = with_required_inputs(source, optional);
   Converter converter(file);
   Imported imported = import_file(file, {}, [&](const Site& site, const ValueIds& inputs, const ValueIds& results) {
     converter.observe(site, inputs, results);
@@ -255,6 +271,28 @@ Converted to_standard(const File& file) {
   for (std::string& repair : contradictions(file.outputs, imported.graph))
     converted.repairs.push_back(std::move(repair));
   declare_outputs(converted.file, imported.graph);
+  for (const auto& weight : source.weights) {
+    if (optional.contains(weight.first)) converted.file.weights.push_back(weight);
+  }
+  return converted;
+}
+
+}  // namespace
+
+Converted to_standard(const File& file) {
+  std::set<std::string> optional;
+  for (const Declaration& input : file.optional_inputs) optional.insert(input.name);
+  std::vector<std::string> fixed;
+  if (!optional.empty() && decide_a_rank(file, optional)) {
+    // Such inputs are integers, as a list of axes is.
+    for (const Declaration& input : file.optional_inputs) {
+      if (is_float(dtype_of_code(input.type_code).value_or(DType::int64))) continue;
+      optional.erase(input.name);
+      fixed.push_back(fmt::format("input \"{}\" is fixed at the value of its initializer", input.name));
+    }
+  }
+  Converted converted = convert_with_inputs(file, optional);
+  converted.repairs.insert(converted.repairs.end(), fixed.begin(), fixed.end());
   return converted;
 }
 

@@ -43,7 +43,25 @@ void upgrade_softmax(FileNode& node, const ops::Type& input, Fragment& before) {
   node.attributes = {};
 }
 
-void upgrade_resize(FileNode& node, int64_t to, Fragment& before) {
+/// A nearest Resize of opset 10 rounds down on the axes that it enlarges, and up on those that it shrinks. Later opsets
+/// round all axes alike, so unless the scales are known to agree, one node shrinks and another enlarges.
+void keep_nearest_rounding(FileNode& node, const std::optional<ops::Constant>& scales, Fragment& before) {
+  const auto may_have = [&](bool (*test)(float)) {
+    if (!scales || scales->dtype != DType::float32) return true;
+    const auto* first = reinterpret_cast<const float*>(scales->data.get());
+    return std::any_of(first, first + element_count(scales->shape), test);
+  };
+  if (!may_have([](float scale) { return scale < 1; })) return;
+  if (!may_have([](float scale) { return scale > 1; })) return set_attribute(node, "nearest_mode", "ceil");
+  const Name one = before.scalar(DType::float32, 1);
+  const Name shrinking = before.add("Min", {node.inputs[2], one});
+  node.inputs[0] = before.add("Resize", {node.inputs[0], node.inputs[1], shrinking},
+                              {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "ceil"}});
+  node.inputs[2] = before.add("Max", {node.inputs[2], one});
+}
+
+void upgrade_resize(FileNode& node, const Operands& operands, int64_t to, Fragment& before) {
+  const bool may_shrink = node.type == "Resize";
   if (const auto* scales = node.attributes.find<std::vector<double>>("scales")) {
     set_input(node, 1, before.constant(floats(*scales)));
     node.attributes.erase("scales");
@@ -53,6 +71,9 @@ void upgrade_resize(FileNode& node, int64_t to, Fragment& before) {
   node.inputs.insert(node.inputs.begin() + 1, before.constant(ops::Constant::empty(DType::float32, {0})));
   set_attribute(node, "coordinate_transformation_mode", "asymmetric");
   set_attribute(node, "nearest_mode", "floor");
+  if (may_shrink && node.attributes.choice("mode", {"nearest", "linear", "cubic"}) == 0) {
+    keep_nearest_rounding(node, operands.second, before);
+  }
 }
 
 }  // namespace
@@ -88,13 +109,13 @@ void move_settings_to_inputs(FileNode& node, int64_t opset, Fragment& before) {
   }
 }
 
-bool upgrade(FileNode& node, const ops::Type& input, int64_t from, int64_t to, Fragment& before) {
+bool upgrade(FileNode& node, const Operands& operands, int64_t from, int64_t to, Fragment& before) {
   const auto passes = [&](std::string_view type, int64_t opset) {
     return node.type == type && from < opset && opset <= to;
   };
   const auto move_number = [&](const char* attribute, size_t index) {
     if (node.attributes.has(attribute))
-      set_input(node, index, before.scalar(input.dtype, node.attributes.get<double>(attribute)));
+      set_input(node, index, before.scalar(operands.first.dtype, node.attributes.get<double>(attribute)));
     node.attributes.erase(attribute);
   };
   if (!node.domain.empty()) return true;
@@ -115,8 +136,10 @@ bool upgrade(FileNode& node, const ops::Type& input, int64_t from, int64_t to, F
   if (passes("Split", 18) && node.inputs.size() == 1 && !node.attributes.has("split")) {
     set_attribute(node, "num_outputs", std::ssize(node.outputs));
   }
-  if (passes("Upsample", 9) || passes("Upsample", 10) || passes("Resize", 11)) upgrade_resize(node, to, before);
-  if (passes("Softmax", 13) || passes("LogSoftmax", 13) || passes("Hardmax", 13)) upgrade_softmax(node, input, before);
+  if (passes("Upsample", 9) || passes("Upsample", 10) || passes("Resize", 11))
+    upgrade_resize(node, operands, to, before);
+  if (passes("Softmax", 13) || passes("LogSoftmax", 13) || passes("Hardmax", 13))
+    upgrade_softmax(node, operands.first, before);
   return true;
 }
 

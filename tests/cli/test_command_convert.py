@@ -102,6 +102,9 @@ OLD_NODES = [
     (9, lambda g, x: g.TopK(x, k=2, outputs=2)[0]),
     (9, lambda g, x: g.Scatter(x, np.ones((1, 1, 1, 1), "int64"), floats(1, 1, 1, 1), axis=1)),
     (10, lambda g, x: g.Resize(x, [1.0, 1.0, 2.0, 2.0])),
+    (10, lambda g, x: g.Resize(x, [1.0, 1.0, 0.75, 0.75])),
+    (10, lambda g, x: g.Resize(x, [1.0, 1.0, 0.75, 1.5])),
+    (10, lambda g, x: g.Resize(x, g.Div([4.0, 2.0, 7.0, 3.0], g.Max(g.Cast(g.Shape(x), to=1), [4.0, 0.0, 0.0, 0.0])))),
     (10, lambda g, x: g.Pad(x, pads=[0, 0, 1, 0, 0, 0, 0, 2], value=1.5)),
     (10, lambda g, x: g.Cast(g.Clip(g.Cast(x, to=TensorProto.FLOAT16), max=0.5), to=TensorProto.FLOAT)),
     (10, lambda g, x: g.RoiAlign(x, [[0.0, 0.0, 2.0, 2.0]], np.array([0]), output_height=2)),
@@ -121,6 +124,23 @@ def test_other_nodes_keep_their_meaning_in_the_new_opset(agrees, opset, write):
     y = write(g, g.input("x", ["n", 2, 4, 4]))
     maxima = g.aten("embedding_bag", floats(3, 2), g.input("i", ["m"], "int64"), np.array([0]), False, 2)
     assert agrees(g.file(y=y, z=maxima), *({"x": floats(n, 2, 4, 4), "i": np.arange(n)} for n in (3, 1))) == 18
+
+
+def test_an_input_with_an_initializer_stays_an_input(agrees):
+    g = AtenGraph(16)
+    x, places, factor = g.input("x", ["n"]), g.weight(np.array([0, 0])), g.weight(2.0)
+    g.input(places, ["m"], "int64"), g.input(factor, [])
+    source = g.file(y=g.Mul(accumulate(g, x, places), factor))
+    agrees(source, {"x": floats(4)}, {"x": floats(4), places: np.array([3, 1, 3]), factor: np.array(10, "f")})
+
+
+def test_an_optional_input_that_decides_a_rank_is_fixed_and_named(command):
+    g = AtenGraph(16)
+    axes = g.weight(np.array([0]))
+    g.input(axes, ["count"], "int64")
+    Path("in.onnx").write_bytes(g.file(y=g.Unsqueeze(g.input("x", ["n"]), axes)))
+    assert f'"{axes}" is fixed' in command("convert", "in.onnx", "-o", "out.onnx").stderr
+    assert [port.name for port in onnx.load("out.onnx").graph.input] == ["x"]
 
 
 def inner_graph(build, *inputs, outer):
