@@ -6,6 +6,7 @@ import importlib
 import os
 import pickle
 import textwrap
+from pathlib import Path
 
 from benchmarks.cache import CACHE
 from benchmarks.hardware import describe_machine, describe_peers
@@ -39,7 +40,9 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help=f"by default all: {', '.join(ROWS)}")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for every contestant")
     parser.add_argument("--rounds", type=int, default=5, help="timed turns for each finalist")
-    parser.add_argument(
+    purposes = parser.add_mutually_exclusive_group()
+    purposes.add_argument("--against", type=Path, metavar="BUILD", help="race another build folder, not the peers")
+    purposes.add_argument(
         "--publish",
         action="store_true",
         help="run the rows named and those not yet measured under these conditions, and rewrite docs/performance.md",
@@ -47,7 +50,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"no such row: {', '.join(unknown)}")
-    settings = Settings(arguments.threads, arguments.rounds)
+    settings = Settings(arguments.threads, arguments.rounds, arguments.against and arguments.against.resolve())
     conditions = (
         f"Measured on {describe_machine()}, with {settings.threads} threads for everyone and {settings.rounds} rounds. "
         f"The peers are {describe_peers()}."
@@ -59,7 +62,8 @@ def main() -> None:
     lacking = [name for name in ROWS if name in arguments.rows or not (folder / name).exists()]
     for name in lacking if arguments.publish else arguments.rows or ROWS:
         findings = list(ROWS[name](settings))
-        (folder / name).write_bytes(pickle.dumps(findings))
+        if not settings.against:
+            (folder / name).write_bytes(pickle.dumps(findings))
         print(f"\n{markdown({name: findings})}", flush=True)
     if arguments.publish:
         publish(textwrap.fill(conditions, 120), {name: pickle.loads((folder / name).read_bytes()) for name in ROWS})

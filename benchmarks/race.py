@@ -7,10 +7,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -20,6 +22,7 @@ SERRATE = "Serrate"
 # A team of several libraries, whose settings are their names.
 PEERS = "the fastest peer"
 LIMIT = "the hardware's limit"
+OTHER_BUILD = "the other build"
 # Idle threads spin for a while after their work, and would slow whoever is next.
 PAUSE = 0.25
 
@@ -42,6 +45,8 @@ class Contestant:
     to_arrays: Callable[[Any], Iterable[Any]] = list
     # Starts each turn with an untimed call. A virtual machine takes idle memory away, and is slow to give it back.
     warms_up: bool = False
+    # The build folder whose Serrate it imports, if not this one.
+    build: Path | None = None
 
 
 def _serve(contestant: Contestant, threads: int, pipe: Connection) -> None:
@@ -67,7 +72,11 @@ class _Runner:
         self.seconds: list[float] = []
         self.pipe, other_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(contestant, threads, other_end), daemon=True)
-        self.process.start()
+        # A spawned process starts with its parent's search path.
+        with mock.patch.object(
+            sys, "path", [str(contestant.build / "python"), *sys.path] if contestant.build else sys.path
+        ):
+            self.process.start()
         other_end.close()
 
     def take_turn(self) -> None:
@@ -147,6 +156,9 @@ def race(
     check: Check | None = None,
 ) -> Result:
     """All must give the first one's results, bar the limit, which does other work. A peer that fails drops out."""
+    if settings.against:
+        ours = [contestant for contestant in contestants if contestant.team == SERRATE]
+        contestants = [*ours, *(replace(one, team=OTHER_BUILD, build=settings.against) for one in ours)]
     with ExitStack() as stack:
         runners: list[_Runner] = []
         absent: dict[str, str] = {}
@@ -157,6 +169,8 @@ def race(
             results = runner.pipe.recv()
             expected = expected if runners else results
             fault = _fault(results, results if contestant.team == LIMIT else expected, check or within(1e-4))
+            if contestant.build:
+                _progress(f"{work}: {'other' if _fault(results, expected, within(0)) else 'the same'} bits")
             if fault is None:
                 runners.append(runner)
             elif runners and contestant.team not in (SERRATE, LIMIT):

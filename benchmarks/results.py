@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 ONNX_RUNTIME, OPENVINO, PYTORCH = "ONNX Runtime", "OpenVINO", "PyTorch"
 
@@ -10,6 +11,8 @@ ONNX_RUNTIME, OPENVINO, PYTORCH = "ONNX Runtime", "OpenVINO", "PyTorch"
 class Settings:
     threads: int
     rounds: int
+    # Another build folder of Serrate, to race in place of the peers.
+    against: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ def _exported(name: str, work: str, sizes: Sequence[Sequence[int]], settings: Se
     config = SimpleNamespace(**json.loads(Path(hf_hub_download(architecture.repository, "config.json")).read_text()))
     feeds = [architecture.feed(config, 1, *size) for size in sizes]
     path = str(pretrained_export(name, "dynamo"))
-    contestants = _contestants(path, feeds, settings.threads, in_fresh_process(_operations, name, feeds))
+    operations = 1 if settings.against else in_fresh_process(_operations, name, feeds)
+    contestants = _contestants(path, feeds, settings.threads, operations)
     yield race(work, contestants + large_matmuls(settings.threads), settings, check=within(2e-2))
 
 
