@@ -1,6 +1,7 @@
-"""Lists the public names of the built package and command, and adds new ones to tests/package/surface.txt.
+"""Lists the public names of the built package and command, and writes them to tests/package/surface.txt.
 
-That record is the promise: it takes additions, and refuses whatever would break a program written against it.
+A program that follows the docs must keep working. So the record takes any addition, but loses or changes a line only
+if CHANGELOG.md gives the upgrade step for it.
 """
 
 import ast
@@ -19,6 +20,7 @@ from typing import Any
 import serrate
 
 RECORD = Path(__file__).parents[1] / "tests/package/surface.txt"
+CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 PROGRAM = Path(serrate.__file__).parents[2] / "cli/serrate"
 MODULES = ["serrate", "serrate.image", "serrate.torch", "serrate.backend", "serrate.dask"]
 # Private, but pickles name them.
@@ -183,12 +185,21 @@ def serves(new: str, old: str) -> bool:
     return stays and all(before.get(way) is NO_DEFAULT for way, default in now.items() if default is NO_DEFAULT)
 
 
-def broken(recorded: list[str], present: list[str]) -> list[str]:
-    return [old for old in recorded if not any(serves(new, old) for new in present)]
+def has_upgrade_step(line: str, changelog: str) -> bool:
+    """Whether the newest section of the changelog names the line's function, flag or key among its removals."""
+    words = line.removesuffix(" = VALUE").removesuffix(" VALUE").partition("(")[0].split()
+    newest = changelog.partition("\n## ")[2].partition("\n## ")[0]
+    removals = newest.partition("\n### Removed or renamed\n")[2].partition("\n### ")[0]
+    return f"`{words[-1]}`" in removals
+
+
+def broken(recorded: list[str], present: list[str], changelog: str) -> list[str]:
+    lost = [old for old in recorded if not any(serves(new, old) for new in present)]
+    return [line for line in lost if not has_upgrade_step(line, changelog)]
 
 
 if __name__ == "__main__":
     present = lines()
-    if lost := broken(RECORD.read_text().splitlines(), present):
-        sys.exit("These are promised, but missing or changed:\n  " + "\n  ".join(lost))
+    if lost := broken(RECORD.read_text().splitlines(), present, CHANGELOG.read_text()):
+        sys.exit("These are missing or changed, and CHANGELOG.md has no upgrade step for them:\n  " + "\n  ".join(lost))
     RECORD.write_text("".join(f"{line}\n" for line in present))

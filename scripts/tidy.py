@@ -26,6 +26,12 @@ class Unit:
     source: Path
     command: list[str]
 
+    def sources(self) -> list[Path]:
+        """The project's files that it compiles: itself, or those that cmake/Units.cmake has joined in it."""
+        if not self.source.is_relative_to(BUILD):
+            return [self.source]
+        return [(self.source.parent / line.split('"')[1]).resolve() for line in self.source.read_text().splitlines()]
+
 
 def project_units() -> list[Unit]:
     entries = json.loads((BUILD / "compile_commands.json").read_text())
@@ -75,11 +81,11 @@ def passes(unit: Unit) -> bool:
 
 def main(arguments: list[str]) -> int:
     chosen = [Path(argument).resolve() for argument in arguments] or [ROOT]
-    units = [unit for unit in project_units() if any(unit.source.is_relative_to(path) for path in chosen)]
+    units = [unit for unit in project_units() if any(s.is_relative_to(path) for s in unit.sources() for path in chosen)]
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", os.cpu_count() or 1))) as pool:
         clean = sum(pool.map(passes, units))
-    print(f"clang-tidy: {clean} of {len(units)} files are clean")
+    print(f"clang-tidy: {clean} of {len(units)} units are clean")
     return 0 if units and clean == len(units) else 1
 
 

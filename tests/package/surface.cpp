@@ -1,5 +1,5 @@
-// Uses every public declaration, as a program written against the first release does. It must keep compiling and
-// running, so lines may be added here but not changed. test_surface.py finds the declarations that it misses.
+// Uses every public declaration, as a user's program does. It must keep compiling and running, so change or remove a
+// line only together with an upgrade step in CHANGELOG.md. test_surface.py finds the declarations that it misses.
 //
 // Usage: surface MODEL, where MODEL is tests/runtime/encoder.onnx. It writes files into the working folder.
 

@@ -1,4 +1,4 @@
-"""The public names stay for good: surface.txt records Python's and the command's, and surface.cpp uses C++'s."""
+"""Old programs keep working: surface.txt records Python's names and the command's, and surface.cpp uses C++'s."""
 
 import ast
 import inspect
@@ -27,8 +27,15 @@ def present():
     return surface.lines()
 
 
-def test_no_promised_name_argument_or_flag_is_missing_or_changed(present):
-    assert surface.broken(RECORDED, present) == []
+def test_no_name_argument_or_flag_is_lost_without_an_upgrade_step(present):
+    assert surface.broken(RECORDED, present, surface.CHANGELOG.read_text()) == []
+
+
+def test_only_the_newest_list_of_removals_excuses_a_loss():
+    lost = ["serrate.a(x)", "serrate run --b VALUE", "serrate.c", "serrate.d(x)"]
+    newest = "## Next\n### Removed or renamed\n- `serrate.a`: use b.\n- `--b`: use c.\n### New\n- `serrate.c`\n"
+    changelog = f"# Changelog\n{newest}## Earlier\n### Removed or renamed\n- `serrate.d`\n"
+    assert surface.broken(lost, [], changelog) == lost[2:]
 
 
 def test_every_addition_is_recorded(present):
