@@ -50,7 +50,8 @@ void bind_io(nb::module_& module) {
 A .safetensors file is mapped, so only what is used is read. Writing to its tensors does not change it.
 
 A NIfTI file (.nii, or .hdr with .img, gzipped or not) gives `(C, I, J, K)` with its affine in millimetres, and the
-entries "path", "source_shape", "source_affine" and "nifti".
+entries "path", "source_shape", "source_affine", "source_forms" and "nifti". If it has neither a qform nor
+an sform, "oriented" is False.
 
 A damaged or unsupported file is a `ValueError`. Nothing is ever unpickled.
 
@@ -61,7 +62,8 @@ A damaged or unsupported file is a `ValueError`. Nothing is ever unpickled.
              R"(Write any tensor or dict of tensors to a .safetensors or .npz file, or a plain array to an .npy file.
 
 The file appears whole or not at all. Uneven lengths, metadata, geometry and bfloat16, which .npy would lose,
-are a `ValueError`. A NIfTI file takes one scan with its affine, and no other metadata.
+are a `ValueError`. A NIfTI file takes one scan with its affine and its source's header fields, but no other metadata.
+It gets 64-bit integers in the smallest type that holds them, unless the scan's own file had that type.
 
 >>> sr.save("sample.npz", {"ids": [3, 1, 2], "mask": [True, True, False]})
 >>> list(sr.load("sample.npz"))

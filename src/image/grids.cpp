@@ -17,7 +17,8 @@ using Matrix = Eigen::Matrix<double, 4, 4, Eigen::RowMajor>;
 constexpr std::string_view sides = "RLAPSI";
 /// The volume of a voxel with sides of 1 below which float32 cannot tell it from none.
 constexpr double least_volume = 1e-6;
-/// In voxels, anywhere on the grid. Affines that went through float32 differ by about a tenth of the smaller one.
+/// How far, in voxels, two grids may drift apart anywhere and still count as exact or as parallel. Rounding an affine
+/// to float32 moves a voxel by about 1e-5.
 constexpr double exact_tolerance = 1e-3;
 constexpr double parallel_tolerance = 1e-4;
 /// Further than any grid reaches, and still an exact integer.
@@ -96,7 +97,7 @@ Orientation orientation_of(const Affine& affine) {
   check_invertible(affine);
   const Eigen::JacobiSVD<Eigen::Matrix3d> parts(directions_of(affine), Eigen::ComputeFullU | Eigen::ComputeFullV);
   Eigen::Matrix3d rotation = parts.matrixU() * parts.matrixV().transpose();
-  // The axis that lies closest to one of the world's chooses first.
+  // Axes claim the nearest free axis of the world, starting with the one that is best aligned.
   const Eigen::RowVector3d closeness = rotation.cwiseAbs().colwise().maxCoeff();
   std::array<int, 3> order{0, 1, 2};
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return closeness[a] > closeness[b]; });

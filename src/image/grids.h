@@ -30,7 +30,8 @@ Affine regridded(const Affine& affine, const Reals& start, const Reals& step = {
 /// The fractional index at which a point of the world lies. The affine is invertible.
 Reals index_at(const Affine& affine, const Reals& point);
 
-/// For each axis of one thing, the axis of another that it runs along, and whether against it.
+/// For each axis of a grid, the axis that it runs along, of the world or of another grid, and whether it runs against
+/// it.
 struct Orientation {
   std::array<int, 3> axes{0, 1, 2};
   std::array<bool, 3> flipped{};

@@ -7,10 +7,10 @@
 
 namespace serrate::image {
 
-/// The packed layout of `op(x)`. Throws unless the heads and the patches fit.
+/// The contiguous layout of `op(x)`. Throws unless the heads and the patches fit.
 tensor::Layout matricized(const Matricize& op, const tensor::Layout& x);
 
-/// The packed layout of `op.inverse(y, like)`. Throws unless `y` has the lengths of `op(like)`.
+/// The contiguous layout of `op.inverse(y, like)`. Throws unless `y` has the lengths of `op(like)`.
 tensor::Layout unmatricized(const Matricize& op, const tensor::Layout& y, const tensor::Layout& like);
 
 }  // namespace serrate::image

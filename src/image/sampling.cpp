@@ -22,7 +22,8 @@ namespace {
 using kernels::VoxelPositions;
 using kernels::VoxelSampling;
 
-/// So that a scan and its labels, whose affines differ by rounding, get one size.
+/// A length this close to a half counts as one, so that a scan and its labels, whose affines differ by rounding, are
+/// resampled to one size.
 constexpr double tie_tolerance = 1e-3;
 constexpr double longest_axis = 0x1p40;
 
@@ -33,7 +34,7 @@ std::optional<Affine> affine_after(const Tensor& scan, const Reals& start, const
   return affine ? std::optional(regridded(*affine, start, step)) : std::nullopt;
 }
 
-/// Deals with a source or a result that has no voxels, and says whether there was one.
+/// Returns true if nothing is left to sample: the result is empty, or the source is and the result has been filled.
 bool settle_empty(const Tensor& result, const Tensor& scan, const VoxelSampling& sampling) {
   if (result.numel() == 0) return true;
   if (scan.numel() > 0) return false;
@@ -109,6 +110,7 @@ int64_t resampled_length(int64_t length, double step) {
 }
 
 /// MONAI scales its positions to the outer edges of both grids, and then reads them as the outer voxels' centres.
+/// For 12 slices of 5 mm and a new spacing of 1 mm, the 56 samples run from slice 0.37 to slice 10.63.
 void align_corners(double& start, double& step, int64_t old_length, int64_t new_length) {
   if (old_length < 2) return;
   const double shrink = static_cast<double>(old_length - 1) / static_cast<double>(old_length);
@@ -225,13 +227,13 @@ Tensor orient(const Tensor& x, std::string_view axes) {
       fail(ErrorKind::value, "the scan's orientation is unknown, since its file has neither a qform nor an sform");
     }
     const Orientation own = orientation_of(grid_of(scan).affine);
-    Orientation turn;
+    Orientation change;
     for (int axis = 0; axis < 3; ++axis) {
-      turn.axes[axis] =
+      change.axes[axis] =
           static_cast<int>(std::find(own.axes.begin(), own.axes.end(), wanted.axes[axis]) - own.axes.begin());
-      turn.flipped[axis] = own.flipped[turn.axes[axis]] != wanted.flipped[axis];
+      change.flipped[axis] = own.flipped[change.axes[axis]] != wanted.flipped[axis];
     }
-    return turned(scan, turn);
+    return turned(scan, change);
   });
 }
 
@@ -267,10 +269,10 @@ Tensor resample_like(const Tensor& x, const Tensor& target, const SampleOptions&
     check_same_world(scan, like);
     Tensor result = sampled_at(scan, grid, {.nearest = nearest, .bounded = true, .half_open = true}, false);
     // A file that is saved from the result is to lie on the target's file, whichever form a viewer reads.
-    result.meta().erase(tensor::target_header_key);
-    for (const std::string_view key : {tensor::source_header_key, tensor::target_header_key}) {
-      const MetaValue header = tensor::scan_entry(like.meta(), key);
-      if (header.kind() == MetaValue::Kind::dict) result.meta().put(tensor::target_header_key, header);
+    result.meta().erase(tensor::target_forms_key);
+    for (const std::string_view key : {tensor::source_forms_key, tensor::target_forms_key}) {
+      const MetaValue forms = tensor::scan_entry(like.meta(), key);
+      if (forms.kind() == MetaValue::Kind::dict) result.meta().put(tensor::target_forms_key, forms);
     }
     return result;
   });
@@ -328,7 +330,7 @@ Tensor restore(const Tensor& y, const SampleOptions& options) {
     Tensor result = map.is_exact && !scan.meta().contains(margins_key)
                         ? moved(scan, *source, map)
                         : sampled(scan, *source, {.nearest = nearest || map.is_exact, .bounded = true});
-    result.meta().erase(tensor::target_header_key);
+    result.meta().erase(tensor::target_forms_key);
     return result;
   });
 }

@@ -133,7 +133,7 @@ Tensor apply_to_batch(const Tensor& x, const Step& step, FunctionRef<Tensor(cons
   std::vector<Entry> shared = entries_off_grid(x, layout_of(result).structure);
   const tensor::AxisId samples = layout_of(result).structure[0].id;
   std::erase_if(shared, [&](const Entry& entry) {
-    const bool may_have_changed = entry.key == margins_key || entry.key == tensor::target_header_key;
+    const bool may_have_changed = entry.key == margins_key || entry.key == tensor::target_forms_key;
     return may_have_changed || tensor::contains(entry.placement.axes, samples);
   });
   tensor::add_entries(result.meta(), std::move(shared));
@@ -144,7 +144,8 @@ Tensor apply_to_batch(const Tensor& x, const Step& step, FunctionRef<Tensor(cons
 
 bool is_batch(const Tensor& x) {
   if (x.ndim() != scan_rank) return x.ndim() > scan_rank;
-  // Labels lose their channel axis to argmax. Such a batch shows in that its samples have no grid in common.
+  // Four axes can also be a batch of labels whose channel axis argmax has removed. Unlike channels, its rows do not
+  // share one grid.
   const auto& [structure, offset, metadata] = layout_of(x);
   const std::optional<tensor::Grid> grid = tensor::grid_of(structure, metadata);
   if (!grid || grid->spatial_axes != structure.ids(1, scan_rank)) return false;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What all steps share: a step is written for one scan, and this takes it through a batch and keeps the metadata.
+// What all steps share. A step is written for one scan; `for_each_scan` applies it to a batch and keeps the metadata.
 
 #include <optional>
 #include <string_view>
@@ -21,7 +21,7 @@ using tensor::source_shape_key;
 struct Step {
   std::string_view name;
   MetaValue::Dict arguments;
-  /// The type of the results, if it is not that of the scans. A batch of none has no result to tell.
+  /// The type of the results, if it is not that of the scans. An empty batch takes its type from this.
   std::optional<DType> dtype = {};
   /// Such a step notes the present grid as the source of a scan that has none, so that it can be restored.
   bool changes_grid = false;
@@ -38,7 +38,7 @@ bool is_batch(const Tensor& x);
 Triple size_of(const Tensor& scan);
 /// There is none without geometry. Throws unless the last three axes are the spatial ones.
 std::optional<Affine> affine_of(const Tensor& scan);
-/// The same, but geometry is a must.
+/// The same, but throws if there is no geometry.
 VoxelGrid grid_of(const Tensor& scan);
 /// The grid that the metadata names, if any.
 std::optional<VoxelGrid> source_of(const Tensor& scan);

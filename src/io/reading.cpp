@@ -16,7 +16,7 @@ void check_array_count(int64_t count) {
 
 int64_t array_size(std::span<const int64_t> shape, DType dtype) {
   if (shape.size() > max_rank) fail(ErrorKind::value, "expected at most {} axes, got {}", max_rank, shape.size());
-  // The tensor may yet become one of the widest type.
+  // The size must not overflow even if the tensor is later converted to the widest type.
   Dims widest(shape);
   widest.push_back(sizeof(double));
   return element_count(widest) / widest.back() * itemsize(dtype);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What all readers share: their limits, and how they speak of a file's contents.
+// What all readers share: their limits, and the wording of their errors.
 
 #include <cstdint>
 #include <span>
@@ -12,7 +12,7 @@
 
 namespace serrate::io {
 
-/// Deflate, in gzip and zip alike, cannot pack tighter than this.
+/// Deflate, in gzip and zip alike, cannot compress by more than this factor.
 inline constexpr int64_t highest_deflate_ratio = 1032;
 
 /// Throws an `ErrorKind::value` for more arrays than a file may have.

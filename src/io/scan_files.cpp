@@ -9,7 +9,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "io/files.h"
-#include "io/nifti/nifti.h"
+#include "io/nifti/nifti_entry.h"
 #include "tensor/elements.h"
 #include "tensor/geometry/source_grid.h"
 #include "tensor/layout/by_value.h"

@@ -91,6 +91,15 @@ def test_a_mask_takes_the_forms_of_the_scan_that_it_is_put_on_until_it_is_restor
     assert_same_place_fields(saved(image.restore(moved)))
 
 
+def test_a_scan_times_a_mask_from_another_file_keeps_the_forms_that_they_share():
+    x = scan("tilted")
+    mask = saved(x > 0.5)
+    mask.header["pixdim"][4] = 0
+    nib.save(mask, "mask.nii")
+    product = saved(x * sr.load("mask.nii"))
+    assert np.array_equal(product.get_qform(coded=True)[0], mask.get_qform())
+
+
 def test_an_assigned_affine_leaves_no_form_of_the_old_one():
     x = scan("registered")
     x.affine = np.diag([2.0, 3, 4, 1])

@@ -26,9 +26,6 @@ namespace {
 
 using Part = NiftiName::Part;
 
-/// Lower codes name statistics and labels, which a result need not be just because its scan was.
-constexpr int64_t first_vector_intent = 1004;
-
 /// A whole scan, or either file of a pair.
 class SourceFile {
  public:
@@ -36,7 +33,7 @@ class SourceFile {
     if (file_.size == 0) fail(ErrorKind::value, "it is empty");
     const bool gzipped = is_gzip(file_.bytes());
     if (name_.gzipped && !gzipped) fail(ErrorKind::value, "its name ends in .gz, but it is not gzipped");
-    // Bare voxels may start with any bytes.
+    // The voxels of an .img file may happen to start with gzip's mark.
     if (!name_.gzipped && gzipped && name_.part != Part::voxels) {
       fail(ErrorKind::value, "it is gzipped, but its name does not end in .gz");
     }
@@ -44,7 +41,7 @@ class SourceFile {
 
   NiftiHeader header() const {
     const bool paired = name_.part != Part::whole;
-    // Only the header says how much room the voxels need. Reading those checks the whole stream.
+    // The size of a whole scan is unknown until its header is read, so at first only its start is decompressed.
     const MappedFile start = !name_.gzipped ? file_
                              : paired       ? gunzip(file_.bytes(), longest_nifti_header)
                                             : gunzip_start(file_.bytes(), longest_nifti_header);
@@ -73,7 +70,7 @@ class SourceFile {
   MappedFile file_;
 };
 
-/// The caller did not give this path, so whatever is wrong with it is a fault of the file that they gave.
+/// Reads the other file of a pair. The user never named it, so any trouble with it is reported as a damaged pair.
 template <class Read>
 auto from_partner(const NiftiName& name, const Read& read) {
   const std::optional<std::string> partner = name.find_partner();
@@ -97,7 +94,7 @@ Tensor arrange_voxels(Bytes voxels, const NiftiHeader& header) {
   }
   return tensor::from_dense(std::move(voxels), dtype, header.file_shape())
       .permute({1, 0, 5, 2, 3, 4})
-      .reshape({header.channels(), header.size[2], header.size[1], header.size[0]})
+      .reshape({header.settings.channels(), header.size[2], header.size[1], header.size[0]})
       .permute({0, 3, 2, 1});
 }
 
@@ -106,7 +103,7 @@ void describe_scan(Tensor& x, const NiftiHeader& header, const tensor::Affine& a
   tensor::set_grid(x, affine);
   x.meta().put("path", path);
   tensor::name_source(x.meta(), header.size, affine);
-  x.meta().put(tensor::source_header_key, entry_of_settings(header.settings));
+  put_nifti_settings(x.meta(), header.settings);
   if (!header.settings.forms.has_any()) x.meta().put(tensor::oriented_key, false);
 }
 
@@ -117,11 +114,11 @@ void choose_voxel_format(NiftiHeader& header, const Tensor& scan) {
   const int64_t channels = scan.size(0);
   const auto is_length = [&](int64_t length) { return length >= 1 && length <= channels; };
   const bool is_like_source = is_length(settings.components[0]) && is_length(settings.components[1]) &&
-                              header.channels() == channels && scan.dtype() != DType::boolean &&
-                              (header.colours() == 1 || scan.dtype() == DType::uint8);
+                              settings.channels() == channels && scan.dtype() != DType::boolean &&
+                              (settings.colours() == 1 || scan.dtype() == DType::uint8);
   if (!is_like_source) settings.components = {channels, 1};
-  if (!is_like_source || header.colours() == 1) settings.datatype = nifti_datatype(header.dtype);
-  if (is_like_source && channels > 1 && settings.intent_code >= first_vector_intent) return;
+  if (!is_like_source || settings.colours() == 1) settings.datatype = nifti_datatype(header.dtype);
+  if (is_like_source && channels > 1) return;
   settings.intent_code = 0;
   settings.intent_parameters = {};
 }
@@ -134,10 +131,7 @@ NiftiForms forms_of_scan(const Tensor& scan, const NiftiHeader& header, const st
   }
   tensor::Affine affine{};
   std::copy_n(numbers->values<double>().begin(), affine.size(), affine.begin());
-  const MetaValue target = tensor::scan_entry(scan.meta(), tensor::target_header_key);
-  const NiftiForms source =
-      target.kind() == MetaValue::Kind::dict ? settings_of_entry(target).forms : header.settings.forms;
-  return forms_for(affine, header.size, tensor::is_oriented(scan.meta()), source);
+  return forms_for(affine, header.size, tensor::is_oriented(scan.meta()), header.settings.forms);
 }
 
 void write_part(AtomicFile& file, std::span<const std::byte> bytes, bool gzipped) {
@@ -161,15 +155,6 @@ std::vector<std::string> nifti_pair(const std::string& path, bool existing) {
   return name.part == Part::header ? std::vector{path, *partner} : std::vector{*partner, path};
 }
 
-void forget_voxel_format(Meta& meta) {
-  const MetaValue entry = tensor::scan_entry(meta, tensor::source_header_key);
-  if (entry.kind() != MetaValue::Kind::dict) return;
-  NiftiSettings settings = settings_of_entry(entry);
-  settings.datatype = 0;
-  settings.components = {1, 1};
-  meta.put(tensor::source_header_key, entry_of_settings(settings));
-}
-
 Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wanted*/) {
   const NiftiName name(path);
   const SourceFile given(path);
@@ -189,7 +174,7 @@ Contents read_nifti(const std::filesystem::path& path, const NameFilter& /*wante
 void write_nifti(const std::filesystem::path& path, const Contents& contents) {
   const NiftiName name(path);
   Tensor scan = as_scan(std::get<Tensor>(contents));
-  const NiftiSettings source = settings_of_entry(tensor::scan_entry(scan.meta(), tensor::source_header_key));
+  const NiftiSettings source = nifti_settings_in(scan.meta());
   // Labels come in 64 bits from argmax, and many viewers refuse that type.
   if (itemsize(scan.dtype()) == 8 && nifti_datatype(scan.dtype()) != source.datatype) scan = in_smallest_type(scan);
   NiftiHeader header{.dtype = scan.dtype() == DType::boolean ? DType::uint8
@@ -221,7 +206,7 @@ void write_nifti(const std::filesystem::path& path, const Contents& contents) {
   AtomicFile voxel_file(name.part == Part::voxels ? path.native() : name.partner());
   write_part(header_file, bytes.first(prefix.size()), name.gzipped);
   write_part(voxel_file, bytes.subspan(prefix.size()), name.gzipped);
-  // The header is what says that a pair exists, so it comes last.
+  // Readers find a pair by its header, so that appears only once the voxels are there.
   voxel_file.commit();
   header_file.commit();
 }

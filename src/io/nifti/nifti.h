@@ -13,9 +13,6 @@ void write_nifti(const std::filesystem::path& path, const Contents& contents);
 /// `Format::files` for .hdr and .img.
 std::vector<std::string> nifti_pair(const std::string& path, bool existing);
 
-/// Makes the entries of a scan forget the type of its voxels, and that its channels were colours or vectors.
-void forget_voxel_format(Meta& meta);
-
 Tensor as_nifti_scan(const Tensor& x);
 
 /// Whether the path has one of NIfTI's extensions.

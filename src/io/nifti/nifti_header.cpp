@@ -151,7 +151,7 @@ NiftiHeader parse(std::span<const std::byte> file, bool swapped, bool paired, vo
                      .swapped = swapped,
                      .offset = offset_of(raw, paired)};
   // The standard says that colours are not scaled.
-  if (raw.scl_slope != 0 && std::isfinite(raw.scl_slope) && header.colours() == 1) {
+  if (raw.scl_slope != 0 && std::isfinite(raw.scl_slope) && header.settings.colours() == 1) {
     header.slope = raw.scl_slope;
     header.intercept = raw.scl_inter;
     if (!std::isfinite(header.intercept))
@@ -168,7 +168,7 @@ std::string format(const NiftiHeader& header, bool paired) {
   const std::string magic = magic_of<Header>(paired) + std::string("\0\r\n\x1a\n", 5);
   std::memcpy(raw.magic, magic.data(), sizeof(raw.magic));
   raw.datatype = settings.datatype;
-  raw.bitpix = 8 * itemsize(header.dtype) * header.colours();
+  raw.bitpix = 8 * itemsize(header.dtype) * header.settings.colours();
   const std::array<int64_t, 7> lengths{
       header.size[0], header.size[1], header.size[2], settings.components[0], settings.components[1], 1, 1};
   raw.dim[0] = 3;
@@ -191,12 +191,10 @@ std::string format(const NiftiHeader& header, bool paired) {
 
 }  // namespace
 
-int64_t NiftiHeader::colours() const {
-  return settings.datatype == DT_RGB24 ? 3 : settings.datatype == DT_RGBA32 ? 4 : 1;
-}
+int64_t NiftiSettings::colours() const { return datatype == DT_RGB24 ? 3 : datatype == DT_RGBA32 ? 4 : 1; }
 
 Dims NiftiHeader::file_shape() const {
-  return {settings.components[1], settings.components[0], size[2], size[1], size[0], colours()};
+  return {settings.components[1], settings.components[0], size[2], size[1], size[0], settings.colours()};
 }
 
 int64_t nifti_datatype(DType dtype) {

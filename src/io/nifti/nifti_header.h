@@ -32,6 +32,10 @@ struct NiftiSettings {
   /// What those parts mean: 1007 is a vector, 1006 a displacement.
   int64_t intent_code = 0;
   std::array<double, 3> intent_parameters{};
+
+  /// 3 for RGB, 4 for RGBA, else 1.
+  int64_t colours() const;
+  int64_t channels() const { return components[0] * components[1] * colours(); }
 };
 
 struct NiftiHeader {
@@ -46,9 +50,6 @@ struct NiftiHeader {
   double slope = 1;
   double intercept = 0;
 
-  /// 3 for RGB, 4 for RGBA, else 1.
-  int64_t colours() const;
-  int64_t channels() const { return settings.components[0] * settings.components[1] * colours(); }
   /// The file's row-major shape: (fifth axis, fourth axis, K, J, I, colours).
   Dims file_shape() const;
 };

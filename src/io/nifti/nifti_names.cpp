@@ -44,8 +44,8 @@ std::string NiftiName::partner() const {
 std::optional<std::string> NiftiName::find_partner() const {
   if (part == Part::whole) return std::nullopt;
   if (auto found = find_in_any_case(NiftiName(partner()))) return found;
-  const NiftiName repacked(stem + (gzipped ? extension.substr(0, plain_length) : extension + ".gz"));
-  return find_in_any_case(repacked) ? std::nullopt : find_in_any_case(NiftiName(repacked.partner()));
+  const NiftiName counterpart(stem + (gzipped ? extension.substr(0, plain_length) : extension + ".gz"));
+  return find_in_any_case(counterpart) ? std::nullopt : find_in_any_case(NiftiName(counterpart.partner()));
 }
 
 }  // namespace serrate::io

@@ -12,9 +12,10 @@ struct NiftiName {
 
   explicit NiftiName(const std::string& path);
 
-  /// The other file of a pair, spelt and packed as this one is.
+  /// The other file of a pair, spelt and compressed as this one is.
   std::string partner() const;
-  /// The other file of a pair as it exists: in any letter case, and gzipped or not unless it has a partner of its own.
+  /// The other file of a pair as it exists: in any letter case, gzipped or not. "a.hdr" does not take
+  /// "a.img.gz" if there is an "a.hdr.gz" too.
   std::optional<std::string> find_partner() const;
 
   std::string stem;

@@ -23,7 +23,7 @@ constexpr std::string_view lone_tensor_comment = "serrate: one tensor";
 constexpr size_t longest_name = UINT16_MAX - member_extension.size();
 /// libzip 1.7 counts the bytes of one read from a compressed member in 32 bits.
 constexpr size_t largest_read = size_t{1} << 30;
-/// Reading JSON takes up to 50 times its size, so compression may not multiply that freely.
+/// Parsing JSON takes up to 50 times its size in memory, so a small file must not decompress to a huge text.
 constexpr zip_uint64_t description_ratio = 16;
 constexpr zip_uint64_t free_description = zip_uint64_t{1} << 24;
 /// 1 January 1980, the first day that zip knows: the same tensors give the same file.
@@ -93,7 +93,7 @@ bool holds_lone_tensor(zip_t* archive) {
   return comment != nullptr && comment == lone_tensor_comment && zip_get_num_entries(archive, 0) == 1;
 }
 
-/// The directory, once it is clear that a file of this size can hold what it lists.
+/// The list of members. Throws if they claim more bytes than a file of this size can hold.
 std::vector<zip_stat_t> list_members(zip_t* archive, zip_uint64_t file_size) {
   check_array_count(zip_get_num_entries(archive, 0));
   std::vector<zip_stat_t> entries(zip_get_num_entries(archive, 0));

@@ -30,7 +30,7 @@ struct Corner {
 
 HWY_INLINE Offsets each(int64_t value) { return hn::Set(IntegerTag(), static_cast<int32_t>(value)); }
 
-/// From -1..1 across an axis to its indices. NaN stays, and what is far outside comes near.
+/// From -1..1 across an axis to its indices. NaN stays, and positions far outside are clamped to just outside.
 HWY_INLINE Floats position(const GridSampling& how, Floats share, float length) {
   const Floats shifted = hn::Add(share, splat(1));
   Floats at = how.aligns_corners ? hn::Mul(hn::Mul(shifted, splat(0.5F)), splat(length - 1))

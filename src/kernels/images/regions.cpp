@@ -1,4 +1,4 @@
-// Pooling over regions of images, which detectors choose.
+// Pooling over the regions that an object detector proposes.
 
 #include "base/fail.h"
 #include "base/parallel.h"

@@ -175,13 +175,13 @@ void deformed_taps_as(const Convolution& shape, int64_t groups, const Strided& o
     for (int64_t item = begin; item < end; ++item) {
       const int64_t first_channel = item / taps * channels;
       for (int64_t place = 0; place < places; ++place) {
-        int64_t window = place;
+        int64_t position = place;
         int64_t tap = item % taps;
         for (int64_t k = rank - 1; k >= 0; --k) {
           const ConvolutionAxis& axis = shape.axes[k + 3 - rank];
-          const int64_t usual = window % axis.out * axis.stride + tap % axis.taps * axis.dilation - axis.before;
+          const int64_t usual = position % axis.out * axis.stride + tap % axis.taps * axis.dilation - axis.before;
           axes[k + 3 - rank].move_to(static_cast<T>(usual) + offsets[(item * rank + k) * places + place]);
-          window /= axis.out;
+          position /= axis.out;
           tap /= axis.taps;
         }
         if (mask != nullptr) axes[2].scale(mask[item * places + place]);

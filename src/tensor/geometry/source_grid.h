@@ -14,10 +14,10 @@ namespace serrate::tensor {
 
 inline constexpr std::string_view source_shape_key = "source_shape";
 inline constexpr std::string_view source_affine_key = "source_affine";
-/// What the header of the scan's file said, for the file that is saved from it.
-inline constexpr std::string_view source_header_key = "nifti";
+/// How the header of the scan's file stated its grid, so that a file that is saved from it can say the same.
+inline constexpr std::string_view source_forms_key = "source_forms";
 /// The same of the scan onto whose grid this one was resampled.
-inline constexpr std::string_view target_header_key = "target_nifti";
+inline constexpr std::string_view target_forms_key = "target_forms";
 /// False if the scan's file gave only the size of a voxel, so that the directions and the origin of its affine are a
 /// convention. Assigning an affine removes this entry.
 inline constexpr std::string_view oriented_key = "oriented";
