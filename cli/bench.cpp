@@ -10,6 +10,7 @@
 #include "job/group.h"
 #include "job/job.h"
 #include "job/option_table.h"
+#include "job/saved_batch.h"
 #include "runtime/profile.h"
 #include "serrate/threads.h"
 
@@ -61,10 +62,13 @@ class Bench {
   void admit(size_t file) {
     Warnings warnings;
     try {
-      job::Sample sample = job_.read(found_.files[file]);
-      job_.prepare(sample);
-      group_.observe(sample, job_.compute(sample));
-      group_.add(std::move(sample));
+      const job::Sample whole = job_.read(found_.files[file]);
+      for (int64_t index = 0; index < (whole.is_batch ? job::count_samples(whole.inputs) : 1); ++index) {
+        job::Sample sample = whole.is_batch ? job::sample_of_batch(whole.inputs, index) : whole;
+        job_.prepare(sample);
+        group_.observe(sample, job_.compute(sample));
+        group_.add(std::move(sample));
+      }
     } catch (const std::exception& error) {
       job::report_failure(console_, found_.files[file].path, error);
       ++found_.failures;

@@ -1,18 +1,20 @@
 #pragma once
 
-// A model applied to sample files: reading them as its inputs, and computing them in groups.
+// A model applied to sample files. Every sample takes one route: `read`, `prepare`, `compute` and `postprocess`. It
+// gets the model's ranks in `prepare`, and keeps them until `postprocess` gives its results the form of its file.
 
 #include <cstdint>
-#include <set>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "job/inputs.h"
 #include "job/options.h"
+#include "job/postprocessing.h"
+#include "job/preprocessing.h"
 #include "job/sample.h"
 #include "job/sample_files.h"
-#include "job/steps.h"
 #include "serrate/model.h"
 
 namespace serrate::job {
@@ -23,48 +25,52 @@ struct Batch {
   std::vector<size_t> members;
   NamedTensors inputs;
   MapOptions options;
-  /// Axis 0 is the model's own batch axis, rather than one more in front of its axes.
-  bool on_model_axis = false;
 };
 
 class Job {
  public:
-  /// Checks the options, loads the model, and passes on its warnings and repairs.
+  /// Loads the model, checks the options against it, and passes on its warnings and repairs.
   Job(const Options& options, Reporter& reporter);
 
   const Options& options() const { return options_; }
   const Model& model() const { return model_; }
   /// The chosen ones.
   const std::vector<ValueInfo>& outputs() const { return outputs_; }
-  /// Whether the output at this position has the three axes that NIfTI needs, and is more than a list of scores.
-  bool is_volume(size_t output) const;
+  const OutputTraits& traits(size_t output) const { return traits_[output]; }
+  bool is_volume(size_t output) const { return traits_[output].is_volume; }
+  /// The model's inputs that are among these, in its order and with the optional ones last.
+  std::vector<const ValueInfo*> inputs_among(const NamedTensors& given) const;
+  /// Whether a result can be anything but what the model gives.
+  bool has_steps() const;
   void stop_with(std::stop_token stop) { run_options_.stop = std::move(stop); }
+  /// For a call of `Model::map` whose results keep all the axes that the model gives them.
+  MapOptions map_options() const;
+  /// Throws if overlapping windows would average labels, and so make up labels between them.
+  void check_blending(const Sample& sample) const;
 
   /// Throws if the file cannot be the model's inputs. One thread may read while another does the rest.
   Sample read(const SampleFile& file);
   /// Applies the steps, and gives the inputs the model's ranks and types.
   void prepare(Sample& sample) const;
 
-  /// One batch, or two if only some of the samples can lie along the model's batch axis.
+  /// One batch, or several if the samples differ in their optional inputs, or in whether they are one row each.
   std::vector<Batch> collate(const std::vector<Sample>& samples) const;
-  /// What `Model::run` gives for each of the batch's members, or for a sample alone.
-  std::vector<NamedTensors> compute(const Batch& batch) const;
+  /// What `Model::run` gives for each sample. A batch that fails leaves the results of all its samples empty, and
+  /// computing each alone then finds the bad ones.
+  std::vector<std::optional<NamedTensors>> compute_together(const std::vector<Sample>& samples) const;
   NamedTensors compute(const Sample& sample) const;
 
-  /// The outputs in order after the last steps, with or without the batch axis as the sample came.
-  Result finish(const Sample& sample, const NamedTensors& outputs) const;
+  /// The outputs in order, after the last steps.
+  Result postprocess(const Sample& sample, const NamedTensors& outputs) const;
 
  private:
-  Tensor finish_array(const Tensor& y, bool has_batch_axis) const;
-  MapOptions map_options() const;
-  bool leads_with_batch_axis(const ValueInfo& value) const;
-  bool fits_model_axis(const Sample& sample) const;
+  std::vector<NamedTensors> compute_batch(const Batch& batch) const;
 
   Options options_;
-  std::vector<Step> steps_;
   Model model_;
   std::vector<ValueInfo> outputs_;
-  std::set<std::string> batched_outputs_;
+  std::vector<OutputTraits> traits_;
+  Preprocessor preprocessor_;
   RunOptions run_options_;
   InputReader reader_;
 };

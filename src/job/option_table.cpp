@@ -19,9 +19,13 @@ void switch_on(Options& options, const OptionValue& /*value*/) {
   options.*field = true;
 }
 
-template <bool Finishing::*field>
-void switch_on_finishing(Options& options, const OptionValue& /*value*/) {
-  options.finishing.*field = true;
+/// Steps after the model have a fixed order, and one that is given again replaces the earlier one.
+template <PostStep::Kind kind>
+void add_post_step(Options& options, const OptionValue& value) {
+  std::vector<PostStep>& steps = options.postprocessing;
+  std::erase_if(steps, [](const PostStep& other) { return other.kind == kind; });
+  const auto later = std::find_if(steps.begin(), steps.end(), [](const PostStep& other) { return other.kind > kind; });
+  steps.insert(later, {kind, kind == PostStep::Kind::threshold ? value.number() : 0});
 }
 
 template <std::vector<std::string> Options::*field>
@@ -91,20 +95,20 @@ std::vector<OptionSpec> options_after_model() {
   return {
       {"same-grid", "", "Put a result whose place the graph does not tell on the scan's grid, if it has its sizes",
        group, run_only, switch_on<&Options::same_grid>},
-      {"allow-nan", "", "Save results that hold NaN; as a label it is 0", group, run_only,
+      {"allow-nan", "", "Accept NaN in a scan and in scores; as a label it is 0", group, run_only,
        switch_on<&Options::allow_nan>},
       {"class-axis", "N", "The axis of the classes for --softmax and --argmax, as the model declares its output", group,
        run_only, [](Options& options, const OptionValue& value) { options.class_axis = value.whole_number(); }},
-      {"softmax", "", "Take the softmax over the channels", group, run_only, switch_on_finishing<&Finishing::softmax>},
-      {"sigmoid", "", "Take the sigmoid", group, run_only, switch_on_finishing<&Finishing::sigmoid>},
+      {"softmax", "", "Take the softmax over the channels", group, run_only, add_post_step<PostStep::Kind::softmax>},
+      {"sigmoid", "", "Take the sigmoid", group, run_only, add_post_step<PostStep::Kind::sigmoid>},
       {"no-restore", "", "Leave the result on the model's grid, not the scan's", group, run_only,
-       [](Options& options, const OptionValue& /*value*/) { options.finishing.restore = false; }},
+       [](Options& options, const OptionValue& /*value*/) { options.restore = false; }},
       {"argmax", "", "Label each voxel with its strongest channel", group, run_only,
-       switch_on_finishing<&Finishing::argmax>},
+       add_post_step<PostStep::Kind::argmax>},
       {"threshold", "X", "Label the values of at least X with 1", group, run_only,
-       [](Options& options, const OptionValue& value) { options.finishing.threshold = value.number(); }},
+       add_post_step<PostStep::Kind::threshold>},
       {"largest-component", "", "Keep the largest component of each label", group, run_only,
-       switch_on_finishing<&Finishing::largest_component>},
+       add_post_step<PostStep::Kind::largest_component>},
       {"preview", "", "Save a PNG of three slices beside each scan's result", group, run_only | keeps_results,
        switch_on<&Options::preview>},
   };

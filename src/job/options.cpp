@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <new>
 #include <set>
@@ -20,15 +21,21 @@ void check_flag(std::string_view flag, FunctionRef<void()> check) {
   }
 }
 
-void check_finishing(const Finishing& finishing) {
-  if (finishing.softmax && finishing.sigmoid) throw UsageError("expected --softmax or --sigmoid, got both");
-  if (finishing.argmax && finishing.threshold) throw UsageError("expected --argmax or --threshold, got both");
-  if (!std::isfinite(finishing.threshold.value_or(0))) {
-    throw UsageError(fmt::format("--threshold: expected a finite number, got {}", *finishing.threshold));
+void check_postprocessing(const Options& options) {
+  using enum PostStep::Kind;
+  if (options.has(softmax) && options.has(sigmoid)) throw UsageError("expected --softmax or --sigmoid, got both");
+  if (options.has(argmax) && options.has(threshold)) throw UsageError("expected --argmax or --threshold, got both");
+  for (const PostStep& step : options.postprocessing) {
+    if (std::isfinite(step.threshold)) continue;
+    throw UsageError(fmt::format("--threshold: expected a finite number, got {}", step.threshold));
   }
 }
 
 }  // namespace
+
+bool Options::has(PostStep::Kind kind) const {
+  return std::any_of(postprocessing.begin(), postprocessing.end(), [&](const auto& step) { return step.kind == kind; });
+}
 
 void check(const Options& options) {
   if (options.threads) check_flag("--threads", [&] { check_thread_count(*options.threads); });
@@ -36,7 +43,7 @@ void check(const Options& options) {
     throw UsageError(fmt::format("--precision: expected float32 or bfloat16, got \"{}\"", options.precision));
   }
   if (options.window) check_flag("--window", [&] { options.window->check(); });
-  check_finishing(options.finishing);
+  check_postprocessing(options);
   if (options.batch && (options.preview || !options.channels.empty())) {
     throw UsageError("--batch: --channels and --preview are for files of one sample");
   }

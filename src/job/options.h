@@ -27,16 +27,13 @@ struct StepOption {
   std::string value;
 };
 
-/// What happens to each output, in this order.
-struct Finishing {
-  bool softmax = false;
-  bool sigmoid = false;
-  bool restore = true;
-  bool argmax = false;
-  std::optional<double> threshold;
-  bool largest_component = false;
+/// A step after the model.
+struct PostStep {
+  /// In the order in which they apply.
+  enum class Kind { softmax, sigmoid, argmax, threshold, largest_component };
 
-  bool changes_values() const { return softmax || sigmoid || argmax || threshold || largest_component; }
+  Kind kind;
+  double threshold = 0;
 };
 
 /// `make_options` fills these in from the table in job/option_table.cpp, which says what each one does.
@@ -53,7 +50,9 @@ struct Options {
   std::vector<std::string> channels;
   std::vector<StepOption> steps;
   std::optional<Window> window;
-  Finishing finishing;
+  /// Sorted by kind, with at most one of each.
+  std::vector<PostStep> postprocessing;
+  bool restore = true;
   bool same_grid = false;
   bool allow_nan = false;
   std::optional<int> class_axis;
@@ -64,6 +63,8 @@ struct Options {
   bool overwrite = false;
   /// The options that affect the results, as text that is the same however they were given.
   std::string recipe;
+
+  bool has(PostStep::Kind kind) const;
 };
 
 /// Throws a `UsageError` for all that is wrong whatever the model.

@@ -43,7 +43,7 @@ struct Work {
       failure = std::current_exception();
     }
     for (const std::string& message : collected.messages()) {
-      warnings.push_back(warnings_name_file || file == nullptr ? message : file->path + ": " + message);
+      warnings.push_back(warnings_name_file ? message : file->path + ": " + message);
     }
   }
 
@@ -111,27 +111,14 @@ class Pipeline {
         if (work.is_live() && !work.sample.goes_alone()) group_.add(work.sample);
         const bool is_due = work.sample.goes_alone() || group_.samples().empty() || group_.full();
         held_.push_back(std::move(work));
-        if (is_due || std::ssize(held_) >= waiting_samples) finish_held();
+        if (is_due || std::ssize(held_) >= waiting_samples) compute_held();
       }
     }
-    if (!is_ending()) finish_held();
+    if (!is_ending()) compute_held();
   }
 
-  /// Empty where the samples fail together, which does not say which of them are bad.
-  std::vector<std::optional<NamedTensors>> compute_group() const {
-    std::vector<std::optional<NamedTensors>> results(group_.samples().size());
-    Work group;
-    group.attempt([&] {
-      for (const Batch& batch : job_.collate(group_.samples())) {
-        std::vector<NamedTensors> computed = job_.compute(batch);
-        for (size_t row = 0; row < computed.size(); ++row) results[batch.members[row]] = std::move(computed[row]);
-      }
-    });
-    return results;
-  }
-
-  void finish_held() {
-    std::vector<std::optional<NamedTensors>> together = compute_group();
+  void compute_held() {
+    std::vector<std::optional<NamedTensors>> together = job_.compute_together(group_.samples());
     group_.clear();
     auto next = together.begin();
     for (Work& work : held_) {
@@ -142,7 +129,7 @@ class Pipeline {
         if (!outputs) outputs = job_.compute(work.sample);
         if (!work.sample.goes_alone()) group_.observe(work.sample, *outputs);
         bytes = bytes_in(*outputs);
-        work.result = job_.finish(work.sample, *outputs);
+        work.result = job_.postprocess(work.sample, *outputs);
       });
       const int64_t weight = work.weight(bytes);
       work.sample = {};

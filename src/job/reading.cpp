@@ -2,26 +2,25 @@
 
 #include "base/fail.h"
 #include "image/scans.h"
-#include "io/nifti/nifti.h"
 
 namespace serrate::job {
 namespace {
 
-io::Contents read_checked(const std::string& path, const io::NameFilter& wanted) {
+io::Contents read_checked(const std::string& path, const io::NameFilter& wanted, bool allows_nan) {
   io::Contents contents = io::read(path, wanted);
-  if (!io::is_nifti(path)) return contents;
+  if (!io::is_scan(path)) return contents;
   try {
     image::check_invertible(image::grid_of(std::get<Tensor>(contents)).affine);
-    image::check_finite(std::get<Tensor>(contents));
+    if (!allows_nan) image::check_finite(std::get<Tensor>(contents));
   } catch (const Error& error) {
-    fail(error.kind(), "cannot use \"{}\": {}", path, error.what());
+    throw Error(error.kind(), fmt::format("cannot use \"{}\": {}", path, error.what())).with_path(path);
   }
   return contents;
 }
 
-Tensor read_channel(const std::string& path) {
+Tensor read_channel(const std::string& path, bool allows_nan) {
   if (!identify(path)) fail(ErrorKind::value, "its channel \"{}\" is missing", path);
-  const io::Contents contents = read_checked(path, {});
+  const io::Contents contents = read_checked(path, {}, allows_nan);
   const auto* tensor = std::get_if<Tensor>(&contents);
   if (tensor == nullptr) fail(ErrorKind::value, "expected one array as the channel \"{}\", got a dictionary", path);
   return tensor->ndim() == 3 ? tensor->index({newaxis}) : *tensor;
@@ -36,18 +35,18 @@ void check_same_grid(const Tensor& first, const Tensor& other, const std::string
   const std::optional<image::Affine> own = image::affine_of(first);
   const std::optional<image::Affine> others = image::affine_of(other);
   if (own && others && tensor::are_different_grids(*own, *others, 3)) {
-    fail(ErrorKind::value, "its channel \"{}\" is on another grid: the affines differ by more than 1e-4", path);
+    fail(ErrorKind::value, "its channel \"{}\" is on another grid: the affines differ by more than rounding", path);
   }
 }
 
 }  // namespace
 
-io::Contents read_sample(const SampleFile& sample, const io::NameFilter& wanted) {
-  if (sample.more_channels.empty()) return read_checked(sample.path, wanted);
-  const Tensor first = read_channel(sample.path);
+io::Contents read_sample(const SampleFile& sample, const io::NameFilter& wanted, bool allows_nan) {
+  if (sample.more_channels.empty()) return read_checked(sample.path, wanted, allows_nan);
+  const Tensor first = read_channel(sample.path, allows_nan);
   std::vector<Tensor> channels{first};
   for (const std::string& path : sample.more_channels) {
-    check_same_grid(first, channels.emplace_back(read_channel(path)), path);
+    check_same_grid(first, channels.emplace_back(read_channel(path, allows_nan)), path);
   }
   // The first channel's metadata and grid are the sample's.
   for (Tensor& channel : channels) {

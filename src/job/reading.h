@@ -5,8 +5,8 @@
 
 namespace serrate::job {
 
-/// What a sample's file holds, or its files joined as channels. A scan with a singular affine or with voxels that are
-/// not finite is refused, since all that came of it would be wrong without showing it.
-io::Contents read_sample(const SampleFile& sample, const io::NameFilter& wanted);
+/// What a sample's file holds, or its files joined as channels. A scan with a singular affine is refused, and so is
+/// one with voxels that are not finite, unless `allows_nan`: its result would be wrong and still look plausible.
+io::Contents read_sample(const SampleFile& sample, const io::NameFilter& wanted, bool allows_nan);
 
 }  // namespace serrate::job

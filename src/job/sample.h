@@ -2,25 +2,49 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <string>
+#include <vector>
 
+#include "image/grids.h"
 #include "io/files.h"
 #include "serrate/model.h"
 
 namespace serrate::job {
 
+/// Where one of a sample's volumes lies in its file, and where it lies when the model sees it.
+struct VolumeGrids {
+  image::VoxelGrid own;
+  image::VoxelGrid seen;
+  /// What the steps noted for `image::restore`, as in `Sample::record`.
+  std::optional<Tensor> notes;
+};
+
 struct Sample {
-  /// As `Model::run` takes them.
+  /// From `Job::prepare` on they have the model's ranks and types, as `Model::run` takes them, and no metadata.
   NamedTensors inputs;
   /// The file came without the model's batch axis, so its result goes without.
   bool batch_axis_added = false;
   int64_t bytes = 0;
-  /// It came as NIfTI, and so goes through the model alone.
+  /// Its format is one for scans, so its results must say where they lie.
   bool is_scan = false;
+  /// It is a batch of samples.
+  bool is_batch = false;
   /// The scan before any step, if there is to be a preview.
   std::optional<Tensor> original;
-  /// It is a saved batch of samples.
-  bool is_batch = false;
 
+  // What `Job::prepare` notes for the results.
+
+  /// A tensor without axes whose metadata the results get, if there is any.
+  std::optional<Tensor> record;
+  std::vector<VolumeGrids> grids;
+  /// The file has no geometry, and the grids are made up.
+  bool is_plain_array = false;
+  /// A scan of one slice went to a model of 2-D images.
+  bool is_plane = false;
+  std::set<std::string> label_inputs;
+
+  /// Scans and batches are large, so they are not held back to fill a group.
   bool goes_alone() const { return is_scan || is_batch; }
 };
 
@@ -29,6 +53,10 @@ struct Result {
   io::Dictionary outputs;
   std::optional<Tensor> preview;
 };
+
+inline bool is_same_grid(const image::VoxelGrid& a, const image::VoxelGrid& b) {
+  return a.size == b.size && !tensor::are_different_grids(a.affine, b.affine, 3);
+}
 
 inline int64_t bytes_in(const NamedTensors& tensors) {
   int64_t bytes = 0;

@@ -8,8 +8,7 @@
 #include <set>
 
 #include "io/files.h"
-#include "io/nifti/nifti.h"
-#include "io/nifti/nifti_names.h"
+#include "io/scan_files.h"
 
 namespace serrate::job {
 namespace {
@@ -27,25 +26,17 @@ std::vector<std::string> visible_names(const fs::path& folder, std::error_code& 
   return names;
 }
 
-/// The header, if these are the voxels of a pair.
-std::optional<std::string> header_of(const fs::path& path) {
-  if (!io::is_nifti(path)) return std::nullopt;
-  const io::NiftiName name(path);
-  return name.part == io::NiftiName::Part::voxels ? name.find_partner() : std::nullopt;
-}
-
 /// The sample of which the file is a channel, if its name has one of the endings.
 std::optional<SampleFile> sample_of_channel(const SampleFile& file, const std::vector<std::string>& endings) {
-  const size_t extension_size = io::format_of(file.path).extension.size();
-  const std::string extension = file.path.substr(file.path.size() - extension_size);
-  const std::string name = fs::path(file.path.substr(0, file.path.size() - extension_size)).filename();
+  const io::SplitName split = io::split_name(file.path);
+  const std::string name = fs::path(split.stem).filename();
   size_t longest = 0;
   for (const std::string& ending : endings) longest = std::max(longest, name.ends_with(ending) ? ending.size() : 0);
   if (longest == 0) return std::nullopt;
   const auto ending_in = [&](const std::string& path, const std::string& ending) {
-    return path.substr(0, path.size() - extension_size - longest) + ending + extension;
+    return path.substr(0, path.size() - split.extension.size() - longest) + ending + split.extension;
   };
-  // Names that are nothing but the endings leave the result that of the first.
+  // If the names are nothing but the endings, as t1.nii and t2.nii are, the result is named after the first.
   SampleFile sample{ending_in(file.path, endings[0]),
                     ending_in(file.relative, longest == name.size() ? endings[0] : "")};
   for (size_t channel = 1; channel < endings.size(); ++channel) {
@@ -83,10 +74,13 @@ class Finder {
     const fs::file_status status = fs::status(argument, error);
     if (error) return refuse(argument, error.message());
     if (fs::is_directory(status)) return add_folder(argument);
+    if (const std::optional<std::string_view> format = io::unreadable_scan_format(argument)) {
+      return refuse_format(argument, *format);
+    }
     if (io::find_format(argument) == nullptr) {
       return refuse(argument, fmt::format("expected a folder, or a name that ends in {}", io::known_extensions()));
     }
-    const fs::path path = header_of(argument).value_or(argument);
+    const fs::path path = io::files_read(argument).front();
     found_.files.push_back({path, path.filename()});
   }
 
@@ -96,6 +90,11 @@ class Finder {
   void refuse(const fs::path& path, std::string_view reason) {
     reporter_.fail(path, fmt::format("{}: {}", path.native(), reason));
     ++found_.failures;
+  }
+
+  void refuse_format(const fs::path& path, std::string_view format, int64_t more = 0) {
+    refuse(path, fmt::format("Serrate cannot read {} files{}; convert them to NIfTI", format,
+                             more > 0 ? fmt::format(", such as this and {} more in its folder", more) : ""));
   }
 
   void add_folder(const fs::path& folder) {
@@ -114,14 +113,19 @@ class Finder {
     std::error_code error;
     const std::vector<std::string> names = visible_names(folder, error);
     if (error) refuse(folder, error.message());
+    // DICOM has a file for each slice, so a folder of them is reported once.
+    std::vector<fs::path> slices;
     for (const std::string& name : names) {
       const fs::path path = folder / name;
-      if (!fs::is_directory(path, error)) {
-        if (io::find_format(path) != nullptr && !header_of(path)) found_.files.push_back({path, relative / name});
-      } else if (identify(path) != excluded_) {
-        walk(path, relative / name);
+      if (fs::is_directory(path, error)) {
+        if (identify(path) != excluded_) walk(path, relative / name);
+      } else if (io::find_format(path) != nullptr) {
+        if (io::files_read(path).front() == path.native()) found_.files.push_back({path, relative / name});
+      } else if (const std::optional<std::string_view> format = io::unreadable_scan_format(path)) {
+        *format == "DICOM" ? slices.push_back(path) : refuse_format(path, *format);
       }
     }
+    if (!slices.empty()) refuse_format(slices[0], "DICOM", std::ssize(slices) - 1);
     enclosing_.erase(identity);
   }
 

@@ -38,8 +38,9 @@ struct FoundSamples {
   int64_t failures = 0;
 };
 
-/// Takes files as they are, and walks folders in sorted order, leaving out hidden names and unknown extensions. The
-/// walk does not descend into `excluded`, so that earlier results are not taken for samples.
+/// Takes files as they are, and walks folders in sorted order, leaving out hidden names and unknown extensions. A scan
+/// in a format that cannot be read is a failure. The walk does not descend into `excluded`, so that earlier results are
+/// not taken for samples.
 FoundSamples find_samples(const std::vector<std::string>& arguments, const Options& options, Reporter& reporter,
                           std::optional<FileIdentity> excluded = {});
 

@@ -1,13 +1,70 @@
 #include "job/saved_batch.h"
 
-#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "base/fail.h"
+#include "base/function_ref.h"
 #include "job/conversion.h"
-#include "tensor/elements.h"
+#include "job/group.h"
 
 namespace serrate::job {
 namespace {
+
+/// Without steps nothing needs a tensor for each sample, so the batch goes to the model as it is.
+NamedTensors compute_whole(const Job& job, const NamedTensors& inputs) {
+  NamedTensors batches;
+  bool lacks_batch_axis = false;
+  for (const ValueInfo* input : job.inputs_among(inputs)) {
+    const Tensor& x = batches[input->name] = convert_safely(inputs.at(input->name), *input);
+    lacks_batch_axis = lacks_batch_axis || x.ndim() == std::ssize(input->shape);
+  }
+  job.check_blending({});
+  MapOptions options = job.map_options();
+  for (size_t output = 0; output < job.outputs().size(); ++output) {
+    if (lacks_batch_axis && job.traits(output).has_batch_axis) options.out_axes[job.outputs()[output].name] = 0;
+  }
+  return job.model().map(batches, options);
+}
+
+void as_sample(int64_t index, FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    fail_sample(index, error.kind(), "sample {} of the batch: {}", index, error.what());
+  }
+}
+
+/// Each sample takes the route of a file of its own, in the same groups.
+NamedTensors compute_in_groups(const Job& job, const NamedTensors& inputs, int64_t count) {
+  std::map<std::string, std::vector<Tensor>> rows;
+  Group group;
+  for (int64_t next = 0; next < count; group.clear()) {
+    const int64_t first = next;
+    for (; next < count && !group.full(); ++next) {
+      Sample sample = sample_of_batch(inputs, next);
+      as_sample(next, [&] { job.prepare(sample); });
+      group.add(std::move(sample));
+    }
+    std::vector<std::optional<NamedTensors>> together = job.compute_together(group.samples());
+    for (int64_t index = first; index < next; ++index) {
+      as_sample(index, [&] {
+        const Sample& sample = group.samples()[index - first];
+        std::optional<NamedTensors> outputs = std::exchange(together[index - first], std::nullopt);
+        if (!outputs) outputs = job.compute(sample);
+        group.observe(sample, *outputs);
+        for (auto& [name, y] : job.postprocess(sample, *outputs).outputs) rows[name].push_back(std::move(y));
+      });
+    }
+  }
+  NamedTensors outputs;
+  for (const auto& [name, samples] : rows) outputs.emplace(name, stack(samples));
+  return outputs;
+}
+
+}  // namespace
 
 int64_t count_samples(const NamedTensors& inputs) {
   const auto& [first_name, first] = *inputs.begin();
@@ -20,54 +77,15 @@ int64_t count_samples(const NamedTensors& inputs) {
   return first.size(0);
 }
 
-/// For steps, which take one sample at a time.
-NamedTensors compute_one_by_one(const Job& job, const NamedTensors& inputs, int64_t count) {
-  std::map<std::string, std::vector<Tensor>> rows;
-  for (int64_t index = 0; index < count; ++index) {
-    Sample sample;
-    for (const auto& [name, x] : inputs) sample.inputs.emplace(name, x.index({index}));
-    sample.is_scan = sample.inputs.begin()->second.affine().has_value();
-    try {
-      job.prepare(sample);
-      for (auto& [name, y] : job.finish(sample, job.compute(job.collate({sample}).front()).front()).outputs) {
-        rows[name].push_back(std::move(y));
-      }
-    } catch (const Error& error) {
-      fail(error.kind(), "sample {} of the batch: {}", index, error.what());
-    }
-  }
-  NamedTensors outputs;
-  for (const auto& [name, samples] : rows) outputs.emplace(name, stack(samples));
-  return outputs;
+Sample sample_of_batch(const NamedTensors& inputs, int64_t index) {
+  Sample sample;
+  for (const auto& [name, x] : inputs) sample.inputs.emplace(name, x.index({index}));
+  return sample;
 }
 
-}  // namespace
-
-NamedTensors compute_saved_batch(const Job& job, const NamedTensors& inputs, MapOptions options,
-                                 const std::set<std::string>& batched_outputs) {
+NamedTensors compute_saved_batch(const Job& job, const NamedTensors& inputs) {
   const int64_t count = count_samples(inputs);
-  if (count > 0 && (!job.options().steps.empty() || job.options().finishing.changes_values())) {
-    return compute_one_by_one(job, inputs, count);
-  }
-  NamedTensors batches;
-  bool lacks_batch_axis = false;
-  for (const ValueInfo& input : job.model().inputs()) {
-    const Tensor& x = batches[input.name] = convert_safely(inputs.at(input.name), input);
-    if (x.ndim() == std::ssize(input.shape) + 1) continue;
-    if (x.ndim() != std::ssize(input.shape)) {
-      fail(ErrorKind::value,
-           "input \"{}\": expected a batch of rank {}, or {} if its samples have the batch axis, got shape {}",
-           input.name, input.shape.size(), input.shape.size() + 1, tensor::layout_of(x).structure.text());
-    }
-    lacks_batch_axis = true;
-    options.in_axes[input.name] = 0;
-  }
-  for (const ValueInfo& input : job.model().inputs()) options.in_axes.try_emplace(input.name, std::nullopt);
-  for (const ValueInfo& output : job.outputs()) {
-    options.out_axes[output.name] =
-        lacks_batch_axis && batched_outputs.contains(output.name) ? std::optional(0) : std::nullopt;
-  }
-  return job.model().map(batches, options);
+  return count > 0 && job.has_steps() ? compute_in_groups(job, inputs, count) : compute_whole(job, inputs);
 }
 
 }  // namespace serrate::job

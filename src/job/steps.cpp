@@ -5,8 +5,13 @@
 #include <charconv>
 #include <cmath>
 #include <filesystem>
+#include <optional>
 
 #include "base/fail.h"
+#include "base/types.h"
+#include "image/sampling.h"
+#include "image/scans.h"
+#include "job/sample.h"
 #include "serrate/image.h"
 #include "serrate/math.h"
 
@@ -55,8 +60,6 @@ class StepValue {
     return result;
   }
 
-  image::Mode mode() const { return has("nearest") ? image::Mode::nearest : image::Mode::linear; }
-
  private:
   void add(std::string_view part) {
     while (part.starts_with(' ')) part.remove_prefix(1);
@@ -74,36 +77,103 @@ class StepValue {
 
 namespace {
 
+using Content = Volume::Content;
+
+[[noreturn]] void fail_unknown_content(std::string_view flag, const Volume& volume) {
+  fail(ErrorKind::value,
+       "{}: cannot tell whether the input \"{}\" is an image or a mask; name the images with --images, or the masks "
+       "with --labels",
+       flag, volume.name);
+}
+
+/// Between two labels there is no third, so they are never interpolated.
+image::Mode mode_for(std::string_view flag, const StepValue& value, const Volume& volume) {
+  if (volume.content == Content::labels || value.has("nearest")) return image::Mode::nearest;
+  if (volume.content == Content::intensities || value.has("linear")) return image::Mode::linear;
+  // The automatic mode tells labels among integers, but takes all floats for intensities.
+  const bool may_be_labels = volume.content == Content::unknown && is_float(volume.scan.dtype());
+  if (may_be_labels && has_whole_numbers(volume.scan)) fail_unknown_content(flag, volume);
+  return image::Mode::automatic;
+}
+
+/// A step that changes the values of images, and leaves the other volumes as they are.
+Step on_intensities(std::string_view flag, std::function<Tensor(const Tensor&)> rescale) {
+  return [flag, rescale = std::move(rescale)](const Volume& volume, const StepContext& context) {
+    const bool is_image = volume.content == Content::intensities || volume.content == Content::presumed_intensities;
+    if (is_image) return rescale(volume.scan);
+    if (volume.content == Content::unknown) fail_unknown_content(flag, volume);
+    const auto is_labels = [](const Volume& other) { return other.content == Content::labels; };
+    if (!std::all_of(context.volumes.begin(), context.volumes.end(), is_labels)) return volume.scan;
+    fail(ErrorKind::value, "{}: expected an image, got only labels, such as \"{}\"; --images says otherwise", flag,
+         volume.name);
+  };
+}
+
 Step orient(const StepValue& value) {
-  return [axes = value.text()](const Tensor& x) { return image::orient(x, axes); };
+  return [axes = value.text()](const Volume& volume, const StepContext& /*context*/) {
+    if (volume.has_orientation) return image::orient(volume.scan, axes);
+    fail(ErrorKind::value, "--orient: {}, so left and right are unknown; it can run without --orient",
+         volume.has_spacing ? "the scan's header gives no orientation" : "expected geometry, got a plain array");
+  };
 }
 
 Step resample(const StepValue& value) {
   value.expect({1, 3}, {"linear", "nearest", "align-corners"},
                "one number or three, and then nearest or align-corners");
-  const image::ResampleOptions options{value.mode(), value.has("align-corners")};
-  return [options, spacing = value.on_three_axes<double>()](const Tensor& x) {
-    return image::resample(x, spacing, options);
+  return [value, spacing = value.on_three_axes<double>()](const Volume& volume, const StepContext& /*context*/) {
+    if (!volume.has_spacing) fail(ErrorKind::value, "--spacing: expected geometry, got a plain array");
+    return image::resample(volume.scan, spacing, {mode_for("--spacing", value, volume), value.has("align-corners")});
   };
 }
 
 Step resize(const StepValue& value) {
   value.expect({1, 3}, {"linear", "nearest"}, "one number or three, and then nearest");
-  return [mode = value.mode(), size = value.on_three_axes<int64_t>()](const Tensor& x) {
-    return image::resize(x, size, {mode});
+  return [value, size = value.on_three_axes<int64_t>()](const Volume& volume, const StepContext& /*context*/) {
+    return image::resize(volume.scan, size, {mode_for("--resize", value, volume)});
   };
 }
 
 Step pad_or_crop(const StepValue& value) {
-  value.expect({1, 3}, {}, "one number or three");
-  return [size = value.on_three_axes<int64_t>()](const Tensor& x) { return image::pad_or_crop(x, size); };
+  value.expect({1, 3}, {"crop"}, "one number or three, and then crop");
+  return [value, size = value.on_three_axes<int64_t>()](const Volume& volume, const StepContext& context) {
+    const image::Triple own = image::size_of(volume.scan);
+    const bool cuts = !std::equal(own.begin(), own.end(), size.begin(), std::less_equal());
+    if (cuts && !context.shows_cuts && !value.has("crop")) {
+      fail(ErrorKind::value,
+           "--size {0} would cut off a part of the scan, whose size at this step is {1}, and the model would not see "
+           "it; --size {0},crop allows that",
+           value.text(), shape_text(own));
+    }
+    return image::pad_or_crop(volume.scan, size);
+  };
+}
+
+/// Marks the voxels above 0 in the images that share the volume's grid, so that they and their masks get one box.
+Tensor foreground_of(const Volume& volume, std::span<const Volume> volumes) {
+  const image::VoxelGrid grid = image::grid_of(volume.scan);
+  for (const bool takes_masks : {false, true}) {
+    std::optional<Tensor> marks;
+    for (const Volume& other : volumes) {
+      const bool is_mask = other.content == Content::labels || other.content == Content::weights;
+      if (is_mask != takes_masks || !is_same_grid(image::grid_of(other.scan), grid)) continue;
+      Tensor own = greater(other.scan, 0).any(0, {.keepdims = true});
+      image::set_grid(own, grid.affine);
+      marks = marks ? *marks | own : own;
+    }
+    if (marks) return *marks;
+  }
+  return volume.scan;
 }
 
 Step crop_foreground(const StepValue& value) {
   value.expect({0, 1, 3}, {}, "a margin of one number or three");
-  return [margin = value.on_three_axes<int64_t>()](const Tensor& x) {
-    Tensor cropped = image::crop_foreground(x, margin);
-    if (cropped.numel() == 0 && x.numel() > 0) fail(ErrorKind::value, "--crop-foreground: no voxel is above 0");
+  return [margin = value.on_three_axes<int64_t>()](const Volume& volume, const StepContext& context) {
+    const bool is_alone = context.volumes.size() == 1;
+    Tensor box = image::crop_foreground(is_alone ? volume.scan : foreground_of(volume, context.volumes), margin);
+    if (box.numel() == 0 && volume.scan.numel() > 0) fail(ErrorKind::value, "--crop-foreground: no voxel is above 0");
+    if (is_alone) return box;
+    Tensor cropped = image::sampled(volume.scan, image::grid_of(box), {.nearest = true, .bounded = true});
+    cropped.set_meta(box.meta());
     return cropped;
   };
 }
@@ -112,20 +182,20 @@ Step scale_intensity(const StepValue& value) {
   value.expect({0, 2}, {}, "LOW,HIGH");
   image::IntensityRange range;
   if (!value.numbers().empty()) range = {value.numbers()[0], value.numbers()[1]};
-  return [range](const Tensor& x) { return image::scale_intensity(x, range); };
+  return on_intensities("--scale-intensity", [range](const Tensor& x) { return image::scale_intensity(x, range); });
 }
 
 Step normalize(const StepValue& value) {
   value.expect({0}, {"nonzero", "per-channel"}, "nonzero, per-channel or both");
   const image::NormalizeOptions options{value.has("nonzero"), value.has("per-channel")};
-  return [options](const Tensor& x) { return image::normalize(x, options); };
+  return on_intensities("--normalize", [options](const Tensor& x) { return image::normalize(x, options); });
 }
 
 constexpr std::array flags = {
     StepFlag{"orient", "AXES", "Turn the axes towards these sides, such as RAS", orient},
     StepFlag{"spacing", "MM", "Resample to X,Y,Z millimetres; add ,nearest or ,align-corners", resample},
     StepFlag{"resize", "SIZE", "Resample to I,J,K voxels over the same field of view; add ,nearest", resize},
-    StepFlag{"size", "SIZE", "Pad or crop to I,J,K voxels about the centre", pad_or_crop},
+    StepFlag{"size", "SIZE", "Pad to I,J,K voxels about the centre; add ,crop to cut off what is more", pad_or_crop},
     StepFlag{"crop-foreground", "[MARGIN]", "Crop to the voxels above 0", crop_foreground},
     StepFlag{"scale-intensity", "[LOW,HIGH]", "Map this range, or the scan's own, to 0..1", scale_intensity},
     StepFlag{"normalize", "[HOW]", "Give it mean 0 and deviation 1; HOW is nonzero, per-channel or both", normalize},
@@ -145,13 +215,16 @@ bool looks_like_step_value(const std::string& word) {
   return !word.empty() && StepValue(word).has_only({"nonzero", "per-channel"}) && !std::filesystem::exists(word, error);
 }
 
+bool has_whole_numbers(const Tensor& x) { return !is_float(x.dtype()) || equal(x, floor(x)).all().item<bool>(); }
+
 Step make_step(const StepOption& option) {
   const StepFlag* flag = find_step_flag(option.flag);
   if (flag == nullptr) throw UsageError(fmt::format("there is no step --{}", option.flag));
   try {
     Step step = flag->make(StepValue(option.value));
-    // A batch of no scans has the step check its arguments, and do nothing else.
-    step(zeros({0, 1, 1, 1, 1}));
+    // Running the step on a batch of no scans makes it check its arguments.
+    const Volume none{.scan = zeros({0, 1, 1, 1, 1})};
+    step(none, {.volumes = std::span(&none, 1), .shows_cuts = true});
     return step;
   } catch (const Error& error) {
     throw UsageError(fmt::format("--{}: {}", option.flag, error.what()));

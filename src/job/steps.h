@@ -4,13 +4,45 @@
 
 #include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "job/options.h"
 
 namespace serrate::job {
 
-using Step = std::function<Tensor(const Tensor&)>;
+/// An input that steps apply to, or some of its channels.
+struct Volume {
+  enum class Content {
+    /// Named in --images.
+    intensities,
+    /// The only one that can be the image. Resampling still looks whether its integers are labels.
+    presumed_intensities,
+    labels,
+    /// Interpolated but not rescaled, as a soft mask is.
+    weights,
+    /// It is one of several, and nothing tells which of them is the image.
+    unknown,
+  };
+
+  /// The input's name, or the channel's ending.
+  std::string name;
+  /// (C, I, J, K). An array without geometry has a made-up affine, which follows the steps so that they can be undone.
+  Tensor scan;
+  Content content = Content::intensities;
+  bool has_spacing = true;
+  bool has_orientation = true;
+};
+
+/// What a step knows beyond the volume that it works on.
+struct StepContext {
+  /// All of the sample's, as they were before this step.
+  std::span<const Volume> volumes;
+  /// Whether the results would show that a part of the scan is missing.
+  bool shows_cuts = false;
+};
+
+using Step = std::function<Tensor(const Volume&, const StepContext&)>;
 
 class StepValue;
 
@@ -30,6 +62,9 @@ const StepFlag* find_step_flag(std::string_view name);
 
 /// Whether a word after a flag whose value may be left out is that value, rather than the name of a file.
 bool looks_like_step_value(const std::string& word);
+
+/// Whether the values could be labels.
+bool has_whole_numbers(const Tensor& x);
 
 /// Throws a `UsageError` that names the flag.
 Step make_step(const StepOption& option);

@@ -91,3 +91,9 @@ def peak_megabytes(*arguments):
     script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
     result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
     return int(result.stdout) / 1024
+
+
+def text_model(text, path="model.onnx"):
+    """From ONNX's text syntax, starting at the graph's inputs."""
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g {text}'), path)
+    return path

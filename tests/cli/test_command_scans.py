@@ -121,7 +121,7 @@ def test_all_48_orientations_give_the_same_labels_in_the_world(command):
     turns = list(itertools.product(itertools.permutations(range(3)), itertools.product([1, -1], repeat=3)))
     for number, turn in enumerate(turns):
         nib.save(source.as_reoriented(np.transpose(turn)), f"in/{number}.nii")
-    flags = "--orient AIL --spacing 1.1 --size 15,16,17 --normalize --argmax"
+    flags = "--orient AIL --spacing 1.1 --size 15,16,17,crop --normalize --argmax"
     command("run", segmenter(), "in", "-o", "out", *flags.split())
     first = nib.as_closest_canonical(nib.load("out/0.nii"))
     assert len(np.unique(first.dataobj)) == 3
@@ -134,7 +134,7 @@ def test_all_48_orientations_give_the_same_labels_in_the_world(command):
 @pytest.mark.parametrize("spacing", [[], ["--spacing", "0.8"]])
 def test_a_threshold_leaves_what_the_model_did_not_see_as_background(command, spacing):
     save_scan("a.nii", affine=np.eye(4), values=np.zeros((9, 9, 9), "u1"))
-    command("run", passing_through(), "a.nii", "-o", "out", "--size", "3", *spacing, "--threshold", "0")
+    command("run", passing_through(), "a.nii", "-o", "out", "--size", "3,crop", *spacing, "--threshold", "0")
     labels = sr.load("out/a.nii")
     assert (labels.dtype, labels.sum().item(), labels[0, 3:6, 3:6, 3:6].min().item()) == (np.uint8, 27, 1)
 
@@ -161,7 +161,8 @@ def test_labels_that_the_model_makes_itself_are_restored_without_mixing(command)
     model = save_model(nodes, [value("x", "f4", ["n", "c", *GRID])], [value("y", "i8", ["n", *GRID])])
     x = save_scan("a.nii", shape=(9, 8, 7, 5))
     command("run", model, "a.nii", "-o", "out", "--spacing", "1.3")
-    assert_saved("out/a.nii", image.restore(image.resample(x, 1.3).argmax(0, keepdims=True), "nearest"))
+    labels = image.resample(x, 1.3).argmax(0, keepdims=True).astype("uint8")
+    assert_saved("out/a.nii", image.restore(labels, "nearest"))
 
 
 def test_several_outputs_make_a_file_each(command):
@@ -185,7 +186,7 @@ def test_scores_that_keep_the_scans_axes_with_length_one_are_an_array(command):
     assert np.load("labels/a.npy").tolist() == [[[[means.argmax()]]]]
 
 
-def test_a_result_without_geometry_takes_the_grid_only_if_it_has_its_sizes(command):
+def test_a_result_without_geometry_takes_the_grid_only_on_request_and_if_it_has_its_sizes(command):
     def reshaping(*shape):
         inputs, outputs = [value("x", "f4", [1, 1, 9, 12, 7])], [value("y", "f4", shape)]
         nodes = [
@@ -196,12 +197,12 @@ def test_a_result_without_geometry_takes_the_grid_only_if_it_has_its_sizes(comma
         return save_model(nodes, inputs, outputs, {"shape": np.array(shape), "order": np.arange(756) * 5 % 756})
 
     x = save_scan("a.nii")
-    result = command("run", reshaping(1, 1, 9, 12, 7), "a.nii", "-o", "out")
-    assert "warning: a.nii: the model does not tell" in result.stderr
+    assert "--same-grid" in command("run", reshaping(1, 1, 9, 12, 7), "a.nii", "-o", "out", status=1).stderr
+    command("run", reshaping(1, 1, 9, 12, 7), "a.nii", "-o", "out", "--same-grid")
     assert np.array_equal(sr.load("out/a.nii").affine, x.affine)
     assert "(12, 9, 7)" in command("run", reshaping(1, 1, 12, 9, 7), "a.nii", "-o", "other", status=1).stderr
     sr.save("sourceless.safetensors", {"x": sr.asarray(x.numpy()[None], affine=x.affine)})
-    flags = ["--batch", "--softmax", "-o", "other"]
+    flags = ["--batch", "--same-grid", "-o", "other"]
     assert "(12, 9, 7)" in command("run", reshaping(1, 1, 12, 9, 7), "sourceless.safetensors", *flags, status=1).stderr
 
 
@@ -342,7 +343,7 @@ def test_a_full_disk_ends_the_job_and_keeps_the_finished_scans(program):
     )
     if result.returncode != 0:
         pytest.skip(f"this system lets no test have a disk of its own: {result.stderr}")
-    assert result.stdout.split() == ["1", "000.nii", "001.nii"]
+    assert result.stdout.split() == ["1", ".serrate-ledger.jsonl", "000.nii", "001.nii"]
     assert "No space left on device; --resume" in result.stderr
 
 

@@ -1,6 +1,9 @@
 // Operators that test what the nodes after them take for granted.
 
+#include <cmath>
+
 #include "base/fail.h"
+#include "base/types.h"
 #include "ops/check.h"
 
 namespace serrate::ops {
@@ -52,8 +55,36 @@ class Position : public Check {
   bool takes_end_;
 };
 
+/// Throws the attribute "message" if its input, which has a float type, holds NaN.
+class NanCheck : public Check {
+ public:
+  explicit NanCheck(const Attributes& attributes) : message_(attributes.get<std::string>("message")) {}
+
+  Types infer(const Inference& /*in*/) const override { return {{DType::boolean, {}}}; }
+
+  std::vector<Constant> produce(const Call& call) const override {
+    const bool has_nan = dispatch_float(call[0].dtype, [&]<class T>() {
+      // A loop without an early exit can be vectorised.
+      int found = 0;
+      for (const T value : std::span(reinterpret_cast<const T*>(call[0].data), element_count(call[0].shape))) {
+        found |= static_cast<int>(std::isnan(static_cast<Computed<T>>(value)));
+      }
+      return found != 0;
+    });
+    if (has_nan) fail(ErrorKind::value, "{}", message_);
+    return {Constant::scalar(DType::boolean, 1)};
+  }
+
+ private:
+  std::string message_;
+};
+
 }  // namespace
 
-Family check_operators() { return {{"assume", 1, 1, create<Assumption>}, {"position", 2, 2, create<Position>}}; }
+Family check_operators() {
+  return {{"assume", 1, 1, create<Assumption>},
+          {"position", 2, 2, create<Position>},
+          {"refuse_nan", 1, 1, create<NanCheck>}};
+}
 
 }  // namespace serrate::ops

@@ -1,0 +1,23 @@
+#pragma once
+
+// Loading a job's model, and checking the options against it. Each function throws a `UsageError` for an option that
+// does not fit the model.
+
+#include <vector>
+
+#include "job/options.h"
+#include "job/postprocessing.h"
+#include "job/preprocessing.h"
+#include "serrate/model.h"
+
+namespace serrate::job {
+
+/// Passes on the model's warnings and repairs.
+Model open_model(const Options& options, Reporter& reporter);
+
+std::vector<ValueInfo> choose_outputs(const Model& model, const Options& options);
+std::vector<OutputTraits> find_traits(const Model& model, const std::vector<ValueInfo>& outputs,
+                                      const Options& options);
+InputContents find_contents(const Model& model);
+
+}  // namespace serrate::job
