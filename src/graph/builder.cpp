@@ -19,10 +19,10 @@ constexpr int largest_expression = 48;
 
 bool is_too_large(const Expr& expr) { return expr.size() > largest_expression; }
 
-std::string node_key(const ops::Operator& op, const ValueIds& inputs) {
-  std::string key(op.name());
-  for (const ValueId id : inputs) key += fmt::format(" {}", id);
-  return key + ";" + op.attributes().key();
+size_t node_hash(const ops::Operator& op, std::string_view settings, const ValueIds& inputs) {
+  const std::hash<std::string_view> hash;
+  const std::string_view ids(reinterpret_cast<const char*>(inputs.data()), inputs.size() * sizeof(ValueId));
+  return hash(op.name()) ^ (3 * hash(settings)) ^ (5 * hash(ids));
 }
 
 /// False if a length could be negative, or a view could have another number of elements than its source.
@@ -40,6 +40,8 @@ class Compactor {
   explicit Compactor(Graph& source) : source_(source), ids_(source.values.size(), omitted) {}
 
   Graph run() && {
+    result_.values.reserve(source_.values.size());
+    result_.nodes.reserve(source_.nodes.size());
     for (const Port& port : source_.inputs) result_.inputs.push_back({port.name, keep(port.value)});
     const std::vector<bool> needed = needed_nodes();
     for (size_t index = 0; index < needed.size(); ++index) {
@@ -121,13 +123,20 @@ ValueId Builder::input(const std::string& name, const Type& type, std::optional<
 }
 
 ValueId Builder::constant(const ops::Constant& constant) {
-  ValueIds& known = made_[ops::constant_key(constant)];
-  if (known.empty()) {
-    known.push_back(append(graph_, {constant.dtype, ops::to_lengths(constant.shape), constant.device}));
-    graph_.values.back().memory = constant.data;
-    if (constant.device == ops::Device::host) graph_.values.back().data = constant.data.get();
-  }
-  return known[0];
+  const std::string key = ops::constant_key(constant);
+  const size_t hash = std::hash<std::string>()(key);
+  const auto is_same = [&](ValueId id) { return ops::constant_key(graph_[id].constant()) == key; };
+  if (const std::optional<ValueId> known = constant_index_.find(hash, is_same)) return *known;
+  const ValueId id = append(graph_, {constant.dtype, ops::to_lengths(constant.shape), constant.device});
+  graph_.values[id].memory = constant.data;
+  if (constant.device == ops::Device::host) graph_.values[id].data = constant.data.get();
+  constant_index_.insert(hash, id);
+  return id;
+}
+
+void Builder::reserve(const Graph& like) {
+  graph_.values.reserve(2 * like.values.size());
+  graph_.nodes.reserve(2 * like.nodes.size());
 }
 
 ValueId Builder::add(std::string_view name, ValueIds inputs, ops::Attributes attributes) {
@@ -140,8 +149,13 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (inputs[index] < omitted) fail(ErrorKind::type, "expected a tensor as input {}", index);
   }
-  const std::string key = node_key(*op, inputs);
-  if (const auto found = made_.find(key); found != made_.end()) return found->second;
+  const std::string settings = op->attributes().key();
+  const size_t hash = node_hash(*op, settings, inputs);
+  const auto is_same = [&](int number) {
+    const Node& known = known_node(number);
+    return known.inputs == inputs && known.op->name() == op->name() && known.op->attributes().key() == settings;
+  };
+  if (const std::optional<int> known = node_index_.find(hash, is_same)) return known_node(*known).outputs;
   const auto* control = dynamic_cast<const Control*>(op.get());
   if (auto results = control != nullptr ? control->unfold(*this, inputs) : std::nullopt) return *results;
   const bool can_throw = control != nullptr || dynamic_cast<const ops::Check*>(op.get()) != nullptr;
@@ -158,7 +172,10 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
     contents = fold_contents(*op, in, types);
     const auto too_large = [](const Lengths& list) { return std::any_of(list.begin(), list.end(), is_too_large); };
     if (contents && std::any_of(contents->begin(), contents->end(), too_large)) contents.reset();
-    if (const std::optional<ValueIds> folded = fold(*op, inputs, in, types, contents)) return made_[key] = *folded;
+    if (std::optional<ValueIds> folded = fold(*op, inputs, in, types, contents)) {
+      node_index_.insert(hash, ~static_cast<int>(folded_.size()));
+      return folded_.emplace_back(Node{op, std::move(inputs), std::move(*folded), {}}).outputs;
+    }
   } catch (const symbolic::TooComplex&) {
     contents.reset();  // The node stays, and computes at run time.
   }
@@ -169,12 +186,13 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
     graph_.values.back().producer = static_cast<int>(graph_.nodes.size());
     if (contents) graph_.values.back().contents = (*contents)[index];
   }
-  // What a body checks is checked even if only the graph's own checks run.
+  // A guard in a body must run even if no output needs this node.
   const auto has_checks = [](const Body& body) { return !body.graph.checked.empty(); };
   if (control != nullptr && std::any_of(control->bodies().begin(), control->bodies().end(), has_checks)) {
     rely_on_shape(node.outputs[0]);
   }
-  return made_[key] = graph_.nodes.emplace_back(std::move(node)).outputs;
+  node_index_.insert(hash, static_cast<int>(graph_.nodes.size()));
+  return graph_.nodes.emplace_back(std::move(node)).outputs;
 }
 
 ValueIds Builder::splice(const Graph& source, std::span<const ValueId> inputs) {
@@ -207,7 +225,7 @@ ops::Types Builder::infer(const ops::Operator& op, const ops::Inference& in) {
   try {
     types = op.infer(in);
   } catch (const symbolic::TooComplex&) {
-    // Again, with a plain symbol in place of each formula.
+    // The formulas have grown too large to multiply out, so each is replaced by an unknown length.
     std::vector<ops::Operand> plain(in.size());
     std::vector<const ops::Operand*> operands(in.size());
     for (size_t index = 0; index < in.size(); ++index) {

@@ -2,8 +2,8 @@
 
 #include <optional>
 #include <string>
-#include <unordered_map>
 
+#include "base/hash_index.h"
 #include "graph/graph.h"
 
 namespace serrate::graph {
@@ -16,7 +16,8 @@ enum class ShapeChains {
   fold,
 };
 
-/// Makes a graph node by node. It types each, folds what is known, and gives a node that is there already again.
+/// Makes a graph node by node. It types each node and folds what is known. A node or a constant that equals an earlier
+/// one is not added again.
 class Builder {
  public:
   explicit Builder(ShapeChains chains) : chains_(chains) {}
@@ -46,7 +47,12 @@ class Builder {
   /// Drops whatever the outputs don't need.
   Graph finish(std::vector<Port> outputs) &&;
 
+ protected:
+  /// Makes room for a graph of about that size.
+  void reserve(const Graph& like);
+
  private:
+  const Node& known_node(int number) const { return number >= 0 ? graph_.nodes[number] : folded_[~number]; }
   ops::Types infer(const ops::Operator& op, const ops::Inference& in);
   std::optional<ValueIds> fold(const ops::Operator& op, const ValueIds& inputs, const ops::Inference& in,
                                const ops::Types& types, const std::optional<std::vector<Lengths>>& contents);
@@ -57,7 +63,11 @@ class Builder {
   Graph graph_;
   ops::Findings findings_;
   std::string label_;
-  std::unordered_map<std::string, ValueIds> made_;
+  /// The nodes that were asked for and folded away, with the values that stand for their results.
+  std::vector<Node> folded_;
+  /// Numbers in `graph_.nodes`, and for `folded_` the complements of its numbers.
+  HashIndex node_index_;
+  HashIndex constant_index_;
 };
 
 /// Copies a graph through a `Builder`, for the same input types or for others.

@@ -23,6 +23,7 @@ int64_t count_steps(const Graph& graph) {
 
 Rewriter::Rewriter(const Graph& source, const std::vector<Type>& inputs, ShapeChains chains)
     : Builder(chains), source_(source), copies_(source.values.size(), omitted) {
+  reserve(source);
   for (size_t index = 0; index < inputs.size(); ++index) {
     copies_[source.inputs[index].value] = input(source.inputs[index].name, inputs[index]);
   }

@@ -85,16 +85,16 @@ ValueIds Scope::import_inner(Level& level, const FileGraph& file, const ValueIds
 }
 
 void Scope::define(const std::string& name, ValueId value, bool is_guessed) {
-  if (!values_.emplace(name, Definition{value, is_guessed}).second)
+  if (!values_.insert(name, {value, is_guessed}))
     fail(ErrorKind::model, "the value \"{}\" is defined twice", graph::shown(name));
 }
 
 ValueId Scope::find(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-    const auto found = scope->values_.find(name);
-    if (found == scope->values_.end()) continue;
-    if (found->second.rests_on_guess) ++level_.context.uses_of_guesses;
-    return level_.bring(scope->level_, found->second.value, name);
+    const Definition* found = scope->values_.find(name);
+    if (found == nullptr) continue;
+    if (found->rests_on_guess) ++level_.context.uses_of_guesses;
+    return level_.bring(scope->level_, found->value, name);
   }
   fail(ErrorKind::model, "nothing defines the value \"{}\"", graph::shown(name));
 }

@@ -4,9 +4,9 @@
 
 #include <map>
 #include <string>
-#include <unordered_map>
 
 #include "onnx/context.h"
+#include "onnx/reading/name_table.h"
 
 namespace serrate::onnx {
 
@@ -53,7 +53,7 @@ class Scope {
   /// The same for a graph in the current node, into this scope's level or one inside it.
   ValueIds import_inner(Level& level, const FileGraph& file, const ValueIds& inputs, std::string_view step) const;
   /// Whether the type of a value of this scope may depend on a guess.
-  bool rests_on_guess(const std::string& name) const { return values_.at(name).rests_on_guess; }
+  bool rests_on_guess(const std::string& name) const { return values_.find(name)->rests_on_guess; }
 
  private:
   struct Definition {
@@ -71,7 +71,7 @@ class Scope {
   int64_t opset_;
   std::string path_;
   size_t nodes_added_ = 0;
-  std::unordered_map<std::string, Definition> values_;
+  NameTable<Definition> values_;
 };
 
 }  // namespace serrate::onnx

@@ -22,6 +22,13 @@ using Kind = Part::Kind;
 
 Pattern from_part(Part part) { return {std::make_shared<Part>(std::move(part))}; }
 
+/// A quick look at a node's operator alone, which rules out most nodes for most patterns.
+bool may_match(const Part& part, std::string_view op_name) {
+  if (part.kind != Kind::either) return part.kind == Kind::any || part.op_name == op_name;
+  return std::any_of(part.children.begin(), part.children.end(),
+                     [&](const Pattern& choice) { return may_match(*choice.part, op_name); });
+}
+
 /// A search with backtracking: each choice is tried together with all that remains to be matched.
 class Search {
  public:
@@ -29,7 +36,9 @@ class Search {
 
   Search(const Graph& graph, ValueId root, Accept accept) : graph_(graph), root_(root), accept_(accept) {}
 
-  bool run(const Pattern& pattern) { return solve({{pattern.part.get(), root_}}); }
+  bool run(const Pattern& pattern) {
+    return may_match(*pattern.part, graph_.producer(root_)->op->name()) && solve({{pattern.part.get(), root_}});
+  }
 
  private:
   struct Goal {

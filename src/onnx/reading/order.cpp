@@ -3,9 +3,9 @@
 #include <functional>
 #include <queue>
 #include <set>
-#include <unordered_map>
 
 #include "base/fail.h"
+#include "onnx/reading/name_table.h"
 
 namespace serrate::onnx {
 
@@ -28,10 +28,10 @@ std::vector<std::string_view> names_read(const FileNode& node) {
 }
 
 std::vector<const FileNode*> in_order(const std::vector<FileNode>& nodes) {
-  std::unordered_map<std::string_view, size_t> producers;
+  NameTable<size_t> producers;
   for (size_t index = 0; index < nodes.size(); ++index) {
     for (const std::string& name : nodes[index].outputs) {
-      if (!name.empty()) producers.emplace(name, index);
+      if (!name.empty()) producers.insert(name, index);
     }
   }
   std::vector<std::vector<size_t>> readers(nodes.size());
@@ -39,8 +39,8 @@ std::vector<const FileNode*> in_order(const std::vector<FileNode>& nodes) {
   std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
   for (size_t index = 0; index < nodes.size(); ++index) {
     for (const std::string_view name : names_read(nodes[index])) {
-      if (const auto found = producers.find(name); found != producers.end()) {
-        readers[found->second].push_back(index);
+      if (const size_t* producer = producers.find(name)) {
+        readers[*producer].push_back(index);
         ++waiting[index];
       }
     }
