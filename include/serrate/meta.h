@@ -14,9 +14,12 @@
 
 namespace serrate {
 
+class Tensor;
+
 namespace tensor {
 struct Access;
 struct Layout;
+struct Revision;
 }  // namespace tensor
 
 /// One immutable value of metadata. It holds what Python can put there, so a value comes back as it went in.
@@ -108,9 +111,11 @@ class MetaValue {
 class Meta {
  public:
   Meta() = default;
-  Meta(const Meta&) = default;
-  Meta(Meta&&) = default;
-  ~Meta() = default;
+  Meta(const Meta& other);
+  Meta(Meta&& other) noexcept;
+  Meta& operator=(const Meta&) = delete;
+  Meta& operator=(Meta&&) = delete;
+  ~Meta();
 
   /// In the order in which they were first set.
   std::vector<std::string> keys() const;
@@ -137,10 +142,17 @@ class Meta {
  private:
   friend class Tensor;
   friend struct tensor::Access;
-  Meta& operator=(const Meta&) = default;
-  Meta& operator=(Meta&&) = default;
+  explicit Meta(const Tensor* owner) : owner_(owner) {}
 
   std::shared_ptr<const tensor::Layout> layout_;
+  /// The tensor that this is a member of, if any. Writes through its views can change the entries.
+  const Tensor* owner_ = nullptr;
+  /// The time of the last such write that `layout_` accounts for.
+  uint64_t seen_ = 0;
+  /// What later writes have made of `layout_`, once a reader has worked that out.
+  mutable tensor::Revision* revision_ = nullptr;
+  /// For a language binding to keep what it has built from the entries. Copies do not share it.
+  mutable std::shared_ptr<void> cache_;
 };
 
 }  // namespace serrate

@@ -112,12 +112,18 @@ struct StackOptions {
 
 /// An array whose axes may be ragged, with metadata that follows its samples.
 ///
-/// It is a handle: copies and views share the elements, and each has metadata of its own. Negative axes count from
-/// the end. Any number of threads may call const methods at once.
+/// It is a handle: copies and views share the elements, and each has metadata of its own. Writing another sample's
+/// values through one of them takes the record away from all. Negative axes count from the end. Any number of threads
+/// may call const methods at once.
 class Tensor {
  public:
   /// A float32 tensor of shape (0,).
   Tensor() = default;
+  Tensor(const Tensor& other);
+  Tensor(Tensor&& other) noexcept;
+  Tensor& operator=(const Tensor& other);
+  Tensor& operator=(Tensor&& other) noexcept;
+  ~Tensor();
 
   DType dtype() const { return dtype_; }
   int ndim() const;
@@ -175,7 +181,7 @@ class Tensor {
   /// A copy with each row rotated towards its end.
   Tensor roll(int64_t shift, int axis) const;
 
-  /// These give new elements, packed in row-major order.
+  /// These give new elements, contiguous in row-major order.
   Tensor copy() const;
   Tensor astype(DType dtype) const;
   /// `fill` is a tensor of one element, for the integers that a double cannot hold.
@@ -251,7 +257,7 @@ class Tensor {
   std::shared_ptr<std::byte> data_;
   DType dtype_ = DType::float32;
   bool writable_ = true;
-  Meta meta_;
+  Meta meta_{this};
 };
 
 /// Memory that a tensor can stand on. The caller vouches that every element lies inside it.

@@ -30,6 +30,7 @@ Imported import_array(nb::handle array) {
 Imported import_data(nb::handle data, std::optional<DType> dtype) {
   if (nb::isinstance<Tensor>(data)) return {nb::cast<const Tensor&>(data), false};
   if (is_numpy_array(data)) {
+    refuse_mask(data);
     // An array of arrays is how NumPy's users hold uneven rows.
     const nb::object type = data.attr("dtype");
     const bool holds_objects = nb::cast<bool>(type.attr("hasobject")) && nb::cast<int>(data.attr("ndim")) > 0;
@@ -40,6 +41,11 @@ Imported import_data(nb::handle data, std::optional<DType> dtype) {
     return {from_array(numpy().attr("array")(data, dtype ? to_numpy_dtype(*dtype) : nb::none())), true};
   }
   if (is_numpy_scalar(data) || PyRange_Check(data.ptr())) return {from_array(numpy().attr("array")(data)), true};
+  if (nb::getattr(data, "requires_grad", nb::none()).is(Py_True)) {
+    fail(ErrorKind::value,
+         "this PyTorch tensor requires grad, and no gradient flows through a serrate.Tensor; call detach() on it if "
+         "none is needed, or else stay in PyTorch");
+  }
   // A tensor of `serrate.torch` has more to bring than DLPack can carry.
   if (nb::hasattr(data, "_as_serrate")) return {nb::cast<Tensor>(data.attr("_as_serrate")()), false};
   if (nb::hasattr(data, "__dlpack__")) {
@@ -51,7 +57,7 @@ Imported import_data(nb::handle data, std::optional<DType> dtype) {
     return import_array(numpy().attr("asarray")(nb::module_::import_("builtins").attr("memoryview")(data)));
   }
   if (nb::hasattr(data, "__array__") || nb::hasattr(data, "__array_interface__")) {
-    return import_array(numpy().attr("asarray")(data));
+    return import_array(numpy().attr("asanyarray")(data));
   }
   fail(ErrorKind::type, "expected a tensor, an array, a buffer, a number or lists of those, got {}",
        nb::inst_name(data).c_str());

@@ -141,8 +141,13 @@ void bind_arithmetic(Type& type, std::string_view method, BinaryFunction functio
   const auto in_place = [function, kernel = kernel_of(method)](nb::handle_t<Tensor> self, nb::handle other) {
     auto& target = nb::cast<Tensor&>(self);
     const Operand operand = to_operand(other);
-    const auto directly = [&, held = target] { return maths::apply_in_place(*kernel, held, operand); };
-    if (!kernel || !compute(is_small(target), directly)) write_result(target, call(function, target, operand));
+    if (kernel &&
+        compute(is_small(target), [&, held = target] { return maths::apply_in_place(*kernel, held, operand); })) {
+      return nb::borrow(self);
+    }
+    const Tensor result = call(function, target, operand);
+    // A product also moves data between the target's own positions.
+    write_result(target, result, function == multiply_matrices ? &result : operand.get<Tensor>());
     return nb::borrow(self);
   };
   type.def(name.c_str(), in_place, nb::sig(fmt::format("def {}(self, other: object, /) -> Tensor", name).c_str()));

@@ -6,6 +6,7 @@
 
 #include "arguments.h"
 #include "bindings.h"
+#include "tensor/elements.h"
 
 namespace serrate::python {
 namespace {
@@ -23,8 +24,9 @@ Tensor get_item(const Tensor& x, nb::handle key) {
 void set_item(Tensor& x, nb::handle key, nb::handle values) {
   const std::vector<Index> indices = to_indices(key);
   const Tensor source = to_tensor_for(values, x.dtype());
+  const bool is_shared = tensor::is_shared(x);
   Tensor edited = x;
-  without_gil([&] { edited.assign(indices, source); });
+  without_gil([&] { tensor::assign(edited, indices, source, is_shared); });
   x = std::move(edited);
 }
 

@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "bindings.h"
 #include "lists.h"
+#include "meta_reading.h"
 #include "meta_values.h"
 #include "numpy.h"
 #include "tensor/elements.h"
@@ -15,13 +16,8 @@ using namespace nb::literals;
 
 nb::object abstract_class(const char* name) { return nb::module_::import_("collections.abc").attr(name); }
 
-std::optional<nb::object> find(const Meta& live, nb::handle key) {
-  if (!nb::isinstance<nb::str>(key)) return std::nullopt;
-  // Building the value runs Python code, during which another thread may edit the original.
-  const Meta meta = live.copy();
-  const tensor::Layout& layout = tensor::Access::layout(meta);
-  const std::optional<tensor::Entry> entry = layout.metadata.find(layout.structure, from_text(key));
-  return entry ? std::optional(from_entry(layout.structure, *entry)) : std::nullopt;
+std::optional<nb::object> find(const Meta& meta, nb::handle key) {
+  return nb::isinstance<nb::str>(key) ? read_key(meta, from_text(key)) : std::nullopt;
 }
 
 [[noreturn]] void fail_key(nb::handle key) {
@@ -43,6 +39,7 @@ void set_entry(Meta& meta, const nb::str& key, nb::handle value) {
 void set_column(Meta& meta, const nb::str& key, nb::object values, nb::handle axis) {
   const std::vector<int> axes = to_axes(axis);
   if (is_numpy_array(values)) {
+    refuse_mask(values);
     if (values.attr("dtype").attr("kind").equal(nb::str("U"))) values = values.attr("tolist")();
   } else if (nb::isinstance<Tensor>(values)) {
     const auto x = nb::cast<Tensor>(values);

@@ -75,6 +75,7 @@ class ValueReader {
   }
 
   MetaValue read_array(nb::handle object, int depth) const {
+    refuse_mask(object);
     nb::object array = numpy().attr("asarray")(object);
     const nb::object dtype = array.attr("dtype");
     MetaValue::Array result{.scalar = is_numpy_scalar(object)};
@@ -226,22 +227,18 @@ nb::object from_entry(const tensor::Structure& structure, const tensor::Entry& e
 }
 
 void update_meta(Meta& meta, nb::handle source) {
-  std::vector<tensor::Entry> entries;
-  if (nb::isinstance<Meta>(source)) {
-    const tensor::Layout& from = tensor::Access::layout(nb::cast<const Meta&>(source));
-    const tensor::Structure& target = tensor::Access::layout(meta).structure;
-    entries = transfer_entries(from.structure, from.metadata.entries(from.structure), target);
-  } else if (nb::hasattr(source, "items")) {
-    for (const nb::handle item : source.attr("items")()) {
-      const nb::object key = item[0];
-      if (!nb::isinstance<nb::str>(key)) {
-        fail(ErrorKind::type, "expected a str as a metadata key, got {}", nb::repr(key).c_str());
-      }
-      const std::string text = from_text(key);
-      entries.push_back(tensor::whole_entry(text, to_meta_value(item[1], text)));
-    }
-  } else {
+  if (nb::isinstance<Meta>(source)) return tensor::take_entries(meta, nb::cast<const Meta&>(source));
+  if (!nb::hasattr(source, "items")) {
     fail(ErrorKind::type, "expected a mapping as metadata, got {}", nb::inst_name(source).c_str());
+  }
+  std::vector<tensor::Entry> entries;
+  for (const nb::handle item : source.attr("items")()) {
+    const nb::object key = item[0];
+    if (!nb::isinstance<nb::str>(key)) {
+      fail(ErrorKind::type, "expected a str as a metadata key, got {}", nb::repr(key).c_str());
+    }
+    const std::string text = from_text(key);
+    entries.push_back(tensor::whole_entry(text, to_meta_value(item[1], text)));
   }
   tensor::add_entries(meta, std::move(entries));
 }

@@ -30,6 +30,8 @@ bool is_instance(nb::handle object, nb::handle& cached_class, const char* name) 
 /// Nothing if the strides or the address do not suit the type.
 std::optional<Buffer> describe(const Py_buffer& view, DType dtype) {
   Buffer buffer{.data = view.buf, .dtype = dtype, .strides = std::vector<int64_t>(), .writable = view.readonly == 0};
+  buffer.shape.reserve(view.ndim);
+  buffer.strides->reserve(view.ndim);
   bool aligned = reinterpret_cast<uintptr_t>(view.buf) % view.itemsize == 0;
   for (int axis = 0; axis < view.ndim; ++axis) {
     aligned = aligned && (view.shape[axis] == 1 || view.strides[axis] % view.itemsize == 0);
@@ -57,6 +59,20 @@ nb::handle numpy() {
 
 bool is_numpy_array(nb::handle object) { return is_instance(object, array_class, "ndarray"); }
 bool is_numpy_scalar(nb::handle object) { return is_instance(object, scalar_class, "generic"); }
+
+void refuse_mask(nb::handle array) {
+  if (!is_numpy_array(array) || array.type().is(array_class)) return;
+  const nb::object masked = nb::module_::import_("numpy.ma");
+  if (!nb::isinstance(array, masked.attr("MaskedArray"))) return;
+  // The mask of a structured array has fields, which `count_nonzero` can take and `any` cannot.
+  if (const auto count = nb::cast<int64_t>(nb::int_(numpy().attr("count_nonzero")(masked.attr("getmask")(array))));
+      count > 0) {
+    fail(ErrorKind::value,
+         "a masked array would lose its mask, which hides {} of its elements; pass array.filled(value) or "
+         "array.compressed()",
+         count);
+  }
+}
 
 nb::handle to_numpy_dtype(DType dtype) {
   nb::handle& cached = numpy_dtypes.at(static_cast<size_t>(dtype));
@@ -99,6 +115,7 @@ std::shared_ptr<const void> keep_alive(nb::object object) {
 }
 
 std::optional<Tensor> borrow_array(nb::handle array) {
+  refuse_mask(array);
   const nb::object numpy_dtype = array.attr("dtype");
   const std::optional<DType> dtype = from_numpy_dtype(numpy_dtype);
   if (!dtype) fail_dtype(numpy_dtype);

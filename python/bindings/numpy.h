@@ -13,6 +13,8 @@ namespace serrate::python {
 nb::handle numpy();
 bool is_numpy_array(nb::handle object);
 bool is_numpy_scalar(nb::handle object);
+/// Throws an `ErrorKind::value` for a masked array that masks something, since no tensor or entry can hold the mask.
+void refuse_mask(nb::handle array);
 
 /// Imports ml_dtypes for bfloat16.
 nb::handle to_numpy_dtype(DType dtype);

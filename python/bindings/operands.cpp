@@ -46,7 +46,7 @@ bool is_small(const Tensor& x) {
   return count <= small_count;
 }
 
-void write_result(Tensor& target, const Tensor& result) {
+void write_result(Tensor& target, const Tensor& result, const Tensor* origin) {
   if (kind_of(result.dtype()) > kind_of(target.dtype())) {
     fail(ErrorKind::type, "cannot write a result of type {} in place to a tensor of {}", name(result.dtype()),
          name(target.dtype()));
@@ -54,12 +54,10 @@ void write_result(Tensor& target, const Tensor& result) {
   if (result.ndim() > target.ndim()) {
     fail(ErrorKind::value, "cannot write a result of {} axes in place to a tensor of {}", result.ndim(), target.ndim());
   }
+  const bool is_shared = tensor::is_shared(target);
+  const tensor::Layout from = origin != nullptr ? tensor::layout_of(*origin) : tensor::Layout();
   Tensor written = target;
-  without_gil([&] {
-    const Tensor full = broadcast_to(result, written.shape());
-    written.assign({}, full);
-    written.set_like(full);
-  });
+  without_gil([&] { tensor::overwrite(written, result, from, is_shared); });
   target = std::move(written);
 }
 

@@ -25,6 +25,7 @@ auto compute(bool small, const Compute& body) {
 }
 
 /// Writes a result over `target`, which takes its metadata, as `+=` and `out=` do. The type may narrow within its kind.
-void write_result(Tensor& target, const Tensor& result);
+/// `origin` is the operand that is new to the target's elements, or null if that is only a number.
+void write_result(Tensor& target, const Tensor& result, const Tensor* origin);
 
 }  // namespace serrate::python

@@ -9,9 +9,11 @@
 #include "bindings.h"
 #include "dlpack.h"
 #include "lists.h"
+#include "meta_reading.h"
 #include "meta_values.h"
 #include "numpy.h"
 #include "operands.h"
+#include "tensor/elements.h"
 
 namespace serrate::python {
 namespace {
@@ -27,6 +29,12 @@ int64_t length(const Tensor& x) {
 nb::object iterate(const Tensor& x) {
   length(x);
   return nb::steal(PySeqIter_New(nb::cast(x, nb::rv_policy::copy).ptr()));
+}
+
+Meta& get_meta(Tensor& x) {
+  // Code that runs without the GIL has handles of its own, so nothing refers to this one's earlier layouts.
+  tensor::Access::drop_revisions(x.meta());
+  return x.meta();
 }
 
 void replace_meta(Tensor& x, nb::handle source) {
@@ -64,9 +72,8 @@ void bind_structure(Type& type) {
   type.def_prop_ro(
       "dtype", [](const Tensor& x) { return to_numpy_dtype(x.dtype()); },
       nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"), "The elements' NumPy type.");
-  type.def_prop_rw(
-      "meta", [](Tensor& x) -> Meta& { return x.meta(); }, replace_meta,
-      "The metadata. Assigning replaces all entries, each column on the same axis number.");
+  type.def_prop_rw("meta", get_meta, replace_meta,
+                   "The metadata. Assigning replaces all entries, each column on the same axis number.");
   type.def("__len__", length);
   type.def("__iter__", iterate, nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"));
   type.def("size", &Tensor::size, "axis"_a, R"(Return the one length of an axis. It is a ValueError if they differ.
@@ -90,21 +97,13 @@ void bind_structure(Type& type) {
 (0, 1))");
 }
 
-nb::object get_affine(const Tensor& x) {
-  const std::optional<Tensor> affine = x.affine();
-  if (!affine) return nb::none();
-  const Shape shape = affine->shape();
-  if (std::find(shape.begin(), shape.end(), std::nullopt) != shape.end()) return nb::cast(*affine);
-  return to_array(to_block(*affine, {}));
-}
-
 void set_affine(Tensor& x, nb::handle affine) {
   x.set_affine(affine.is_none() ? std::nullopt : std::optional(to_tensor(affine)));
 }
 
 void bind_geometry(Type& type) {
   type.def_prop_rw(
-      "affine", get_affine, set_affine, nb::for_setter("affine"_a.none()),
+      "affine", [](const Tensor& x) { return read_affine(x.meta()); }, set_affine, nb::for_setter("affine"_a.none()),
       nb::for_getter(nb::sig("def affine(self) -> numpy.typing.NDArray[numpy.float64] | None")),
       nb::for_setter(nb::sig("def affine(self, affine: object, /) -> None")),
       nb::for_getter(R"(The matrix from voxel to world: (4, 4) for a sample, (B, 4, 4) for a batch, or None.
@@ -123,7 +122,7 @@ axes spatial.
 void bind_computing(Type& type) {
   type.def(
       "copy", [](const Tensor& x) { return is_small(x) ? x.copy() : without_gil([x] { return x.copy(); }); },
-      R"(Return a copy, packed in row-major order.
+      R"(Return a copy, contiguous in row-major order.
 
 >>> x = sr.asarray([1, 2])
 >>> np.shares_memory(x.copy(), x)

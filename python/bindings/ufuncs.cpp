@@ -2,10 +2,12 @@
 
 #include <vector>
 
+#include "arguments.h"
 #include "numpy.h"
 #include "operands.h"
 #include "tensor/elements.h"
 #include "tensor/layout/broadcasting.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::python {
 namespace {
@@ -29,6 +31,27 @@ nb::object call_on_arrays(nb::handle function, const nb::args& inputs, const nb:
     plain["out"] = nb::tuple(targets);
   }
   return function(*arrays, **plain);
+}
+
+/// Tells `target` that NumPy has written data of `source` to it: position by position, or else anywhere.
+void note_source(nb::handle target, std::span<const Index> indices, nb::handle source, bool by_position) {
+  if (!is_tensor(target) || !is_tensor(source)) return;
+  tensor::Layout values = tensor::layout_of(nb::cast<const Tensor&>(source));
+  if (!by_position) values = {{}, 0, tensor::Metadata(traces_of(values.structure, values.metadata))};
+  auto& x = nb::cast<Tensor&>(target);
+  tensor::note_write(x, indices, values, tensor::is_shared(x));
+}
+
+/// NumPy writes to the arrays of `call_on_arrays` behind their tensors' backs.
+void note_writes_of_numpy(const nb::str& method, const nb::args& inputs, nb::handle out, bool is_elementwise) {
+  if (method.equal(nb::str("at")) && inputs.size() > 2 && is_tensor(inputs[2])) {
+    note_source(inputs[0], to_indices(inputs[1]), inputs[2], true);
+  }
+  if (out.is_none()) return;
+  const bool by_position = is_elementwise && method.equal(nb::str("__call__"));
+  for (const nb::handle target : out) {
+    for (const nb::handle input : inputs) note_source(target, {}, input, by_position);
+  }
 }
 
 /// Calls the ufunc on one vector of all positions for each operand, and gives the results the common layout.
@@ -74,14 +97,17 @@ nb::object array_ufunc(const Tensor& /*self*/, nb::handle ufunc, const nb::str& 
   const bool is_product = ufunc.is(numpy().attr("matmul")) && options.size() == (into_tensor ? 1U : 0U);
   const bool is_elementwise = nb::object(ufunc.attr("signature")).is_none() && !options.contains("where");
   if (!method.equal(nb::str("__call__")) || !(is_elementwise || is_product) || !(out.is_none() || into_tensor)) {
-    return call_on_arrays(ufunc.attr(method), inputs, options);
+    nb::object arrays = call_on_arrays(ufunc.attr(method), inputs, options);
+    note_writes_of_numpy(method, inputs, out, nb::object(ufunc.attr("signature")).is_none());
+    return arrays;
   }
   if (into_tensor) nb::del(options["out"]);
   nb::object result = is_product ? nb::cast(matmul(to_tensor(inputs[0]), to_tensor(inputs[1])))
                                  : call_elementwise(ufunc, inputs, options);
   if (!into_tensor) return result;
   nb::object target = out[0];
-  write_result(nb::cast<Tensor&>(target), nb::cast<const Tensor&>(result));
+  const auto& values = nb::cast<const Tensor&>(result);
+  write_result(nb::cast<Tensor&>(target), values, &values);
   return target;
 }
 

@@ -90,7 +90,7 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Runs one node, as `opset_version` defines it or else the newest opset. Omitted inputs take no value."""
         given = _by_name([name for name in node.input if name], inputs)
-        arrays = {name: np.asarray(value) for name, value in given.items()}
+        arrays = {name: np.asanyarray(value) for name, value in given.items()}
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in arrays.items()

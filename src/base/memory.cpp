@@ -21,7 +21,7 @@ namespace serrate {
 namespace {
 
 constexpr int64_t cache_line = 64;
-constexpr int64_t head_size = 48;
+constexpr int64_t head_size = 80;
 constexpr int64_t huge_page = int64_t{2} << 20;
 constexpr int64_t largest_allocation = int64_t{1} << 46;
 
@@ -64,7 +64,7 @@ Bytes allocate(int64_t size) {
   ASAN_POISON_MEMORY_REGION(body, data - body);
   ASAN_POISON_MEMORY_REGION(data + size, body + cache_line - data);
   advise_huge_pages(data, size);
-  return {data, [](std::byte* /*data*/) {}, HeadOfBlock<std::byte>(block)};
+  return {data, Storage(), HeadOfBlock<std::byte>(block)};
 }
 
 MappedFile map_file(const std::filesystem::path& path) {

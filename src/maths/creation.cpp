@@ -23,6 +23,7 @@ Tensor filled(tensor::Layout layout, const Operand& fill, DType dtype) {
     copy_elements(source.structure, tensor::elements_of(result),
                   {tensor::Access::data(values).get(), values.dtype(), source.offset});
   }
+  tensor::note_write(result, {}, source, false);
   return result;
 }
 

@@ -7,7 +7,9 @@
 #include "maths/reducing.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
+#include "tensor/layout/alignment.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/metadata/mixing.h"
 #include "tensor/plain.h"
 #include "tensor/promotion.h"
 
@@ -71,6 +73,21 @@ Tensor position_in_rows(const tensor::Plain& x, DType dtype, tensor::AxisSet gon
   return result;
 }
 
+/// Aligning leaves the rows that are too short out of each line. This turns the positions in such lines into positions
+/// on the axis. For [[1, 1], [2], [3, 9]] the second line is [1, 9], and its position 1 is row 2.
+void count_skipped_rows(const Tensor& positions, const tensor::Structure& structure, AxisId id) {
+  const Layout lines =
+      tensor::aligned_left({structure, tensor::Formula::coordinate(id), {}}, maths::moved_last(structure, only(id)));
+  const std::vector<int64_t> rows = lines.structure.tabulate(lines.structure.ids(), lines.offset);
+  auto* position = reinterpret_cast<int64_t*>(tensor::Access::data(positions).get());
+  int64_t start = 0;
+  for (const int64_t length : lines.structure.counts_within(lines.structure.ids() & ~only(id), only(id))) {
+    if (length > 0) *position = rows[start + *position];
+    ++position;
+    start += length;
+  }
+}
+
 Tensor position_of_extreme(const Tensor& x, int axis, const ReduceOptions& options, bool largest) {
   const std::optional<tensor::Plain> plain = tensor::Plain::of(x);
   if (plain && plain->rank() > 0 && (axis == -1 || axis == plain->rank() - 1) && plain->is_packed()) {
@@ -83,8 +100,25 @@ Tensor position_of_extreme(const Tensor& x, int axis, const ReduceOptions& optio
                       "reduce a parent axis alone");
     kernels::position_of_extreme(reinterpret_cast<int64_t*>(tensor::Access::data(result).get()),
                                  lines.of(lines.source()), largest, false);
+    const bool is_aligned = &source != &x && x.ndim() > 0;
+    if (is_aligned)
+      count_skipped_rows(result, layout_of(x).structure, layout_of(x).structure[normalize_axis(axis, x.ndim())].id);
     return result;
   });
+}
+
+/// In a running sum each position holds data of those before it, so what varies along the axis becomes mixed.
+void mix_along(Tensor& x, tensor::AxisSet axis) {
+  const Layout& layout = layout_of(x);
+  const tensor::Geometry* geometry = layout.metadata.geometry();
+  // The positions of a spatial axis belong to one sample, and their entries only label them.
+  if ((layout.metadata.placed_axes() & axis & ~(geometry != nullptr ? geometry->spatial_axes() : 0)) == 0) return;
+  std::vector<tensor::Entry> entries = layout.metadata.entries(layout.structure);
+  for (tensor::Entry& entry : layout.metadata.without_axes(layout.structure, axis).entries(layout.structure)) {
+    entries.push_back(std::move(entry));
+  }
+  const tensor::Metadata joined = join_entries(layout.structure, entries);
+  tensor::set_metadata(x.meta(), layout.metadata.with_entries(joined.entries(layout.structure)));
 }
 
 /// All elements as one line.
@@ -131,7 +165,8 @@ Tensor Tensor::cumsum(int axis) const {
   if (ndim() == 0) return flattened(*this).cumsum(axis);
   const DType dtype = is_float(dtype_) ? dtype_ : is_unsigned_integer(dtype_) ? DType::uint64 : DType::int64;
   const Lines lines(*this, axis, dtype, "add up along a parent axis");
-  const Tensor sums = lines.allocate(lines.source(), dtype, true);
+  Tensor sums = lines.allocate(lines.source(), dtype, true);
+  mix_along(sums, lines.axis());
   kernels::cumsum(lines.of(sums), lines.of(lines.source()), false, false);
   return lines.restore(sums);
 }

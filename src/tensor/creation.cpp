@@ -107,7 +107,8 @@ Tensor borrow(const Buffer& buffer) {
   if (buffer.data == nullptr || reinterpret_cast<uintptr_t>(buffer.data) % itemsize(buffer.dtype) != 0) {
     fail(ErrorKind::value, "expected memory aligned for {}, got the address {}", name(buffer.dtype), buffer.data);
   }
-  Bytes data(buffer.owner, static_cast<std::byte*>(const_cast<void*>(buffer.data)));
+  auto* first = static_cast<std::byte*>(const_cast<void*>(buffer.data));
+  Bytes data = buffer.writable ? Bytes(first, Storage{buffer.owner}) : Bytes(buffer.owner, first);
   return tensor::Access::make(std::move(data), buffer.dtype, std::move(layout), buffer.writable);
 }
 

@@ -39,37 +39,6 @@ void copy_one_by_one(const Structure& structure, const Elements& out, const Elem
 
 }  // namespace
 
-const Layout& Access::layout(const Meta& meta) {
-  if (meta.layout_) return *meta.layout_;
-  static const Layout empty = packed(Structure(Dims{0}));
-  return empty;
-}
-
-void Access::set_layout(Meta& meta, Layout layout) { meta.layout_ = std::make_shared<const Layout>(std::move(layout)); }
-
-Layout& Access::own_layout(Meta& meta) {
-  const auto own = std::make_shared<Layout>(layout(meta));
-  meta.layout_ = own;
-  return *own;
-}
-
-Tensor Access::make(Bytes data, DType dtype, Layout layout, bool writable) {
-  return make(std::move(data), dtype, std::make_shared<const Layout>(std::move(layout)), writable);
-}
-
-Tensor Access::make(Bytes data, DType dtype, std::shared_ptr<const Layout> layout, bool writable) {
-  Tensor x;
-  x.data_ = std::move(data);
-  x.dtype_ = dtype;
-  x.writable_ = writable;
-  x.meta_.layout_ = std::move(layout);
-  return x;
-}
-
-Tensor Access::with_data(const Tensor& x, Bytes data, DType dtype) {
-  return make(std::move(data), dtype, x.meta_.layout_, true);
-}
-
 Tensor view_of(const Tensor& x, Layout layout) {
   return Access::make(Access::data(x), x.dtype(), std::move(layout), Access::is_writable(x));
 }
@@ -77,16 +46,6 @@ Tensor view_of(const Tensor& x, Layout layout) {
 Tensor allocate_tensor(DType dtype, Layout layout) {
   Bytes data = allocate(checked_multiply(layout.structure.count(layout.structure.ids()), itemsize(dtype)));
   return Access::make(std::move(data), dtype, std::move(layout));
-}
-
-void set_metadata(Meta& meta, Metadata metadata) {
-  const Layout& layout = Access::layout(meta);
-  Access::set_layout(meta, {layout.structure, layout.offset, std::move(metadata)});
-}
-
-void add_entries(Meta& meta, std::vector<Entry> entries) {
-  Layout& layout = Access::own_layout(meta);
-  for (Entry& entry : entries) layout.metadata.put(layout.structure, std::move(entry));
 }
 
 Elements elements_of(const Tensor& x) { return {Access::data(x).get(), x.dtype(), layout_of(x).offset}; }
@@ -134,6 +93,15 @@ kernels::Blocks blocks_of(const Structure& structure, AxisSet outer, const Eleme
     blocks.axes.push_back({per_block(axis.length), per_block(elements.offset.stride(axis.id))});
   }
   return blocks;
+}
+
+std::pair<int64_t, int64_t> block_extent(const kernels::Blocks& blocks, int64_t block) {
+  int64_t lowest = blocks.offset[block];
+  int64_t highest = lowest;
+  for (const kernels::Blocks::Axis& axis : blocks.axes) {
+    (axis.stride[block] < 0 ? lowest : highest) += axis.stride[block] * (axis.length[block] - 1);
+  }
+  return {lowest, highest};
 }
 
 kernels::Strided strided_block(const Structure& structure, Dims shape, const Elements& elements) {

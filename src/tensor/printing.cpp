@@ -110,7 +110,7 @@ std::string entry_text(const Structure& structure, const tensor::Entry& entry) {
 
 std::string entries_text(const tensor::Layout& layout, std::string_view separator) {
   constexpr size_t most_entries = 8;
-  const std::vector<tensor::Entry> entries = layout.metadata.entries(layout.structure);
+  const std::vector<tensor::Entry> entries = layout.metadata.visible_entries(layout.structure);
   std::string text = "{";
   for (size_t index = 0; index < std::min(entries.size(), most_entries); ++index) {
     if (index > 0) text += separator;

@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::tensor {
 namespace {
@@ -42,6 +43,13 @@ class PerSample {
   std::optional<Table> table_;
 };
 
+/// Memory from elsewhere than `allocate` lacks the `Storage` through which views hear of writes.
+Bytes with_storage(Bytes data) {
+  if (std::get_deleter<Storage>(data) != nullptr) return data;
+  std::byte* first = data.get();
+  return {first, Storage{std::move(data)}};
+}
+
 }  // namespace
 
 DenseValues dense_values(const Tensor& x) {
@@ -54,7 +62,8 @@ DenseValues dense_values(const Tensor& x) {
 }
 
 Tensor from_dense(Bytes data, DType dtype, std::span<const int64_t> shape) {
-  return Access::make(std::move(data), dtype, {Structure(shape), Formula::linear(0, contiguous_strides(shape)), {}});
+  return Access::make(with_storage(std::move(data)), dtype,
+                      {Structure(shape), Formula::linear(0, contiguous_strides(shape)), {}});
 }
 
 struct SampleReader::State {
@@ -127,7 +136,7 @@ Tensor from_samples(Bytes data, DType dtype, int64_t count, std::vector<std::vec
     }
     structure.push_back({structure.rank(), axis.size() == 1 ? axis[0] : structure.lookup(only(0), std::move(axis))});
   }
-  return Access::make(std::move(data), dtype, packed(std::move(structure)));
+  return Access::make(with_storage(std::move(data)), dtype, packed(std::move(structure)));
 }
 
 void carry_sample_metadata(Tensor& result, std::span<const Tensor> batches) {
@@ -137,12 +146,22 @@ void carry_sample_metadata(Tensor& result, std::span<const Tensor> batches) {
     const auto& [structure, offset, metadata] = layout_of(batch);
     if (metadata.empty()) continue;
     // Only entries go over: a result's grid depends on what the model does.
-    const Metadata per_sample = metadata.without_axes(structure, ~only(structure[0].id));
-    for (Entry& entry : transfer_entries(structure, per_sample.entries(structure), target)) {
+    std::vector<Entry> per_sample = fold_entries(structure, metadata.entries(structure), ~only(structure[0].id));
+    for (Entry& entry : transfer_entries(structure, std::move(per_sample), target)) {
       entries.push_back(std::move(entry));
     }
   }
   if (!entries.empty()) add_entries(result.meta(), join_entries(target, entries).entries(target));
+}
+
+void remember_input(Tensor& result, const Tensor& input) {
+  const Layout& source = layout_of(input);
+  if (source.metadata.empty()) return;
+  const Layout& target = layout_of(result);
+  std::vector<Entry> entries = target.metadata.entries(target.structure);
+  for (Entry& trace : traces_of(source.structure, source.metadata)) entries.push_back(std::move(trace));
+  set_metadata(result.meta(),
+               target.metadata.with_entries(join_entries(target.structure, entries).entries(target.structure)));
 }
 
 }  // namespace serrate::tensor

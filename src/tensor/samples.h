@@ -52,4 +52,8 @@ Tensor from_samples(Bytes data, DType dtype, int64_t count, std::vector<std::vec
 /// joined as for several operands. All have the same length on axis 0.
 void carry_sample_metadata(Tensor& result, std::span<const Tensor> batches);
 
+/// For a result that gets none of the entries of its inputs. It remembers them unseen, so that it cannot later take the
+/// record of another sample.
+void remember_input(Tensor& result, const Tensor& input);
+
 }  // namespace serrate::tensor

@@ -1,5 +1,6 @@
 #include "serrate/tensor.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/fail.h"
@@ -13,29 +14,30 @@
 
 namespace serrate {
 
+using tensor::Access;
 using tensor::layout_of;
 using tensor::Plain;
 using tensor::view_of;
 
 Index::Index(const Tensor& array) : value_(std::make_shared<const Tensor>(array)) {}
 
-int Tensor::ndim() const { return layout_of(*this).structure.rank(); }
+int Tensor::ndim() const { return Access::structure(*this).rank(); }
 
 Shape Tensor::shape() const {
   Shape result;
   result.reserve(ndim());
-  for (const tensor::Axis& axis : layout_of(*this).structure) {
+  for (const tensor::Axis& axis : Access::structure(*this)) {
     result.push_back(axis.is_ragged() ? std::nullopt : std::optional(axis.length.constant()));
   }
   return result;
 }
 
 int64_t Tensor::size(int axis) const {
-  return one_length(layout_of(*this).structure, normalize_axis(axis, ndim()), "give one size");
+  return one_length(Access::structure(*this), normalize_axis(axis, ndim()), "give one size");
 }
 
 int64_t Tensor::numel() const {
-  const tensor::Structure& structure = layout_of(*this).structure;
+  const tensor::Structure& structure = Access::structure(*this);
   return structure.count(structure.ids());
 }
 
@@ -44,26 +46,33 @@ Tensor Tensor::lengths(int axis) const {
   const tensor::Axis& measured = layout.structure[normalize_axis(axis, ndim())];
   const tensor::AxisSet over = layout.structure.closure(measured.length.axes()) | tensor::only(layout.structure[0].id);
   const auto values = std::make_shared<std::vector<int64_t>>(layout.structure.tabulate(over, measured.length));
-  Bytes data = values->empty() ? allocate(0) : Bytes(values, reinterpret_cast<std::byte*>(values->data()));
+  Bytes data = values->empty() ? allocate(0) : Bytes(reinterpret_cast<std::byte*>(values->data()), Storage{values});
   tensor::Layout result = reduced(layout, ~over, false);
   result.metadata.set_geometry(std::nullopt);
-  return tensor::Access::make(std::move(data), DType::int64, std::move(result));
+  return Access::make(std::move(data), DType::int64, std::move(result));
 }
 
 std::vector<int> Tensor::parents(int axis) const {
-  const tensor::Structure& structure = layout_of(*this).structure;
+  const tensor::Structure& structure = Access::structure(*this);
   return structure.numbers(structure.parents(tensor::only(structure[normalize_axis(axis, ndim())].id)));
 }
 
 void Tensor::set_meta(const Meta& meta) {
-  const tensor::Layout& source = tensor::Access::layout(meta);
-  const tensor::Layout& own = layout_of(*this);
-  std::vector<tensor::Entry> taken = source.metadata.entries(source.structure);
-  tensor::set_metadata(meta_,
-                       own.metadata.with_entries(transfer_entries(source.structure, std::move(taken), own.structure)));
+  Tensor edited = *this;
+  edited.meta_.clear();
+  tensor::take_entries(edited.meta_, meta);
+  *this = std::move(edited);
 }
 
 Tensor Tensor::index(std::span<const Index> indices) const {
+  const auto is_array = [](const Index& one) { return one.get<Tensor>() != nullptr; };
+  if (Access::is_behind(meta_) && std::none_of(indices.begin(), indices.end(), is_array)) {
+    // The view catches up on its own rows. Catching up on all rows here would make `x[i][:] = ...` in a loop quadratic.
+    const uint64_t seen = Access::seen(meta_);
+    Tensor view = Access::frozen(*this).index(indices);
+    Access::set_seen(view.meta_, seen);
+    return view;
+  }
   if (const std::optional<Plain> plain = Plain::of(*this)) {
     if (const std::optional<Plain> part = plain->indexed(indices)) return part->view_of(*this);
   }
@@ -130,7 +139,7 @@ Tensor Tensor::astype(DType dtype) const {
     const int64_t count = numel();
     Bytes data = allocate(checked_multiply(count, itemsize(dtype)));
     kernels::copy({data.get(), dtype, {count}, {1}}, kernels::Strided{data_.get(), dtype_, {count}, {1}});
-    return tensor::Access::with_data(*this, std::move(data), dtype);
+    return Access::with_data(*this, std::move(data), dtype);
   }
   if (std::optional<Plain> plain = Plain::of(*this)) {
     const kernels::Strided source = plain->strided();
@@ -154,7 +163,7 @@ Tensor Tensor::to_padded(const Tensor& fill, const PadOptions& options) const {
   auto [layout, destination] = padded(layout_of(*this), options);
   Tensor result = allocate_tensor(dtype_, std::move(layout));
   tensor::fill_packed(result, converted.data_.get(), dtype_);
-  copy_elements(layout_of(*this).structure, {result.data_.get(), dtype_, std::move(destination)},
+  copy_elements(Access::structure(*this), {result.data_.get(), dtype_, std::move(destination)},
                 tensor::elements_of(*this));
   return result;
 }
@@ -170,14 +179,14 @@ std::span<const std::byte> Tensor::contiguous_bytes(DType expected) const {
 
 void Tensor::read_item(void* out, DType dtype) const {
   if (numel() != 1) {
-    fail(ErrorKind::value, "expected one element, got {} in shape {}", numel(), layout_of(*this).structure.text());
+    fail(ErrorKind::value, "expected one element, got {} in shape {}", numel(), Access::structure(*this).text());
   }
   kernels::copy(kernels::contiguous(out, dtype, {}), kernels::contiguous(contiguous_bytes(dtype_).data(), dtype_, {}));
 }
 
 void Tensor::expect_ndim(int expected) const {
   if (ndim() != expected) {
-    fail(ErrorKind::value, "expected {} axes, got shape {}", expected, layout_of(*this).structure.text());
+    fail(ErrorKind::value, "expected {} axes, got shape {}", expected, Access::structure(*this).text());
   }
 }
 

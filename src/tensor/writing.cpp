@@ -9,58 +9,10 @@
 #include "tensor/geometry/geometry.h"
 #include "tensor/layout/broadcasting.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/write_log.h"
 
 namespace serrate::tensor {
 namespace {
-
-/// Whether the target's value and the one written clash, given the rows of their columns.
-using Clash = FunctionRef<bool(int64_t, int64_t)>;
-
-/// Compares two placements on the selection wherever an element is written. `kept` lies on the target, along `axes`,
-/// and loses the rows of the samples at which they clash. Says whether there were any.
-bool lose_clashes(Placement& kept, AxisSet axes, const Structure& target, const Selection& selection,
-                  const Formula& our_row, const Formula& their_row, Clash clash) {
-  const Structure own = structure_of(target, {.axes = axes});
-  const Formula sample = selection.coordinates(own.numbering(axes));
-  const Structure& structure = selection.layout.structure;
-  const AxisSet outer =
-      structure.closure(sample.axes() | our_row.axes() | their_row.axes()) | structure.parents(structure.ids());
-  std::vector<int64_t> rows;
-  structure.visit(outer, [&](const Positions& positions) {
-    Positions::Numbers sizes;
-    Positions::Numbers samples;
-    Positions::Numbers ours;
-    Positions::Numbers theirs;
-    structure.block_sizes(~outer, positions, sizes);
-    sample.evaluate(positions, samples);
-    our_row.evaluate(positions, ours);
-    their_row.evaluate(positions, theirs);
-    for (int64_t i = 0; i < positions.count; ++i) {
-      if (sizes[i] == 0 || !clash(ours[i], theirs[i])) continue;
-      if (rows.empty()) rows = own.tabulate(axes, kept.row);
-      rows.at(samples[i]) = no_row;
-    }
-    return true;
-  });
-  if (rows.empty()) return false;
-  kept = {axes, axes, own.lookup(axes, std::move(rows))};
-  return true;
-}
-
-std::optional<Geometry> written_geometry(const Layout& target, const Selection& selection, const Layout& values) {
-  Geometry geometry = *target.metadata.geometry();
-  const std::optional<Grid> theirs = grid_of(values.structure, values.metadata);
-  const std::optional<Grid> ours = theirs ? grid_of(values.structure, selection.layout.metadata) : std::nullopt;
-  if (!ours || ours->spatial_axes == 0 || ours->spatial_axes != theirs->spatial_axes) return geometry;
-  const bool lost = lose_clashes(
-      geometry.placement, geometry.batch_axes(), target.structure, selection, ours->affines.placement.row,
-      theirs->affines.placement.row, [&](int64_t our_row, int64_t their_row) {
-        return are_different_grids(affine_at(*ours->affines.column, our_row),
-                                   affine_at(*theirs->affines.column, their_row), std::popcount(ours->spatial_axes));
-      });
-  if (lost && geometry.batch_axes() == 0) return std::nullopt;
-  return geometry;
-}
 
 /// Whether two positions of the regular axes lie in one place, as in sliding windows over borrowed memory.
 bool overlaps_itself(const Layout& layout) {
@@ -73,7 +25,7 @@ bool overlaps_itself(const Layout& layout) {
     steps.emplace_back(std::abs(stride.constant()), axis.length.constant());
     axes |= only(axis.id);
   }
-  // Nearly always each stride clears all that the smaller ones reach.
+  // There is no overlap if each stride is longer than the smaller ones reach together, which is the usual case.
   std::sort(steps.begin(), steps.end());
   int64_t reach = 0;
   bool nests = true;
@@ -100,11 +52,7 @@ Extent extent_of(const kernels::Blocks& blocks) {
   const int64_t size = itemsize(blocks.dtype);
   for (int64_t block = 0; block < blocks.count; ++block) {
     if (blocks.element_count(block) == 0) continue;
-    int64_t lowest = blocks.offset[block];
-    int64_t highest = lowest;
-    for (const kernels::Blocks::Axis& axis : blocks.axes) {
-      (axis.stride[block] < 0 ? lowest : highest) += axis.stride[block] * (axis.length[block] - 1);
-    }
+    const auto [lowest, highest] = block_extent(blocks, block);
     extent = {std::min(extent.begin, base + lowest * size), std::max(extent.end, base + (highest + 1) * size)};
   }
   return extent;
@@ -124,9 +72,24 @@ Tensor with_rank_at_most(Tensor values, int rank) {
   return values;
 }
 
-void write(Tensor& x, std::span<const Index> indices, const Tensor& values, bool accumulate) {
+/// Changes the metadata of `x` for a write, and logs it for the tensors that share its elements.
+///
+/// A mixed record stays mixed, so the order of writes does not matter. `x` need not catch up on earlier ones first.
+void publish_write(Tensor& x, const Selection& selection, const Layout& values, bool is_shared) {
+  if (values.metadata.empty()) return;
+  uint64_t seen = Access::seen(x.meta());
+  const Layout& before = Access::last_layout(x);
+  Layout after{before.structure, before.offset, written(before, selection, values)};
+  if (const std::shared_ptr<WriteLog> log = is_shared ? write_log_of(x) : nullptr) {
+    seen = log->record(address_of(x), after, selection, values, seen);
+  }
+  Access::set_layout(x.meta(), std::move(after));
+  Access::set_seen(x.meta(), seen);
+}
+
+void write(Tensor& x, std::span<const Index> indices, const Tensor& values, bool accumulate, bool is_shared) {
   check_writable(x);
-  const Selection selection = selected(layout_of(x), indices);
+  const Selection selection = selected(Access::last_layout(x), indices);
   const Structure& structure = selection.layout.structure;
   Tensor source = with_rank_at_most(values, structure.rank());
   if (source.dtype() != x.dtype()) source = source.astype(x.dtype());
@@ -135,50 +98,61 @@ void write(Tensor& x, std::span<const Index> indices, const Tensor& values, bool
   const Elements out{Access::data(x).get(), x.dtype(), selection.layout.offset};
   const AxisSet outer = structure.closure(outer_axes(structure, {&out.offset, &spread.offset}) | selection.array_axes);
   const kernels::Blocks target = blocks_of(structure, outer, out);
-  if (may_overlap(target, source)) return write(x, indices, source.copy(), accumulate);
+  if (may_overlap(target, source)) return write(x, indices, source.copy(), accumulate, is_shared);
 
-  Tensor result = x;
-  if (!spread.metadata.empty()) set_metadata(result.meta(), written(layout_of(x), selection, spread));
+  publish_write(x, selection, spread, is_shared);
   const Elements in{Access::data(source).get(), x.dtype(), spread.offset};
   if (selection.array_axes == 0 && !accumulate) {
     copy_elements(structure, out, in);
   } else {
     kernels::scatter(target, blocks_of(structure, outer, in), accumulate);
   }
-  x = std::move(result);
 }
 
 }  // namespace
 
 void check_writable(const Tensor& x) {
   if (!Access::is_writable(x)) fail(ErrorKind::value, "cannot write to read-only memory; write to a copy() instead");
-  const auto& [structure, offset, metadata] = layout_of(x);
+  const auto& [structure, offset, metadata] = Access::last_layout(x);
   if (structure.is_numbering(offset)) return;
   for (const int number : structure.numbers(~offset.axes())) {
     const bool repeats = constant_value(structure, Formula::coordinate(structure[number].id)) != 0;
     if (!repeats) continue;
     fail(ErrorKind::value, "cannot write to memory that is broadcast along axis {}; write to a copy() instead", number);
   }
-  if (overlaps_itself(layout_of(x))) {
+  if (overlaps_itself(Access::last_layout(x))) {
     fail(ErrorKind::value, "cannot write to memory in which several positions overlap; write to a copy() instead");
   }
 }
 
-Metadata written(const Layout& target, const Selection& selection, const Layout& values) {
-  std::vector<Entry> kept;
-  for (Entry& ours : target.metadata.entries(target.structure)) {
-    const std::optional<Entry> theirs = values.metadata.find(values.structure, ours.key);
-    const auto clash = [&](int64_t our_row, int64_t their_row) {
-      if (ours.column == theirs->column && our_row == their_row) return false;
-      return theirs->column->has(their_row) && (*ours.column)[our_row] != (*theirs->column)[their_row];
-    };
-    const bool lost = theirs && lose_clashes(ours.placement, ours.placement.axes, target.structure, selection,
-                                             selection.coordinates(ours.placement.row), theirs->placement.row, clash);
-    if (!lost || ours.placement.axes != 0) kept.push_back(std::move(ours));
+bool is_shared(const Tensor& x) { return Access::data(x).use_count() > 1 || find_write_log(x) != nullptr; }
+
+void assign(Tensor& x, std::span<const Index> indices, const Tensor& values, bool is_shared) {
+  write(x, indices, values, false, is_shared);
+}
+
+void note_write(Tensor& x, std::span<const Index> indices, const Layout& values, bool is_shared) {
+  if (values.metadata.empty()) return;
+  const Selection selection = selected(Access::last_layout(x), indices);
+  publish_write(x, selection, stretched(values, selection.layout.structure), is_shared);
+}
+
+void overwrite(Tensor& target, const Tensor& result, const Layout& origin, bool is_shared) {
+  const Layout& source = layout_of(result);
+  const Structure structure = Access::structure(target);
+  Metadata metadata = stretched(source, structure).metadata;
+  write(target, {}, view_of(result, {source.structure, source.offset, {}}), false, is_shared);
+  if (is_shared) note_write(target, {}, origin, true);
+  // The target keeps its own geometry if that says the same, since the write log knows its views by their matrices.
+  const Metadata& own = Access::last_layout(target).metadata;
+  if (own.geometry() != nullptr && metadata.geometry() != nullptr && *own.geometry() != *metadata.geometry()) {
+    const std::optional<Grid> ours = grid_of(structure, own);
+    const std::optional<Grid> theirs = grid_of(structure, metadata);
+    const bool is_same = ours && theirs && ours->spatial_axes == theirs->spatial_axes &&
+                         equal_entries(structure, ours->affines, theirs->affines);
+    if (is_same) metadata.set_geometry(*own.geometry());
   }
-  Metadata metadata(std::move(kept));
-  if (target.metadata.geometry() != nullptr) metadata.set_geometry(written_geometry(target, selection, values));
-  return metadata;
+  Access::set_layout(target.meta(), {structure, Access::last_layout(target).offset, std::move(metadata)});
 }
 
 }  // namespace serrate::tensor
@@ -186,12 +160,12 @@ Metadata written(const Layout& target, const Selection& selection, const Layout&
 namespace serrate {
 
 void Tensor::assign(const std::vector<Index>& indices, const Tensor& values) {
-  tensor::write(*this, indices, values, false);
+  tensor::assign(*this, indices, values, tensor::is_shared(*this));
 }
 
 Tensor Tensor::index_put(const std::vector<Index>& indices, const Tensor& values, const PutOptions& options) const {
   Tensor result = copy();
-  tensor::write(result, indices, values, options.accumulate);
+  tensor::write(result, indices, values, options.accumulate, false);
   return result;
 }
 

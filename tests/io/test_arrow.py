@@ -4,6 +4,7 @@ import datetime
 import gc
 import io
 
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -177,3 +178,22 @@ def test_polars_and_awkward_take_and_give_tables():
     documents = [[[1, 2], [3]], [], [[4]]]
     array = awkward.from_arrow(pa.table(sr.asarray(documents)))
     assert array["data"].tolist() == sr.from_arrow(awkward.to_arrow_table(array)).tolist() == documents
+
+
+@pytest.mark.parametrize(
+    "old", [np.array([30, 45]), np.ones(2, ml_dtypes.bfloat16), np.ones((2, 3), "i1"), [(1,), (2,)], ["a", "b"], [1, 2]]
+)
+@pytest.mark.parametrize("new", [[0.3, 0.45], np.array([0.3, 1], "f"), [2**40, -1], ["1", "b"], [True, None]])
+def test_a_replaced_column_keeps_its_own_values(old, new):
+    x = sr.asarray([[1], [2, 3]])
+    x.meta.set("age", old)
+    table = pa.table(x)
+    table = table.set_column(table.column_names.index("age"), "age", pa.array(new))
+    assert list(sr.from_arrow(table).meta["age"]) == list(new)
+
+
+def test_replaced_values_are_not_rounded_to_bfloat16():
+    table = pa.table(sr.asarray([1.0, 2.0], "bfloat16"))
+    assert sr.from_arrow(table).dtype == ml_dtypes.bfloat16
+    values = np.array([0.3, 2], "f")
+    assert sr.from_arrow(table.set_column(0, "data", pa.array(values))).tolist() == values.tolist()

@@ -158,3 +158,44 @@ def test_repr_is_bounded() -> None:
 def test_repr_sends_no_escape_codes_to_the_terminal() -> None:
     x = sr.asarray([1], meta={"\x1b[2Jkey": ["caf\xe9\x07", {"\u202e": "\udcff"}]})
     assert repr(x.meta) == r"Meta({'\x1b[2Jkey': ['café\x07', {'\u202e': '\xff'}]})"
+
+
+class GivesMasked:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.ma.array([1.0, 2.0], mask=[False, True])
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        sr.asarray,
+        lambda array: sr.asarray([array, [1.0]]),
+        lambda array: sr.asarray(list(array)),
+        lambda array: sr.asarray(array.astype(object)),
+        lambda array: sr.asarray(array.astype(">f4")),
+        lambda _: sr.asarray(GivesMasked()),
+        lambda array: sr.collate([{"x": array}]),
+        lambda array: sr.ones(2) + array,
+        lambda array: np.add(sr.ones(2), array),
+        lambda array: sr.ones(2)[array > 0],
+        lambda array: sr.ones(2).__setitem__(..., array),
+        lambda array: sr.ones(2).meta.update(key=[array]),
+        lambda array: sr.ones(2).meta.set("key", array.astype(str)),
+    ],
+)
+def test_a_mask_is_never_lost_in_silence(take: Any) -> None:
+    with pytest.raises(ValueError, match=r"mask.*filled"):
+        take(np.ma.array([1.0, 2.0], mask=[False, True]))
+
+
+def test_a_masked_array_that_masks_nothing_is_an_array() -> None:
+    assert sr.stack([np.ma.array([1, 2]), np.ma.array([3], mask=[False])]).tolist() == [[1, 2], [3]]
+
+
+def test_a_gradient_is_never_cut_in_silence() -> None:
+    torch = pytest.importorskip("torch")
+    weight = torch.ones(2, requires_grad=True)
+    for take in [sr.stack, sr.concat, sr.asarray, sr.collate, lambda parts: sr.ones(2) * parts[0]]:
+        with pytest.raises(ValueError, match="detach"):
+            take([weight * 2, weight[:1]])
+    assert sr.stack([weight.detach(), weight.detach()[:1]]).tolist() == [[1, 1], [1]]

@@ -138,12 +138,6 @@ def test_many_columns_that_lie_alike_or_not_keep_their_own_rows() -> None:
         assert [dict(sample.meta) for sample in batch[::-1]] == records[::-1]
 
 
-def test_a_third_operand_brings_back_a_key_that_two_others_dropped() -> None:
-    samples = [sr.asarray([1], meta={"id": name}) for name in "abc"]
-    assert sum(samples[1:], samples[0]).meta == {"id": "c"}
-    assert sr.stack(samples).sum(0).meta == {}
-
-
 @pytest.mark.parametrize(
     ("values", "dtype", "shape"),
     [

@@ -101,6 +101,10 @@ def test_a_parent_axis_goes_alone_only_with_its_rows_lined_up():
         with pytest.raises(ValueError, match="parent"):
             call(0)
     assert X.sum(axis=0, align="left").tolist() == [12, 7, 2]
+    assert X.argmax(0, align="left").tolist() == [1, 2, 0]
+    assert X[::-1].argmin(0, keepdims=True, align="left").tolist() == [[2, 2, 2]]
+    deep = sr.stack([np.zeros((1, 2)), np.array([[1, -1], [5, 1]]), np.zeros((0, 2)), np.array([[0, 2], [1, 5]])])
+    assert deep.argmax(0, align="left").tolist() == deep.to_padded(-9).numpy().argmax(0).tolist()
     assert X.mean(0, True, align="left").tolist() == [[4, 3.5, 2]]
     assert X.var(0, align="left", ddof=1).tolist()[:2] == [1, 12.5]
     assert sr.stack([[3, 1], [2, 4]], ragged=[1]).cumsum(0).tolist() == [[3, 1], [5, 5]]

@@ -18,9 +18,13 @@ struct EntryColumn {
 
 EntryColumn entry_to_column(const tensor::Structure& structure, const tensor::Entry& entry);
 
-/// Without a description the column is someone else's, and has a value for each sample.
+/// Without a description the column is someone else's, and has a value for each sample. So is one that no longer has
+/// the form which its description names, because the user has replaced it.
 tensor::Entry entry_from_column(const tensor::Structure& structure, std::span<const ArrowRows> chunks,
                                 const MetaValue* description, tensor::RowBudget budget);
+
+/// Arrow has no bfloat16, so that travels as float32. This says whether some values still are nothing more.
+bool holds_bfloat16(const Tensor& x);
 
 /// The identities of a list of axis numbers. Throws an `ErrorKind::value` unless they exist.
 tensor::AxisSet axes_listed(const tensor::Structure& structure, const MetaValue& numbers);

@@ -80,6 +80,8 @@ ArrowNode number_node(const Column& values, std::span<const int64_t> rows, const
 
 /// A value for each of the rows. Texts that samples share are kept once, in a dictionary.
 EntryColumn value_column(const Column& source, std::vector<int64_t> rows, bool is_shared) {
+  const bool is_mixed = std::find(rows.begin(), rows.end(), tensor::mixed_row) != rows.end();
+  std::replace(rows.begin(), rows.end(), tensor::mixed_row, tensor::no_row);
   Column values;
   values.take(source, rows);
   const bool lacks_some = std::count(rows.begin(), rows.end(), tensor::no_row) > 0;
@@ -101,6 +103,7 @@ EntryColumn value_column(const Column& source, std::vector<int64_t> rows, bool i
                                               : model.kind() == Kind::array ? "numpy"
                                                                             : "arrow"},
                                      {"null", lacks_some || is_json ? "absent" : "none"}}};
+  if (is_mixed) column.description.emplace_back("mixed", true);
   if (model.kind() == Kind::array) {
     column.description.emplace_back("dtype", model.array().type);
     column.description.emplace_back("scalar", model.array().scalar);

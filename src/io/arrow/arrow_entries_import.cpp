@@ -1,6 +1,7 @@
 // An Arrow column as a metadata entry.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <unordered_map>
 
@@ -23,16 +24,56 @@ using tensor::no_row;
 using tensor::only;
 using tensor::Structure;
 
+std::optional<MetaValue> parse_if_json(const MetaValue& text) try {
+  return from_plain(parse_json(text.text()));
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+/// The innermost items of nested lists.
+ArrowView innermost(ArrowView view) {
+  while (view.is_list()) view = view.child(0);
+  return view;
+}
+
+/// The type in which to read a column that was made from NumPy's values: its own, if it still holds numbers.
+std::optional<DType> numpy_type(const MetaValue& description, std::span<const ArrowRows> chunks) {
+  const std::optional<DType> described = dtype_named(field(description, "dtype").text());
+  const std::optional<DType> own = innermost(chunks[0].view).dtype();
+  // An affine is float64, whatever a table holds it in.
+  if (find_field(description, "spatial_axes") != nullptr) return described;
+  if (described != DType::bfloat16 || own != DType::float32) return own;
+  for (const ArrowRows& chunk : chunks) {
+    const ArrowView items = innermost(chunk.view);
+    for (int64_t item = 0; item < items.size(); ++item) {
+      if (!items.is_null(item) && !holds_bfloat16(items.numbers(item, item + 1, nullptr))) return own;
+    }
+  }
+  return described;
+}
+
 /// Gathers the items of a column, in the form that its description names.
 class ValueReader {
  public:
-  explicit ValueReader(const MetaValue* description) {
+  ValueReader(const MetaValue* description, std::span<const ArrowRows> chunks) {
     if (description == nullptr) return;
-    is_json_ = field(*description, "form") == "json";
     null_is_none_ = field(*description, "null") == "none";
+    if (find_field(*description, "mixed") != nullptr) null_row_ = tensor::mixed_row;
     if (field(*description, "form") != "numpy") return;
-    dtype_ = dtype_named(field(*description, "dtype").text());
+    dtype_ = numpy_type(*description, chunks);
     is_scalar_ = field(*description, "scalar").boolean();
+  }
+
+  /// Turns texts into the values that they spell in JSON. A column that holds anything else stays as it is.
+  void parse_texts() {
+    Column parsed;
+    for (int64_t row = 0; row < values.size(); ++row) {
+      const std::optional<MetaValue> value = parse_if_json(*values[row]);
+      if (!value) return;
+      tensor::check_nesting(*value);
+      parsed.push_back(value);
+    }
+    values = std::move(parsed);
   }
 
   /// Each chunk has a dictionary of its own.
@@ -41,11 +82,11 @@ class ValueReader {
   /// Items with one code share a row, so that a long text costs the same for one sample as for a million.
   void add(const ArrowView& view, int64_t item) {
     const bool is_null = view.is_null(item);
-    if (is_null && !null_is_none_) return rows.push_back(no_row);
+    if (is_null && !null_is_none_) return rows.push_back(null_row_);
     const bool is_coded = !is_null && view.dictionary();
     rows.push_back(is_coded ? rows_by_code_.try_emplace(view.code(item), values.size()).first->second : values.size());
     if (rows.back() < values.size()) return;
-    const MetaValue value = is_null ? MetaValue() : read(view, item);
+    const MetaValue value = is_null ? MetaValue() : dtype_ ? array(view, item) : view.value(item);
     tensor::check_nesting(value);
     values.push_back(value);
   }
@@ -55,14 +96,8 @@ class ValueReader {
   std::vector<int64_t> rows;
 
  private:
-  MetaValue read(const ArrowView& view, int64_t item) const {
-    if (dtype_) return array(view, item);
-    const MetaValue value = view.value(item);
-    return is_json_ ? from_plain(parse_json(value.text())) : value;
-  }
-
   MetaValue array(ArrowView view, int64_t item) const {
-    MetaValue::Array array{.type = std::string(name(*dtype_)), .scalar = is_scalar_};
+    MetaValue::Array array{.type = std::string(name(*dtype_)), .scalar = is_scalar_ && !view.is_list()};
     int64_t end = item + 1;
     for (; view.is_list(); view = view.child(0)) {
       view.expect_values(item, end);
@@ -77,7 +112,7 @@ class ValueReader {
     return array;
   }
 
-  bool is_json_ = false;
+  int64_t null_row_ = no_row;
   bool null_is_none_ = false;
   std::optional<DType> dtype_;
   bool is_scalar_ = false;
@@ -118,7 +153,7 @@ std::optional<std::vector<int64_t>> narrowed(const ValueReader& read, const Stru
     int64_t& first = rows.at(places[position]);
     if (first == tensor::unseen) first = row;
     if (first == row) continue;
-    if (first == no_row || row == no_row) return std::nullopt;
+    if (first < 0 || row < 0) return std::nullopt;
     if (std::exchange(twins[row], first) != first && read.values[first] != read.values[row]) return std::nullopt;
   }
   std::replace(rows.begin(), rows.end(), tensor::unseen, no_row);
@@ -148,9 +183,12 @@ tensor::Placement place(ValueReader& read, const Structure& own, AxisSet axes, A
 Entry entry_from_column(const Structure& structure, std::span<const ArrowRows> chunks, const MetaValue* description,
                         tensor::RowBudget budget) {
   const AxisSet samples = only(structure[0].id);
+  const std::string name =
+      description != nullptr ? from_plain(field(*description, "key")).text() : chunks[0].view.name();
   const auto listed = [&](std::string_view key) {
     return description != nullptr ? axes_listed(structure, field(*description, key)) : samples;
   };
+  if ((listed("covers") | samples) != samples && !chunks[0].view.is_list()) description = nullptr;
   const AxisSet covered = listed("covers") | samples;
   for (const auto& [view, begin, end] : chunks) {
     const ArrowView items = covered != samples && view.is_list() ? view.child(0) : view;
@@ -159,15 +197,22 @@ Entry entry_from_column(const Structure& structure, std::span<const ArrowRows> c
   budget.spend(structure, structure.closure(covered));
   const Structure own = arrange(structure, structure.numbers(covered), "lay the column along its axes");
 
-  ValueReader reader(description);
+  ValueReader reader(description, chunks);
   if (covered == samples) {
     read_items(reader, chunks);
   } else {
     read_lists(reader, chunks, own.counts_within(samples, covered & ~samples));
   }
+  if (description != nullptr && field(*description, "form") == "json") reader.parse_texts();
   tensor::Placement placement = place(reader, own, listed("axes") & covered, listed("sample_axes") | samples);
-  return {description != nullptr ? from_plain(field(*description, "key")).text() : chunks[0].view.name(),
-          std::make_shared<const Column>(std::move(reader.values)), std::move(placement)};
+  return {name, std::make_shared<const Column>(std::move(reader.values)), std::move(placement)};
+}
+
+bool holds_bfloat16(const Tensor& x) {
+  if (x.dtype() != DType::float32) return false;
+  const Tensor row = tensor::elements_in_a_row(x, false);
+  return std::ranges::all_of(row.values<float>(),
+                             [](float value) { return (std::bit_cast<uint32_t>(value) & 0xffff) == 0; });
 }
 
 AxisSet axes_listed(const Structure& structure, const MetaValue& numbers) {

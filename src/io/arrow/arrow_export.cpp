@@ -12,6 +12,7 @@
 #include "tensor/geometry/geometry.h"
 #include "tensor/layout/by_value.h"
 #include "tensor/layout/description.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::io {
 namespace {
@@ -92,13 +93,15 @@ class SideColumns {
  public:
   SideColumns(const tensor::Layout& layout, bool has_shapes) : structure_(layout.structure) {
     const std::optional<tensor::Grid> grid = grid_of(structure_, layout.metadata);
+    find_mixed_keys(layout.metadata);
     if (grid) {
       EntryColumn column = entry_to_column(structure_, grid->affines);
       column.description.emplace_back("spatial_axes", structure_.numbers(grid->spatial_axes));
+      if (std::erase(mixed, MetaValue(tensor::mixed_grid_key)) > 0) column.description.emplace_back("mixed", true);
       add("affine", std::move(column));
       if (tensor::contains(grid->spatial_axes, structure_[0].id)) add_positions();
     }
-    for (const tensor::Entry& entry : layout.metadata.entries(structure_))
+    for (const tensor::Entry& entry : layout.metadata.visible_entries(structure_))
       add(entry.key, entry_to_column(structure_, entry));
     for (int number = 1; number < structure_.rank(); ++number) describe_axis(number, has_shapes);
   }
@@ -106,8 +109,17 @@ class SideColumns {
   std::vector<ArrowNode> nodes;
   Dict described;
   MetaValue::List axes;
+  /// The keys that have no column, and must not take another sample's value.
+  MetaValue::List mixed;
 
  private:
+  void find_mixed_keys(const tensor::Metadata& metadata) {
+    for (const tensor::Entry& trace : traces_of(structure_, metadata)) {
+      const bool is_there = concealed_row(*trace.column, trace.placement.row.constant()) == tensor::mixed_row;
+      if (is_there && !metadata.find_visible(structure_, trace.key)) mixed.push_back(to_plain(trace.key));
+    }
+  }
+
   void add(std::string name, EntryColumn column) {
     if (!is_utf8(name) || name.find('\0') != std::string::npos || name.starts_with(reserved_name)) name = "meta";
     const std::string stem = name + '_';
@@ -158,6 +170,7 @@ std::vector<ArrowNode> record_batches(const Tensor& x) {
   const SideColumns side(layout, has_shapes);
   Dict description{
       {"version", format_version}, {"dtype", name(x.dtype())}, {"axes", side.axes}, {"columns", side.described}};
+  if (!side.mixed.empty()) description.emplace_back("mixed", side.mixed);
   if (sizes.empty()) description.emplace_back("without_rows", to_plain(layout));
   const Notes notes{{std::string(table_notes_key), print_json(description)}};
   std::vector<ArrowNode> batches;

@@ -13,6 +13,7 @@
 #include "tensor/geometry/geometry.h"
 #include "tensor/layout/by_value.h"
 #include "tensor/layout/description.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::io {
 namespace {
@@ -98,7 +99,11 @@ class TableReader {
   /// From all columns but that of the values.
   tensor::Metadata read_metadata(const Structure& structure, int64_t own) {
     const std::vector<const MetaValue*> descriptions = column_descriptions();
+    // These come first, so that a column which was added under such a key takes their place.
     std::vector<tensor::Entry> entries;
+    if (const MetaValue* mixed = description_ ? find_field(*description_, "mixed") : nullptr) {
+      for (const MetaValue& key : mixed->items()) entries.push_back(tensor::mixed_entry(from_plain(key).text()));
+    }
     std::optional<tensor::Geometry> geometry;
     for (int64_t index = 0; index < type().child_count(); ++index) {
       if (index == own || type().child(index).name().starts_with(reserved_name)) continue;
@@ -109,6 +114,10 @@ class TableReader {
         if (spatial == nullptr) return entries.push_back(std::move(entry));
         const AxisSet axes = axes_listed(structure, *spatial);
         if (tensor::contains(axes, structure[0].id) && !has_its_own_rows(structure)) return;
+        if (find_field(*described, "mixed") != nullptr) {
+          entries.push_back(tensor::mixed_entry(tensor::mixed_grid_key));
+          entries.back().placement = entry.placement;
+        }
         geometry = checked_geometry(structure, {std::move(entry), axes});
       });
     }
@@ -145,7 +154,7 @@ class TableReader {
       structure.push_back({found[number].id, described_length(found, structure, axes[number - 1])});
     }
     budget_.spend_on_packing(structure);
-    const bool is_bfloat16 = field(*description_, "dtype") == "bfloat16" && x.dtype() == DType::float32;
+    const bool is_bfloat16 = field(*description_, "dtype") == "bfloat16" && holds_bfloat16(x);
     const Tensor values = is_bfloat16 ? x.astype(DType::bfloat16) : x.is_contiguous() ? x : x.copy();
     return tensor::Access::make(Bytes(tensor::Access::data(values), *tensor::contiguous_start(values)), values.dtype(),
                                 packed(std::move(structure)), tensor::Access::is_writable(values));

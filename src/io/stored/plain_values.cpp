@@ -259,8 +259,10 @@ Dict to_plain(const tensor::Layout& layout, Dictionary* arrays) {
   const Writer writer(arrays);
   const MetaValue description = tensor::describe(layout);
   const List& parts = description.items();
+  const auto entry = [&](const MetaValue& described) { return writer.entry(described); };
   Dict plain{{"shape", each(parts[1].items(), [&](const MetaValue& axis) { return writer.axis(axis); })},
-             {"meta", each(parts[2].items(), [&](const MetaValue& entry) { return writer.entry(entry); })}};
+             {"meta", each(parts[2].items(), entry)}};
+  if (parts.size() > 4) plain.emplace_back("mixed", each(parts[4].items(), entry));
   if (parts[3].kind() == Kind::none) return plain;
   plain.emplace_back("spatial_axes", parts[3].items()[0]);
   plain.emplace_back("affine", writer.entry(parts[3].items()[1]));
@@ -292,6 +294,7 @@ MetaValue description_from_plain(const MetaValue& plain, ArraysByName& arrays) {
   }
   state.emplace_back();
   if (!geometry.empty()) state.back() = std::move(geometry);
+  if (const MetaValue* mixed = find_field(plain, "mixed")) state.emplace_back(each(mixed->items(), entry));
   return state;
 }
 

@@ -24,6 +24,11 @@ Tensor values_of(const Tensor& x, bool as_bits) {
   return tight.is_regular() ? view_of(row, packed(Structure(rectangular_shape(tight, "save")))) : row;
 }
 
+/// Hidden entries count, so that the file remembers which keys are mixed.
+bool has_metadata(const tensor::Layout& layout) {
+  return !layout.metadata.entries(layout.structure).empty() || has_grid(layout.structure, layout.metadata);
+}
+
 Tensor restore_tensor(const MetaValue& plain, const Tensor& values, ArraysByName& arrays) {
   if (find_field(plain, "shape") == nullptr) return values;
   return tensor::restore(description_from_plain(plain, arrays), field(plain, "dtype").text(), values);
@@ -73,7 +78,7 @@ Stored take_apart(const Contents& contents, bool has_bfloat16) {
     const bool as_bits = x.dtype() == DType::bfloat16 && !has_bfloat16;
     stored.arrays.emplace_back(name, values_of(x, as_bits));
     MetaValue::Dict plain{{"name", name}};
-    if (as_bits || !layout_of(x).structure.is_regular() || x.meta().size() > 0 || x.affine()) {
+    if (as_bits || !layout_of(x).structure.is_regular() || has_metadata(layout_of(x))) {
       stored.needs_description = true;
       plain.emplace_back("dtype", serrate::name(x.dtype()));
       for (auto& item : to_plain(layout_of(x), &tables)) plain.push_back(std::move(item));

@@ -7,6 +7,7 @@
 #include "tensor/geometry/geometry.h"
 #include "tensor/geometry/source_grid.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate {
 namespace {
@@ -59,6 +60,7 @@ std::optional<Tensor> Tensor::affine() const {
 void Tensor::set_affine(const std::optional<Tensor>& affine) {
   const Layout& layout = layout_of(*this);
   tensor::Metadata metadata = layout.metadata;
+  metadata.erase(layout.structure, tensor::mixed_grid_key);
   metadata.set_geometry(affine ? std::optional(read_geometry(layout.structure, *affine)) : std::nullopt);
   tensor::set_metadata(meta_, std::move(metadata));
   // Whoever assigns an affine vouches for its directions.

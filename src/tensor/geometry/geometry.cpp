@@ -67,45 +67,11 @@ std::vector<Affine> multiply_out(const Structure& structure, const Geometry& geo
   return affines;
 }
 
-std::string affine_text(const Affine& affine) {
-  std::string text;
-  for (size_t row = 0; row < 3; ++row) {
-    const double* numbers = &affine[4 * row];
-    text += fmt::format("{}[{}, {}, {}, {}]", row == 0 ? "[" : ", ", numbers[0], numbers[1], numbers[2], numbers[3]);
-  }
-  return text + "]";
-}
-
-/// Single voxels span no grid that could clash, so where they differ the result just has no position.
-std::optional<Grid> join_grids(const Structure& structure, std::span<const Grid> grids) {
-  constexpr std::string_view advice = "resample one, or set its affine to None";
-  const AxisSet spatial = grids[0].spatial_axes;
-  AxisSet axes = 0;
-  for (const Grid& grid : grids) {
-    axes |= grid.affines.placement.axes;
-    if (grid.spatial_axes == spatial) continue;
-    fail(ErrorKind::value, "expected operands on one grid, got the spatial axes {} and {}; {}",
-         numbers_text(structure.numbers(spatial)), numbers_text(structure.numbers(grid.spatial_axes)), advice);
-  }
-  std::vector<Affine> joined = read_affines(structure, axes, grids[0].affines);
-  for (const Grid& grid : grids.subspan(1)) {
-    const std::vector<Affine> others = read_affines(structure, axes, grid.affines);
-    for (int64_t row = 0; row < std::ssize(joined); ++row) {
-      if (is_absent(joined[row])) joined[row] = others[row];
-      if (!are_different_grids(joined[row], others[row], std::popcount(spatial))) continue;
-      if (spatial == 0) return std::nullopt;
-      fail(ErrorKind::value, "expected operands on one grid, got the affines {} and {}{}; {}", affine_text(joined[row]),
-           affine_text(others[row]), row_text(structure_of(structure, {.axes = axes}), axes, row), advice);
-    }
-  }
-  return Grid{affine_entry(structure, axes, joined), spatial};
-}
-
 }  // namespace
 
 bool has_grid(const Structure& structure, const Metadata& metadata) {
   const Geometry* geometry = metadata.geometry();
-  if (geometry == nullptr) return false;
+  if (geometry == nullptr || geometry->is_merged()) return false;
   const Structure own = structure_of(structure, geometry->placement);
   bool has_samples = false;
   const bool all_lack_it = own.visit(own.ids(), [&](const Positions& positions) {
@@ -169,6 +135,15 @@ Entry affine_entry(const Structure& structure, AxisSet axes, std::span<const Aff
   return {"affine", std::make_shared<const Column>(std::move(column)), {axes, axes, std::move(row)}};
 }
 
+std::string affine_text(const Affine& affine) {
+  std::string text;
+  for (size_t row = 0; row < 3; ++row) {
+    const double* numbers = &affine[4 * row];
+    text += fmt::format("{}[{}, {}, {}, {}]", row == 0 ? "[" : ", ", numbers[0], numbers[1], numbers[2], numbers[3]);
+  }
+  return text + "]";
+}
+
 void check_affine(const Affine& affine) {
   if (!std::all_of(affine.begin(), affine.end(), [](double number) { return std::isfinite(number); })) {
     fail(ErrorKind::value, "expected an affine of finite numbers, got {}", affine_text(affine));
@@ -192,7 +167,7 @@ bool are_different_grids(const Affine& a, const Affine& b, int spatial_count) {
 bool shift_origin(Geometry& geometry, size_t direction, const Structure& structure, Formula start) {
   AxisSet axes = structure.closure(start.axes());
   if (const AxisSet spatial = axes & geometry.spatial_axes(); spatial != 0) {
-    // A spatial parent is no obstacle if it is one by its mark alone.
+    // A spatial axis may be marked as a parent although the start does not really vary along it.
     Formula common = start.at_origin_of(spatial);
     axes &= ~spatial;
     if (constant_value(structure, start - common) != 0 || !try_arrange(structure, structure.numbers(axes)))
@@ -203,20 +178,6 @@ bool shift_origin(Geometry& geometry, size_t direction, const Structure& structu
   origin.row.add(start, geometry.directions[direction].step);
   origin.axes |= axes;
   return true;
-}
-
-std::optional<Geometry> join_geometry(const Structure& structure, std::span<const Metadata* const> operands) {
-  if (operands.empty()) return std::nullopt;
-  const Geometry& first = *operands[0]->geometry();
-  if (std::all_of(operands.begin(), operands.end(), [&](const Metadata* one) { return *one->geometry() == first; })) {
-    return first;
-  }
-  std::vector<Grid> grids;
-  for (const Metadata* operand : operands) {
-    if (std::optional<Grid> grid = grid_of(structure, *operand)) grids.push_back(std::move(*grid));
-  }
-  const std::optional<Grid> joined = grids.empty() ? std::nullopt : join_grids(structure, grids);
-  return joined ? std::optional(geometry_of(structure, *joined)) : std::nullopt;
 }
 
 std::optional<Geometry> transfer_geometry(const Structure& source, const Metadata& metadata, const Structure& target) {

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "tensor/geometry/geometry.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::tensor {
 namespace {
@@ -24,7 +25,7 @@ struct Operand {
 /// Settles the common axes one after the other, so that each length is known in the rows that it meets.
 class Broadcaster {
  public:
-  /// `model` has the highest rank, and lends its identities. If it `is_fixed`, it is the result.
+  /// The common axes take the identities of `model`, which has the highest rank. With `is_fixed`, also its lengths.
   Broadcaster(std::span<const Layout* const> layouts, const Structure& model, bool is_fixed)
       : model_(model), is_fixed_(is_fixed) {
     operands_.reserve(layouts.size());
@@ -33,7 +34,7 @@ class Broadcaster {
     for (int number = 0; number < model.rank(); ++number) add_axis(number);
   }
 
-  /// The model itself where it serves, since it may know its numbering.
+  /// The model if that is equal, because it may have its numbering cached.
   const Structure& structure() const { return structure_ == model_ ? model_ : structure_; }
   std::span<Operand> operands() { return operands_; }
 
@@ -124,22 +125,25 @@ struct Placed {
   AxisSet repeated = 0;
 };
 
-Metadata join_metadata(const Structure& structure, std::span<const Placed> operands) {
+Metadata join_metadata(const Structure& structure, std::span<const Placed> operands, GridClash on_clash) {
   if (operands.empty()) return {};
   if (operands.size() == 1) return operands[0].metadata;
-  std::vector<Entry> entries;
   AxisSet spatial = 0;
   for (const Placed& operand : operands) {
-    for (Entry& entry : operand.metadata.entries(structure)) entries.push_back(std::move(entry));
     if (has_grid(structure, operand.metadata)) spatial |= operand.metadata.geometry()->spatial_axes();
   }
+  std::vector<Entry> entries;
   std::vector<const Metadata*> with_grid;
   for (const Placed& operand : operands) {
-    const Geometry* geometry = operand.metadata.geometry();
-    if (geometry != nullptr && (operand.repeated & spatial) == 0) with_grid.push_back(&operand.metadata);
+    // An operand that repeats along a spatial axis, such as a mean, has no say in where the voxels lie.
+    const bool places_voxels = (operand.repeated & spatial) == 0;
+    for (Entry& entry : operand.metadata.entries(structure)) {
+      if (places_voxels || entry.key != mixed_grid_key) entries.push_back(std::move(entry));
+    }
+    if (places_voxels && operand.metadata.geometry() != nullptr) with_grid.push_back(&operand.metadata);
   }
   Metadata joined = join_entries(structure, entries);
-  joined.set_geometry(join_geometry(structure, with_grid));
+  join_geometry(structure, joined, with_grid, on_clash);
   return joined;
 }
 
@@ -157,7 +161,7 @@ const Structure& choose_model(std::span<const Layout* const> operands) {
 
 }  // namespace
 
-Broadcast broadcast(std::span<const Layout* const> operands) {
+Broadcast broadcast(std::span<const Layout* const> operands, GridClash on_clash) {
   if (operands.empty()) return {packed(Structure()), {}};
   const Structure& model = choose_model(operands);
   Broadcast result;
@@ -178,7 +182,7 @@ Broadcast broadcast(std::span<const Layout* const> operands) {
       add(operand.view.finish(result.layout.structure), operand.repeated);
     }
   }
-  result.layout.metadata = join_metadata(result.layout.structure, placed);
+  result.layout.metadata = join_metadata(result.layout.structure, placed, on_clash);
   return result;
 }
 

@@ -17,8 +17,9 @@ struct Broadcast {
 };
 
 /// Each row of length 1 repeats to fit the others. Throws an `ErrorKind::value` where other lengths differ, and for
-/// operands on different grids. Operands that share a packed structure take no time in proportion to its rows.
-Broadcast broadcast(std::span<const Layout* const> operands);
+/// operands on different grids unless told to forget those. Operands that share a packed structure take no time in
+/// proportion to its rows.
+Broadcast broadcast(std::span<const Layout* const> operands, GridClash on_clash = GridClash::refuse);
 
 /// A view of `source` on exactly the axes of `target`. Throws an `ErrorKind::value` if it does not fit.
 Layout stretched(const Layout& source, const Structure& target);

@@ -8,6 +8,7 @@
 #include "tensor/elements.h"
 #include "tensor/geometry/geometry.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/metadata/mixing.h"
 #include "tensor/promotion.h"
 
 namespace serrate::tensor {
@@ -48,9 +49,9 @@ class Concatenator {
     }
   }
 
-  Concatenated finish() && {
+  Concatenated finish(GridClash on_clash) && {
     Metadata metadata(joined_entries());
-    metadata.set_geometry(joined_geometry());
+    add_geometry(metadata, on_clash);
     return {packed(std::move(structure_), std::move(metadata)), std::move(starts_)};
   }
 
@@ -114,6 +115,7 @@ class Concatenator {
 
   Entry joined_column(std::string key, const Entries& entries) const {
     Placement placement{closure(axes_of(entries) | only(axis_)), only(axis_)};
+    const bool is_hidden = std::ranges::all_of(entries, [](const auto& entry) { return !entry || entry->is_hidden; });
     // Parts of one tensor still share its column, and then only their rows need joining.
     const bool shared = std::all_of(entries.begin(), entries.end(), [&](const std::optional<Entry>& entry) {
       return entry && entry->column == entries[0]->column;
@@ -123,12 +125,16 @@ class Concatenator {
       const std::optional<Entry>& entry = entries[index];
       std::vector<int64_t> rows =
           parts_[index].structure.tabulate(placement.axes, entry ? entry->placement.row : no_row);
-      if (entry && !shared) column.take(*entry->column, rows);
-      if (entry) placement.sample_axes |= entry->placement.sample_axes;
+      if (!entry) return rows;
+      if (entry->is_hidden && !is_hidden) {
+        for (int64_t& row : rows) row = concealed_row(*entry->column, row);
+      }
+      if (!shared) column.take(*entry->column, rows);
+      placement.sample_axes |= entry->placement.sample_axes;
       return rows;
     });
     return {std::move(key), shared ? entries[0]->column : std::make_shared<const Column>(std::move(column)),
-            std::move(placement)};
+            std::move(placement), is_hidden};
   }
 
   std::vector<Entry> joined_entries() const {
@@ -153,26 +159,34 @@ class Concatenator {
 
   /// Samples each bring a grid of their own, while channels must share one. Axis 0 counts samples if there is another
   /// axis left for the channels.
-  std::optional<Geometry> joined_geometry() const {
+  void add_geometry(Metadata& result, GridClash on_clash) const {
     Entries affines(parts_.size());
     std::vector<const Metadata*> with_grid;
     AxisSet spatial = 0;
     for (size_t index = 0; index < parts_.size(); ++index) {
       std::optional<Grid> grid = grid_of(parts_[index].structure, parts_[index].metadata);
       if (!grid) continue;
-      if (!with_grid.empty() && grid->spatial_axes != spatial) return std::nullopt;
+      if (!with_grid.empty() && grid->spatial_axes != spatial) return;
       spatial = grid->spatial_axes;
       with_grid.push_back(&parts_[index].metadata);
       affines[index] = std::move(grid->affines);
     }
-    if (with_grid.empty() || contains(spatial, axis_)) return std::nullopt;
+    if (with_grid.empty() || contains(spatial, axis_)) return;
     if (!contains(axes_of(affines), axis_)) {
       const bool joins_samples = axis_ == 0 && (spatial == 0 || structure_.rank() - std::popcount(spatial) > 1);
       const auto equal = [&](const auto& entry) { return entry && equal_entries(structure_, *affines[0], *entry); };
-      if (!joins_samples || std::all_of(affines.begin(), affines.end(), equal))
-        return join_geometry(structure_, with_grid);
+      if (!joins_samples) share_mixed_grids(result);
+      if (!joins_samples || std::all_of(affines.begin(), affines.end(), equal)) {
+        return join_geometry(structure_, result, with_grid, on_clash);
+      }
     }
-    return geometry_of(structure_, {joined_column("affine", affines), spatial});
+    result.set_geometry(geometry_of(structure_, {joined_column("affine", affines), spatial}));
+  }
+
+  /// Channels have one grid, so one channel from mixed grids takes it from all.
+  void share_mixed_grids(Metadata& result) const {
+    std::optional<Entry> note = result.find(structure_, mixed_grid_key);
+    if (note) result.put(structure_, fold_entries(structure_, {std::move(*note)}, only(axis_))[0]);
   }
 
   std::span<const Layout> parts_;
@@ -183,12 +197,12 @@ class Concatenator {
 
 }  // namespace
 
-Concatenated concatenated(std::span<const Layout> parts, int axis) {
+Concatenated concatenated(std::span<const Layout> parts, int axis, GridClash on_clash) {
   if (parts.empty()) fail(ErrorKind::value, "expected at least one tensor to concatenate, got none");
   if (parts[0].structure.rank() == 0) fail(ErrorKind::value, "expected an axis to concatenate along, got shape ()");
   const int number = normalize_axis(axis, parts[0].structure.rank());
   check_parts(parts, number);
-  return Concatenator(parts, number).finish();
+  return Concatenator(parts, number).finish(on_clash);
 }
 
 }  // namespace serrate::tensor

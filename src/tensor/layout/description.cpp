@@ -1,6 +1,7 @@
 // Version 1, in which axes go by their numbers:
 //
-//   description  (1, [axis, ...], [entry, ...], None or (spatial axes, entry))
+//   description  (1, [axis, ...], [entry, ...], None or (spatial axes, entry)), and a fifth field
+//                [entry, ...] if any position is mixed. Those entries have no values, and the row -2 where they are
 //   axis         a length, or (parents, lengths in row-major order)
 //   entry        (key, axes, sample axes, None or the row of each position, values)
 //   values       a list, an array of NumPy's values, {"numbers": an array of Python's own} or
@@ -9,14 +10,17 @@
 #include "tensor/layout/description.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "base/fail.h"
 #include "base/types.h"
 #include "tensor/elements.h"
 #include "tensor/layout/row_budget.h"
+#include "tensor/metadata/mixing.h"
 #include "tensor/samples.h"
 
 namespace serrate::tensor {
@@ -26,7 +30,7 @@ using Kind = MetaValue::Kind;
 using Tuple = MetaValue::Tuple;
 
 constexpr int64_t version = 1;
-/// A layout that comes without its elements is believed as far as one with this many would be.
+/// A layout that comes without its elements gets the `RowBudget` of a tensor with this many.
 constexpr int64_t assumed_elements = int64_t{1} << 25;
 
 void check_nesting(const MetaValue& value, int depth) {
@@ -56,7 +60,7 @@ std::vector<int64_t> first_rows(int64_t count) {
   return rows;
 }
 
-/// Arrays where their rows read back as what they were, else a list.
+/// Arrays are compact, but serve only where each of their rows reads back as the value that it was.
 MetaValue describe_values(const Column& column) {
   if (const std::optional<Column::Packed> rows = column.size() > 1 ? column.packed() : std::nullopt) {
     if (rows->kind != Kind::text) return MetaValue::Dict{{"numbers", *column.numbers(first_rows(column.size()))}};
@@ -76,13 +80,36 @@ MetaValue describe_values(const Column& column) {
   return values;
 }
 
-MetaValue describe_entry(const Structure& structure, const Entry& entry) {
+std::vector<int64_t> rows_of(const Structure& structure, const Entry& entry) {
+  return structure_of(structure, entry.placement).tabulate(entry.placement.axes, entry.placement.row);
+}
+
+MetaValue describe_entry(const Structure& structure, const Entry& entry, std::vector<int64_t> rows) {
   const Placement& placement = entry.placement;
-  std::vector<int64_t> rows = structure_of(structure, placement).tabulate(placement.axes, placement.row);
   Column seen;
   seen.take(*entry.column, rows);
   return Tuple{{entry.key, structure.numbers(placement.axes), structure.numbers(placement.sample_axes & placement.axes),
                 std::ssize(rows) == seen.size() ? MetaValue() : describe_numbers(rows), describe_values(seen)}};
+}
+
+/// Mixed positions are described apart, so that a reader which knows nothing of them finds no value there.
+MetaValue describe_visible(const Structure& structure, const Entry& entry) {
+  std::vector<int64_t> rows = rows_of(structure, entry);
+  std::replace(rows.begin(), rows.end(), mixed_row, no_row);
+  return describe_entry(structure, entry, std::move(rows));
+}
+
+/// A hidden value is stored as mixed, since a file must not hold a name that the user believes to be gone.
+MetaValue::List describe_mixed(const Layout& layout) {
+  MetaValue::List described;
+  for (Entry& entry : layout.metadata.entries(layout.structure)) {
+    std::vector<int64_t> rows = rows_of(layout.structure, entry);
+    for (int64_t& row : rows) row = entry.is_hidden || row == mixed_row ? concealed_row(*entry.column, row) : no_row;
+    if (std::find(rows.begin(), rows.end(), mixed_row) == rows.end()) continue;
+    entry.placement.sample_axes = entry.placement.axes;
+    described.push_back(describe_entry(layout.structure, entry, std::move(rows)));
+  }
+  return described;
 }
 
 void expect(bool holds, std::string_view what, const MetaValue& given) {
@@ -163,7 +190,7 @@ class Restorer {
   Layout restore(const MetaValue& description, std::optional<int64_t> count) {
     const MetaValue found = description.items().empty() ? MetaValue() : description.items()[0];
     expect(found == version, fmt::format("format version {}", version), found);
-    const MetaValue::List& parts = fields(description, 4);
+    const MetaValue::List& parts = fields(description, description.items().size() > 4 ? 5 : 4);
     budget_.earn(count.value_or(assumed_elements));
     for (const MetaValue& axis : parts[1].items()) structure_.push_back({structure_.rank(), length(axis)});
     budget_.spend_on_packing(structure_);
@@ -174,6 +201,7 @@ class Restorer {
     std::vector<Entry> entries;
     for (const MetaValue& described : parts[2].items()) entries.push_back(entry(described));
     Metadata metadata(std::move(entries));
+    if (parts.size() > 4) add_mixed(metadata, parts[4].items());
     if (parts[3].kind() != Kind::none) {
       const MetaValue::List& grid = fields(parts[3], 2);
       metadata.set_geometry(checked_geometry(structure_, {entry(grid[1]), restore_axes(grid[0], structure_)}));
@@ -201,6 +229,19 @@ class Restorer {
     return structure_.lookup(parents, restore_numbers(parts[1], structure_.count(parents), 0));
   }
 
+  void add_mixed(Metadata& metadata, const MetaValue::List& described) {
+    std::set<std::string> keys;
+    for (const MetaValue& item : described) {
+      Entry mixed = entry(item, mixed_row);
+      mixed.is_hidden = true;
+      const std::optional<Entry> visible = metadata.find(structure_, mixed.key);
+      const bool fits = !visible || visible->placement.axes == mixed.placement.axes;
+      expect(fits && keys.insert(mixed.key).second, "mixed positions once for each key, on its axes", item);
+      if (visible) mixed = join_entries(structure_, std::array{*visible, mixed}).entries(structure_).at(0);
+      metadata.put(structure_, std::move(mixed));
+    }
+  }
+
   const Places& places_of(AxisSet axes) {
     if (const auto known = places_.find(axes); known != places_.end()) return known->second;
     budget_.spend(structure_, structure_.closure(axes));
@@ -209,7 +250,7 @@ class Restorer {
     return places_.emplace(axes, Places{own.count(axes), own.numbering(axes)}).first->second;
   }
 
-  Entry entry(const MetaValue& described) {
+  Entry entry(const MetaValue& described, int64_t lowest_row = no_row) {
     const MetaValue::List& parts = fields(described, 5);
     const MetaValue& values = parts[4];
     Column column = restore_values(values);
@@ -221,7 +262,7 @@ class Restorer {
       expect(column.size() == places.count, fmt::format("{} values", places.count), values);
       placement.row = places.numbering;
     } else {
-      std::vector<int64_t> rows = restore_numbers(parts[3], places.count, no_row);
+      std::vector<int64_t> rows = restore_numbers(parts[3], places.count, lowest_row);
       const auto exists = [&](int64_t row) { return row < column.size(); };
       expect(std::all_of(rows.begin(), rows.end(), exists), "rows that exist", parts[3]);
       placement.row = Formula::lookup(Table(std::move(rows)), places.numbering);
@@ -264,12 +305,15 @@ MetaValue describe(const Layout& layout) {
     }
   }
   MetaValue::List entries;
-  for (const Entry& entry : layout.metadata.entries(structure)) entries.push_back(describe_entry(structure, entry));
+  for (const Entry& entry : layout.metadata.visible_entries(structure))
+    entries.push_back(describe_visible(structure, entry));
   MetaValue geometry;
   if (const std::optional<Grid> grid = grid_of(structure, layout.metadata)) {
-    geometry = Tuple{{structure.numbers(grid->spatial_axes), describe_entry(structure, grid->affines)}};
+    geometry = Tuple{{structure.numbers(grid->spatial_axes), describe_visible(structure, grid->affines)}};
   }
-  return Tuple{{version, std::move(axes), std::move(entries), std::move(geometry)}};
+  Tuple description{{version, std::move(axes), std::move(entries), std::move(geometry)}};
+  if (MetaValue::List mixed = describe_mixed(layout); !mixed.empty()) description.items.emplace_back(std::move(mixed));
+  return description;
 }
 
 Layout restore(const MetaValue& description, std::optional<int64_t> count) try {

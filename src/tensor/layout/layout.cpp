@@ -34,9 +34,8 @@ Layout packed(Structure structure, Metadata metadata) {
 
 void widen_placements(Layout& layout) {
   const Structure& structure = layout.structure;
-  layout.metadata.move_placements([&](Placement& placement) {
-    if (!try_arrange(structure, structure.numbers(placement.axes))) placement.axes = structure.closure(placement.axes);
-  });
+  layout.metadata.move_placements(
+      [&](Placement& placement) { placement.axes = column_axes(structure, placement.axes); });
   if (const Geometry* geometry = layout.metadata.geometry()) layout.metadata.set_geometry(*geometry);
 }
 

@@ -22,8 +22,8 @@ struct Layout {
 /// Elements in row-major order from offset 0.
 Layout packed(Structure structure, Metadata metadata = {});
 
-/// Lays each column along the parents of its axes too, where it cannot shed them. That can change when an axis gains
-/// parents, and when it loses one: an empty row says nothing of the lengths below it, which may then come to light.
+/// Adds to each column's axes those parents that it can no longer do without. That happens when an axis gains a parent.
+/// It also happens when an axis loses one, since lengths that an empty row had hidden may then differ.
 void widen_placements(Layout& layout);
 
 /// Builds a view. An operation says what the new axes are and what each old coordinate is in terms of them; this alone
@@ -135,7 +135,7 @@ struct Concatenated {
   std::vector<Formula> starts;
 };
 /// The parts must be `renumbered`.
-Concatenated concatenated(std::span<const Layout> parts, int axis);
+Concatenated concatenated(std::span<const Layout> parts, int axis, GridClash on_clash = GridClash::refuse);
 
 /// The packed layout of `stack`.
 Layout stacked(std::span<const Layout* const> samples, int axis, std::span<const int> ragged);

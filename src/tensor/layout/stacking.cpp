@@ -8,6 +8,7 @@
 #include "tensor/geometry/geometry.h"
 #include "tensor/layout/by_value.h"
 #include "tensor/layout/layout.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::tensor {
 namespace {
@@ -60,29 +61,48 @@ struct StackedColumn {
   std::string key;
   AxisSet axes = only(new_axis);
   AxisSet sample_axes = only(new_axis);
+  bool is_hidden = false;
   size_t samples_done = 0;
   Column column;
-  /// The row of each position, once there are more axes than the new one.
+  int64_t count = 0;
+  /// The row of each position. It stays empty for as long as each position has the next row.
   std::vector<int64_t> rows;
 
-  /// Positions that shared a row still do, so that a later reshape can tell.
+  /// Positions that shared a row still share one, which is how a later reshape sees that the entry does not vary.
   void append(const Structure& sample, const Entry* entry) {
     ++samples_done;
-    const auto value = [&](int64_t row) { return entry != nullptr ? (*entry->column)[row] : std::nullopt; };
     const Formula& source_row = entry != nullptr ? entry->placement.row : Formula();
-    if (axes == only(new_axis)) return column.push_back(value(source_row.constant()));
+    if (axes == only(new_axis)) return note(add_value(entry, source_row.constant()));
     std::unordered_map<int64_t, int64_t> new_rows;
     for (const int64_t row : sample.tabulate(to_sample(sample, axes), source_row)) {
-      const auto [found, is_new] = new_rows.try_emplace(row, column.size());
-      if (is_new) column.push_back(value(row));
-      rows.push_back(found->second);
+      const auto [found, is_new] = new_rows.try_emplace(row);
+      if (is_new) found->second = add_value(entry, row);
+      note(found->second);
     }
   }
 
+  /// Gives the new row.
+  int64_t add_value(const Entry* entry, int64_t row) {
+    if (entry != nullptr && entry->is_hidden && !is_hidden) row = concealed_row(*entry->column, row);
+    if (row == mixed_row) return row;
+    column.push_back(entry != nullptr ? (*entry->column)[row] : std::nullopt);
+    return column.size() - 1;
+  }
+
+  void note(int64_t row) {
+    if (!rows.empty() || row != count) {
+      while (std::ssize(rows) < count) rows.push_back(std::ssize(rows));
+      rows.push_back(row);
+    }
+    ++count;
+  }
+
   Entry finish(const Structure& structure) && {
-    const bool in_order = rows.empty() || std::ssize(rows) == column.size();
-    Formula row = in_order ? structure.numbering(axes) : structure.lookup(axes, std::move(rows));
-    return {std::move(key), std::make_shared<const Column>(std::move(column)), {axes, sample_axes, std::move(row)}};
+    Formula row = rows.empty() ? structure.numbering(axes) : structure.lookup(axes, std::move(rows));
+    return {std::move(key),
+            std::make_shared<const Column>(std::move(column)),
+            {axes, sample_axes, std::move(row)},
+            is_hidden};
   }
 };
 
@@ -92,7 +112,8 @@ Metadata stacked_metadata(Samples samples, const Structure& structure) {
   for (const Layout* sample : samples) {
     for (const Entry& entry : sample->metadata.entries(sample->structure)) {
       const auto [place, is_new] = places.try_emplace(entry.key, columns.size());
-      if (is_new) columns.push_back({.key = entry.key});
+      if (is_new) columns.push_back({.key = entry.key, .is_hidden = true});
+      if (!entry.is_hidden) columns[place->second].is_hidden = false;
       columns[place->second].axes |= to_stack(sample->structure, entry.placement.axes);
       columns[place->second].sample_axes |= to_stack(sample->structure, entry.placement.sample_axes);
     }

@@ -92,16 +92,19 @@ void Column::pack(const MetaValue& value) {
   }
 }
 
+std::string_view Column::bytes_of(int64_t row) const {
+  const bool is_text = model_->kind() == Kind::text;
+  const int64_t start = !is_text ? row * width_ : row == 0 ? 0 : ends_[row - 1];
+  return std::string_view(packed_).substr(start, is_text ? ends_[row] - start : width_);
+}
+
 MetaValue Column::unpack(int64_t row) const {
   const char* bytes = packed_.data() + row * width_;
   switch (model_->kind()) {
     case Kind::boolean: return *bytes != 0;
     case Kind::integer: return read<int64_t>(bytes);
     case Kind::real: return read<double>(bytes);
-    case Kind::text: {
-      const int64_t start = row == 0 ? 0 : ends_[row - 1];
-      return packed_.substr(start, ends_[row] - start);
-    }
+    case Kind::text: return bytes_of(row);
     default: {
       MetaValue::Array array = array_like(*model_);
       array.bytes.assign(reinterpret_cast<const std::byte*>(bytes), reinterpret_cast<const std::byte*>(bytes) + width_);
@@ -158,7 +161,7 @@ void Column::take(const Column& source, std::span<int64_t> rows) {
   int64_t previous = no_row;
   for (int64_t& row : rows) {
     if (!source.has(row)) {
-      row = no_row;
+      row = row == mixed_row ? mixed_row : no_row;
       continue;
     }
     const int64_t new_row =
@@ -172,6 +175,16 @@ void Column::take(const Column& source, std::span<int64_t> rows) {
 std::optional<MetaValue> Column::operator[](int64_t row) const {
   if (!has(row)) return std::nullopt;
   return boxed_.empty() ? unpack(row) : boxed_[row];
+}
+
+bool Column::equals(int64_t row, const Column& other, int64_t other_row) const {
+  if (this == &other && row == other_row) return true;
+  if (model_ && other.model_ && packs(*other.model_)) {
+    if (bytes_of(row) == other.bytes_of(other_row)) return true;
+    // Only floats can be equal with other bytes.
+    if (model_->kind() == Kind::text || model_->kind() == Kind::integer) return false;
+  }
+  return (*this)[row] == other[other_row];
 }
 
 std::optional<MetaValue::Array> Column::numbers(std::span<const int64_t> rows) const {

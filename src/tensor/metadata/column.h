@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "serrate/dtype.h"
@@ -13,9 +14,12 @@ namespace serrate::tensor {
 
 /// The row of a position that lacks the entry.
 inline constexpr int64_t no_row = -1;
+/// The row of a position whose data comes from samples with different values. It reads as `no_row` does, but it never
+/// takes another operand's value.
+inline constexpr int64_t mixed_row = -2;
 
 /// The values of one metadata entry, by row. Numbers, texts or arrays of one kind lie end to end in one buffer; only
-/// mixed and nested values cost an object each.
+/// values of several kinds, and nested ones, cost an object each.
 class Column {
  public:
   /// Bools, integers, reals or texts, end to end. Only texts have `ends`, which rise to the number of bytes.
@@ -36,13 +40,15 @@ class Column {
   void push_back(const std::optional<MetaValue>& value);
 
   /// Appends each of these rows of `source` once, and turns them into rows of this column. Positions that shared a row
-  /// still do, so that a later reshape can tell.
+  /// still share one, which is how a later reshape sees that the entry does not vary between them.
   void take(const Column& source, std::span<int64_t> rows);
 
   int64_t size() const { return size_; }
   /// False for a sample that lacks the entry, and for any row outside the column.
   bool has(int64_t row) const { return row >= 0 && row < size_ && (absent_.empty() || !absent_[row]); }
   std::optional<MetaValue> operator[](int64_t row) const;
+  /// Whether two rows, both of which exist, hold equal values.
+  bool equals(int64_t row, const Column& other, int64_t other_row) const;
 
   /// These rows as one array, if the column packs numbers of one shape and has them all.
   std::optional<MetaValue::Array> numbers(std::span<const int64_t> rows) const;
@@ -53,6 +59,7 @@ class Column {
   bool packs(const MetaValue& value) const;
   void pack(const MetaValue& value);
   MetaValue unpack(int64_t row) const;
+  std::string_view bytes_of(int64_t row) const;
   void box_all();
   void copy_row(const Column& source, int64_t row);
 

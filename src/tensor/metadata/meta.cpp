@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "tensor/elements.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate {
 namespace {
@@ -12,11 +13,11 @@ using tensor::Access;
 using tensor::Entry;
 
 std::vector<Entry> entries_of(const Meta& meta) {
-  return Access::layout(meta).metadata.entries(Access::layout(meta).structure);
+  return Access::layout(meta).metadata.visible_entries(Access::layout(meta).structure);
 }
 
 Entry entry_at(const Meta& meta, std::string_view key) {
-  std::optional<Entry> entry = Access::layout(meta).metadata.find(Access::layout(meta).structure, key);
+  std::optional<Entry> entry = Access::layout(meta).metadata.find_visible(Access::layout(meta).structure, key);
   if (!entry) fail(ErrorKind::key, "no metadata \"{}\" among {}", key, MetaValue(meta.keys()).str());
   return std::move(*entry);
 }
@@ -32,7 +33,7 @@ std::vector<std::string> Meta::keys() const {
 int64_t Meta::size() const { return std::ssize(entries_of(*this)); }
 
 bool Meta::contains(std::string_view key) const {
-  return Access::layout(*this).metadata.find(Access::layout(*this).structure, key).has_value();
+  return Access::layout(*this).metadata.find_visible(Access::layout(*this).structure, key).has_value();
 }
 
 MetaValue Meta::at(std::string_view key) const {
@@ -61,10 +62,26 @@ void Meta::set(std::string_view key, const MetaValue& values, const std::vector<
 }
 
 bool Meta::erase(std::string_view key) {
+  if (!contains(key)) return false;
   tensor::Layout& layout = Access::own_layout(*this);
   return layout.metadata.erase(layout.structure, key);
 }
 
-void Meta::clear() { tensor::set_metadata(*this, Access::layout(*this).metadata.with_entries({})); }
+void Meta::clear() {
+  const tensor::Layout& layout = Access::layout(*this);
+  // That grids were mixed is a fact about the geometry, which stays.
+  std::vector<Entry> kept;
+  if (auto grids = layout.metadata.find(layout.structure, tensor::mixed_grid_key)) kept.push_back(std::move(*grids));
+  tensor::set_metadata(*this, layout.metadata.with_entries(std::move(kept)));
+}
+
+void tensor::take_entries(Meta& meta, const Meta& source) {
+  const Layout& from = Access::layout(source);
+  std::vector<Entry> entries = from.metadata.entries(from.structure);
+  std::erase_if(entries, [&](const Entry& entry) {
+    return entry.is_hidden && (entry.key == mixed_grid_key || meta.contains(entry.key));
+  });
+  add_entries(meta, transfer_entries(from.structure, std::move(entries), Access::layout(meta).structure));
+}
 
 }  // namespace serrate

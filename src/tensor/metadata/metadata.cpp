@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "tensor/geometry/geometry.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::tensor {
 namespace {
@@ -75,8 +77,8 @@ bool are_alike(const Formula& a, const Formula& b) {
          std::ranges::equal(a.terms(), b.terms(), terms_are_alike);
 }
 
-/// The place of a placement that gives the same rows, added if there is none. Joining and restoring make a table for
-/// each key, nearly always of the same numbers. Sharing only saves work, so the search may stop after the latest few.
+/// Finds a placement that gives the same rows, or adds this one. Joining and restoring make a table for each key,
+/// nearly always of the same numbers. Sharing only saves work, so the search stops after the latest few.
 size_t share_placement(std::vector<Placement>& placements, Placement&& placement) {
   constexpr int64_t searched = 16;
   const auto end = placements.rbegin() + std::min(std::ssize(placements), searched);
@@ -90,6 +92,39 @@ size_t share_placement(std::vector<Placement>& placements, Placement&& placement
   if (found != end) return placements.rend() - found - 1;
   placements.push_back(std::move(placement));
   return placements.size() - 1;
+}
+
+/// For a placement without sample axes, in which one position tells whether all have the entry.
+int64_t first_row(const Structure& structure, const Column& column, const Placement& placement) {
+  int64_t row = placement.row.at({});
+  if (placement.axes == 0 || column.has(row)) return row;
+  // If the first rows are empty, the origin is no position, and its row means nothing.
+  const Structure axes = structure_of(structure, placement);
+  const bool is_empty = axes.visit(axes.ids(), [&](const Positions& positions) {
+    Positions::Numbers rows;
+    placement.row.evaluate(positions, rows);
+    row = rows[0];
+    return false;
+  });
+  return is_empty ? unseen : row;
+}
+
+void check_transfer(const Structure& source, const Entry& entry, const Structure& target) {
+  const std::vector<int> numbers = source.numbers(entry.placement.axes);
+  if (numbers.back() >= target.rank()) {
+    fail(ErrorKind::value, "metadata \"{}\" lies along axis {}, which shape {} lacks", entry.key, numbers.back(),
+         target.text());
+  }
+  const Structure own = arrange(target, numbers, fmt::format("take over metadata \"{}\"", entry.key));
+  if (const auto mismatch = compare_lengths(structure_of(source, entry.placement), own)) {
+    fail_length(entry.key, mismatch->first, numbers[mismatch->number], mismatch->second);
+  }
+}
+
+bool can_transfer(const Structure& source, const Placement& placement, const Structure& target) {
+  const std::vector<int> numbers = source.numbers(placement.axes);
+  const std::optional<Structure> own = numbers.back() < target.rank() ? try_arrange(target, numbers) : std::nullopt;
+  return own && !compare_lengths(structure_of(source, placement), *own);
 }
 
 }  // namespace
@@ -108,11 +143,17 @@ AxisSet Geometry::batch_axes() const {
   return placement.axes | directions[0].origin.axes | directions[1].origin.axes | directions[2].origin.axes;
 }
 
+bool Geometry::operator==(const Geometry& other) const {
+  return affines == other.affines && placement == other.placement && directions == other.directions &&
+         merged == other.merged;
+}
+
 struct Metadata::Keyed {
   std::string key;
   /// Null once the entry has been erased.
   std::shared_ptr<const Column> column;
   size_t placement;
+  bool is_hidden;
 };
 
 struct Metadata::Keys {
@@ -153,28 +194,29 @@ Metadata::Metadata(std::vector<Entry> entries) {
 }
 
 Metadata::Keys& Metadata::own_keys() {
-  // Taking a share, unlike reading the count alone, orders this after the reads of a thread that has just let go.
+  // `use_count` alone does not synchronise with a thread that has just dropped its copy. Copying the pointer does.
   const bool is_alone = std::shared_ptr(keys_).use_count() == 2;
   if (!is_alone) keys_ = keys_ ? std::make_shared<Keys>(*keys_) : std::make_shared<Keys>();
   return *keys_;
 }
 
-/// The keys must be its own, here and in the next three.
+// This and the next three edit the keys, so `own_keys` must have been called.
 void Metadata::place(Entry entry) {
   const size_t placement = share_placement(placements_, std::move(entry.placement));
   keys_->users.resize(placements_.size());
   ++keys_->users[placement];
   if (Keyed* keyed = keys_->find(entry.key)) {
     keyed->column = std::move(entry.column);
+    keyed->is_hidden = entry.is_hidden;
     release(std::exchange(keyed->placement, placement));
   } else {
-    keys_->push_back({std::move(entry.key), std::move(entry.column), placement});
+    keys_->push_back({std::move(entry.key), std::move(entry.column), placement, entry.is_hidden});
   }
 }
 
 void Metadata::release(size_t placement) {
   if (--keys_->users[placement] > 0) return;
-  // It then lies along no axis, and holds no table.
+  // An unused placement must not keep a table alive, or count in `placed_axes`.
   placements_[placement] = {};
   ++keys_->waste;
 }
@@ -191,8 +233,8 @@ void Metadata::tidy(const Structure& structure) {
 
 void Metadata::put(const Structure& structure, Entry entry) {
   Keyed* old = own_keys().find(entry.key);
-  // A key that this sample lacks is new to it, and so comes last.
-  if (old != nullptr && !is_present(structure, *old)) remove(*old);
+  // A key that the user cannot see is new to them, and so comes last.
+  if (old != nullptr && !find_visible(structure, entry.key)) remove(*old);
   place(std::move(entry));
   tidy(structure);
 }
@@ -230,21 +272,12 @@ Metadata Metadata::with_entries(std::vector<Entry> entries) const {
   return result;
 }
 
-bool Metadata::is_present(const Structure& structure, const Keyed& keyed) const {
-  if (!keyed.column) return false;
+std::optional<Entry> Metadata::entry_of(const Structure& structure, const Keyed& keyed) const {
+  if (!keyed.column) return std::nullopt;
   const Placement& placement = placements_[keyed.placement];
-  if (placement.sample_axes != 0 || keyed.column->has(placement.row.at({}))) return true;
-  if (placement.axes == 0) return false;
-  // The origin need not be a position, so the first one that is decides.
-  const Structure axes = structure_of(structure, placement);
-  bool present = true;
-  axes.visit(axes.ids(), [&](const Positions& positions) {
-    Positions::Numbers rows;
-    placement.row.evaluate(positions, rows);
-    present = keyed.column->has(rows[0]);
-    return false;
-  });
-  return present;
+  const int64_t row = placement.sample_axes != 0 ? unseen : first_row(structure, *keyed.column, placement);
+  if (row != unseen && row != mixed_row && !keyed.column->has(row)) return std::nullopt;
+  return Entry{keyed.key, keyed.column, placement, keyed.is_hidden || row == mixed_row};
 }
 
 std::vector<Entry> Metadata::entries(const Structure& structure) const {
@@ -252,29 +285,49 @@ std::vector<Entry> Metadata::entries(const Structure& structure) const {
   if (!keys_) return found;
   found.reserve(keys_->items.size());
   for (const Keyed& keyed : keys_->items) {
-    if (is_present(structure, keyed)) found.push_back({keyed.key, keyed.column, placements_[keyed.placement]});
+    if (std::optional<Entry> entry = entry_of(structure, keyed)) found.push_back(std::move(*entry));
   }
   return found;
 }
 
 std::optional<Entry> Metadata::find(const Structure& structure, std::string_view key) const {
   const Keyed* keyed = keys_ ? keys_->find(key) : nullptr;
-  if (keyed == nullptr || !is_present(structure, *keyed)) return std::nullopt;
-  return Entry{keyed->key, keyed->column, placements_[keyed->placement]};
+  return keyed != nullptr ? entry_of(structure, *keyed) : std::nullopt;
+}
+
+std::vector<Entry> Metadata::visible_entries(const Structure& structure) const {
+  std::vector<Entry> found = entries(structure);
+  std::erase_if(found, [](const Entry& entry) { return entry.is_hidden; });
+  return found;
+}
+
+std::optional<Entry> Metadata::find_visible(const Structure& structure, std::string_view key) const {
+  std::optional<Entry> entry = find(structure, key);
+  if (entry && entry->is_hidden) entry.reset();
+  return entry;
 }
 
 Metadata Metadata::without_axes(const Structure& structure, AxisSet axes) const {
   const auto lies_there = [&](const Placement& placement) { return (placement.axes & axes) != 0; };
   Metadata result = *this;
-  if (geometry_ && ((geometry_->spatial_axes() | geometry_->batch_axes()) & axes) != 0) result.geometry_ = nullptr;
-  if (std::none_of(placements_.begin(), placements_.end(), lies_there)) return result;
-  std::vector<Entry> kept = entries(structure);
-  std::erase_if(kept, [&](const Entry& entry) { return lies_there(entry.placement); });
-  return result.with_entries(std::move(kept));
+  if (std::any_of(placements_.begin(), placements_.end(), lies_there)) {
+    result = with_entries(fold_entries(structure, entries(structure), axes));
+  }
+  if (geometry_ && (geometry_->spatial_axes() & axes) != 0) {
+    result.geometry_ = nullptr;
+  } else if (geometry_ && (geometry_->batch_axes() & axes) != 0) {
+    fold_geometry(structure, result, axes);
+  }
+  return result;
 }
 
 Structure structure_of(const Structure& structure, const Placement& placement) {
   return arrange(structure, structure.numbers(placement.axes), "lay a metadata column along these axes alone");
+}
+
+AxisSet column_axes(const Structure& structure, AxisSet axes) {
+  return structure.closure(axes) == axes || try_arrange(structure, structure.numbers(axes)) ? axes
+                                                                                            : structure.closure(axes);
 }
 
 MetaValue read_entry(const Structure& structure, const Entry& entry) {
@@ -283,7 +336,7 @@ MetaValue read_entry(const Structure& structure, const Entry& entry) {
 }
 
 Entry column_entry(const Structure& structure, std::string key, const MetaValue& values, AxisSet axes) {
-  if (!try_arrange(structure, structure.numbers(axes))) axes = structure.closure(axes);
+  axes = column_axes(structure, axes);
   const Structure own = structure_of(structure, {.axes = axes});
   const std::vector<int> numbers = structure.numbers(axes);
   ColumnReader reader{.key = key, .axes = own, .numbers = numbers};
@@ -301,15 +354,11 @@ std::vector<Entry> transfer_entries(const Structure& source, std::vector<Entry> 
   for (Entry& entry : entries) {
     const Placement& old = entry.placement;
     if (old.axes != 0 && old.axes != checked) {
-      const std::vector<int> numbers = source.numbers(old.axes);
-      if (numbers.back() >= target.rank()) {
-        fail(ErrorKind::value, "metadata \"{}\" lies along axis {}, which shape {} lacks", entry.key, numbers.back(),
-             target.text());
+      if (entry.is_hidden && !can_transfer(source, old, target)) {
+        entry = mixed_entry(entry.key);
+        continue;
       }
-      const Structure own = arrange(target, numbers, fmt::format("take over metadata \"{}\"", entry.key));
-      if (const auto mismatch = compare_lengths(structure_of(source, old), own)) {
-        fail_length(entry.key, mismatch->first, numbers[mismatch->number], mismatch->second);
-      }
+      check_transfer(source, entry, target);
       checked = old.axes;
     }
     entry.placement = {rename.image(old.axes), rename.image(old.sample_axes), rename(old.row)};
@@ -318,7 +367,7 @@ std::vector<Entry> transfer_entries(const Structure& source, std::vector<Entry> 
 }
 
 bool equal_entries(const Structure& structure, const Entry& a, const Entry& b) {
-  if (a.placement.axes != b.placement.axes) return false;
+  if (a.placement.axes != b.placement.axes || a.is_hidden != b.is_hidden) return false;
   if (a.column == b.column && a.placement.row == b.placement.row) return true;
   const Structure axes = structure_of(structure, a.placement);
   return axes.visit(axes.ids(), [&](const Positions& positions) {
@@ -327,38 +376,10 @@ bool equal_entries(const Structure& structure, const Entry& a, const Entry& b) {
     a.placement.row.evaluate(positions, rows_a);
     b.placement.row.evaluate(positions, rows_b);
     for (int64_t i = 0; i < positions.count; ++i) {
-      if ((*a.column)[rows_a[i]] != (*b.column)[rows_b[i]]) return false;
+      if (!same_record(*a.column, rows_a[i], *b.column, rows_b[i])) return false;
     }
     return true;
   });
-}
-
-Metadata join_entries(const Structure& structure, std::span<const Entry> entries) {
-  struct Claim {
-    const Entry* entry;
-    bool disputed = false;
-  };
-  std::vector<Claim> claims;
-  std::unordered_map<std::string_view, size_t> places;
-  for (const Entry& entry : entries) {
-    const auto [place, is_new] = places.try_emplace(entry.key, claims.size());
-    if (is_new) {
-      claims.push_back({&entry});
-      continue;
-    }
-    Claim& claim = claims[place->second];
-    const bool is_column = entry.placement.axes != 0;
-    if (is_column == (claim.entry->placement.axes != 0)) {
-      claim.disputed = claim.disputed || !equal_entries(structure, *claim.entry, entry);
-    } else if (is_column) {
-      claim = {&entry};
-    }
-  }
-  std::vector<Entry> kept;
-  for (const Claim& claim : claims) {
-    if (!claim.disputed) kept.push_back(*claim.entry);
-  }
-  return Metadata(std::move(kept));
 }
 
 }  // namespace serrate::tensor

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "tensor/layout/broadcasting.h"
 #include "tensor/layout/index_arrays.h"
+#include "tensor/metadata/mixing.h"
 #include "tensor/shadows/shadow.h"
 
 namespace serrate::tensor::shadows {

@@ -1,0 +1,100 @@
+// What a write does to the metadata of its target.
+
+#include <bit>
+
+#include "tensor/geometry/geometry.h"
+#include "tensor/layout/layout.h"
+#include "tensor/metadata/mixing.h"
+
+namespace serrate::tensor {
+namespace {
+
+/// The positions of the target's `axes`, in row-major order, to which an element is written whose rows clash. Both
+/// formulas are over the axes of the selection.
+std::vector<int64_t> clashing_positions(const Structure& target, AxisSet axes, const Selection& selection,
+                                        const Formula& our_row, const Formula& their_row,
+                                        FunctionRef<bool(int64_t, int64_t)> clash) {
+  const Formula sample = selection.coordinates(structure_of(target, {.axes = axes}).numbering(axes));
+  const Structure& structure = selection.layout.structure;
+  const AxisSet outer =
+      structure.closure(sample.axes() | our_row.axes() | their_row.axes()) | structure.parents(structure.ids());
+  std::vector<int64_t> found;
+  structure.visit(outer, [&](const Positions& positions) {
+    Positions::Numbers sizes;
+    Positions::Numbers samples;
+    Positions::Numbers ours;
+    Positions::Numbers theirs;
+    structure.block_sizes(~outer, positions, sizes);
+    sample.evaluate(positions, samples);
+    our_row.evaluate(positions, ours);
+    their_row.evaluate(positions, theirs);
+    for (int64_t i = 0; i < positions.count; ++i) {
+      const bool is_known = !found.empty() && found.back() == samples[i];
+      if (sizes[i] > 0 && !is_known && clash(ours[i], theirs[i])) found.push_back(samples[i]);
+    }
+    return true;
+  });
+  return found;
+}
+
+void write_entry(Metadata& result, const Layout& target, const Selection& selection, const Entry& theirs) {
+  std::optional<Entry> ours = target.metadata.find(target.structure, theirs.key);
+  if (!ours) {
+    // A write adds no entry, but the target must not take another sample's record from now on.
+    Entry trace = fold_entries(selection.layout.structure, {theirs}, theirs.placement.axes)[0];
+    trace.is_hidden = true;
+    return result.put(target.structure, std::move(trace));
+  }
+  const auto clash = [&](int64_t our_row, int64_t their_row) {
+    if (our_row == mixed_row || (their_row != mixed_row && !theirs.column->has(their_row))) return false;
+    return !same_record(*ours->column, our_row, *theirs.column, their_row);
+  };
+  const AxisSet axes = ours->placement.axes;
+  const std::vector<int64_t> positions = clashing_positions(
+      target.structure, axes, selection, selection.coordinates(ours->placement.row), theirs.placement.row, clash);
+  mix_positions(target.structure, *ours, axes, positions);
+  if (!positions.empty()) result.put(target.structure, std::move(*ours));
+}
+
+void write_geometry(Metadata& result, const Layout& target, const Selection& selection, const Layout& values) {
+  const Geometry* geometry = target.metadata.geometry();
+  const AxisSet axes = geometry != nullptr ? column_axes(target.structure, geometry->batch_axes()) : 0;
+  const auto mix_where = [&](const Formula& our_row, const Formula& their_row,
+                             FunctionRef<bool(int64_t, int64_t)> clash) {
+    mix_grids(target.structure, result, axes,
+              clashing_positions(target.structure, axes, selection, our_row, their_row, clash));
+  };
+  if (const std::optional<Entry> mixed = values.metadata.find(values.structure, mixed_grid_key)) {
+    mix_where(0, mixed->placement.row, [](int64_t /*ours*/, int64_t row) { return row == mixed_row; });
+  }
+  const Geometry* selected = selection.layout.metadata.geometry();
+  if (selected == nullptr || values.metadata.geometry() == nullptr || *selected == *values.metadata.geometry()) return;
+  if (selected->is_merged() || values.metadata.geometry()->is_merged()) {
+    return mix_where(0, 0, [](int64_t /*ours*/, int64_t /*theirs*/) { return true; });
+  }
+  const std::optional<Grid> ours = grid_of(values.structure, selection.layout.metadata);
+  const std::optional<Grid> theirs = grid_of(values.structure, values.metadata);
+  if (!ours || !theirs || ours->spatial_axes == 0) return;
+  // Values that repeat along a spatial axis, such as one plane, have no say in where the voxels lie.
+  const bool have_same_axes = ours->spatial_axes == theirs->spatial_axes;
+  if (!have_same_axes && is_subset(theirs->spatial_axes, ours->spatial_axes)) return;
+  mix_where(ours->affines.placement.row, theirs->affines.placement.row, [&](int64_t our_row, int64_t their_row) {
+    return !have_same_axes ||
+           are_different_grids(affine_at(*ours->affines.column, our_row), affine_at(*theirs->affines.column, their_row),
+                               std::popcount(ours->spatial_axes));
+  });
+}
+
+}  // namespace
+
+Metadata written(const Layout& target, const Selection& selection, const Layout& values) {
+  Metadata result = target.metadata;
+  if (values.structure.count(values.structure.ids()) == 0) return result;
+  for (const Entry& entry : values.metadata.entries(values.structure)) {
+    if (entry.key != mixed_grid_key) write_entry(result, target, selection, entry);
+  }
+  write_geometry(result, target, selection, values);
+  return result;
+}
+
+}  // namespace serrate::tensor
