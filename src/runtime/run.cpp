@@ -26,6 +26,9 @@ NamedTensors run(const Program& program, const NamedTensors& inputs, const RunOp
     results.emplace(signature.outputs()[outputs[index]].name,
                     tensor::from_dense(std::move(value.data), value.dtype, value.shape));
   }
+  for (auto& [name, result] : results) {
+    for (const auto& [input_name, input] : inputs) tensor::remember_input(result, input);
+  }
   locate_results(*execution.variant, inputs, results);
   return results;
 }
