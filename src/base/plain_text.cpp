@@ -55,6 +55,14 @@ std::string plain_text(std::string_view text) {
   return result;
 }
 
+std::string shown(std::string_view text, size_t longest) {
+  if (text.size() <= longest) return plain_text(text);
+  // The cut must not fall inside a character.
+  size_t end = longest;
+  while (end > 0 && end + 3 > longest && (static_cast<unsigned char>(text[end]) & 0xc0) == 0x80) --end;
+  return plain_text(text.substr(0, end)) + "...";
+}
+
 std::string plain_lines(std::string_view text, std::string_view indent) {
   while (text.ends_with('\n')) text.remove_suffix(1);
   std::string result;

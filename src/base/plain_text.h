@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -9,7 +10,11 @@ namespace serrate {
 /// bytes that are not UTF-8 become escapes such as \x1b and \u202e. The result is UTF-8, and a second pass keeps it.
 std::string plain_text(std::string_view text);
 
-/// The same, but newlines stay, each followed by `indent`. The result ends without one.
+/// The same for a name or a value from a file, which may have any length. After `longest` bytes it is cut off with
+/// "...".
+std::string shown(std::string_view text, size_t longest = 1000);
+
+/// As `plain_text`, but newlines stay, each followed by `indent`. The result ends without one.
 std::string plain_lines(std::string_view text, std::string_view indent = "");
 
 }  // namespace serrate

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/plain_text.h"
 #include "graph/control.h"
-#include "graph/names.h"
 
 namespace serrate::graph {
 namespace {

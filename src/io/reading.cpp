@@ -22,10 +22,7 @@ int64_t array_size(std::span<const int64_t> shape, DType dtype) {
   return element_count(widest) / widest.back() * itemsize(dtype);
 }
 
-std::string in_quotes(std::string_view name) {
-  constexpr size_t longest = 200;
-  return fmt::format("\"{}{}\"", plain_text(name.substr(0, longest)), name.size() > longest ? "..." : "");
-}
+std::string in_quotes(std::string_view name) { return fmt::format("\"{}\"", shown(name, 200)); }
 
 void with_context(std::string_view beginning, FunctionRef<void()> body) {
   const auto explain = [&](std::string_view cause) { return plain_text(fmt::format("{}: {}", beginning, cause)); };

@@ -4,16 +4,14 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "base/types.h"
 #include "graph/budget.h"
-#include "graph/names.h"
 #include "onnx/scope.h"
 #include "onnx/support.h"
 
 namespace serrate::onnx {
 namespace {
-
-using graph::shown;
 
 /// Folding may take this much, and a multiple of the weights: int8 ones may be widened, scaled and transposed in turn.
 constexpr int64_t basic_folded_bytes = int64_t{256} << 20;
@@ -82,18 +80,16 @@ Imported import_once(const File& file, Guesses& guesses, const Observer& observe
   const ValueIds results = scope.import(file, add_inputs(file, level.graph));
   if (results.empty()) fail(ErrorKind::model, "the graph has no outputs");
   std::vector<graph::Port> outputs;
-  std::vector<bool> has_guessed_rank;
+  std::vector<bool> is_guessed;
   for (const ValueId id : results) {
-    const Declaration& declared = file.outputs[outputs.size()];
-    const std::string& name = declared.name;
+    const std::string& name = file.outputs[outputs.size()].name;
     if (is_object(id))
       fail(ErrorKind::model, "output \"{}\" is no tensor, which Serrate does not support", shown(name));
     outputs.push_back({name, id});
-    const bool is_declared = declared.shape && declared.shape->size() == level.graph[id].rank();
-    has_guessed_rank.push_back(scope.rests_on_guess(name) && !is_declared);
+    is_guessed.push_back(scope.rests_on_guess(name));
   }
   return {std::move(level.graph).finish(std::move(outputs)), std::move(context.repairs), guesses.made(),
-          std::move(has_guessed_rank)};
+          std::move(is_guessed)};
 }
 
 bool has_declared_ranks(const File& file, const graph::Graph& graph) {

@@ -18,8 +18,8 @@ struct Imported {
   std::vector<std::string> repairs;
   /// The guesses. A run that contradicts one throws an `ops::GuardFailure`.
   Decisions assumed;
-  /// For each output, whether its rank rests on a guess that the file's own declaration does not back.
-  std::vector<bool> has_guessed_rank;
+  /// For each output, whether its shape rests on a guess.
+  std::vector<bool> is_guessed;
 };
 
 /// Throws an `ErrorKind::model`, which lists all that is unsupported if anything is.

@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "graph/budget.h"
-#include "graph/names.h"
 #include "onnx/length_lists.h"
 #include "onnx/reading/order.h"
 
 namespace serrate::onnx {
 
 ValueId Level::input(const std::string& name, graph::Type type) {
-  std::string unique = graph::shown(name);
+  std::string unique = shown(name);
   if (const int count = name_counts_[unique]++; count > 0) unique += fmt::format("_{}", count);
   for (size_t axis = 0; axis < type.rank(); ++axis) {
     graph::Expr& length = type.shape[axis];
@@ -72,7 +72,7 @@ ValueIds Scope::import(const FileGraph& file, const ValueIds& inputs) {
   for (const Declaration& output : file.outputs) {
     outputs.push_back(find(output.name));
     if (outputs.back() == graph::omitted)
-      fail(ErrorKind::model, "nothing defines the value \"{}\"", graph::shown(output.name));
+      fail(ErrorKind::model, "nothing defines the value \"{}\"", shown(output.name));
   }
   return outputs;
 }
@@ -86,7 +86,7 @@ ValueIds Scope::import_inner(Level& level, const FileGraph& file, const ValueIds
 
 void Scope::define(const std::string& name, ValueId value, bool is_guessed) {
   if (!values_.insert(name, {value, is_guessed}))
-    fail(ErrorKind::model, "the value \"{}\" is defined twice", graph::shown(name));
+    fail(ErrorKind::model, "the value \"{}\" is defined twice", shown(name));
 }
 
 ValueId Scope::find(const std::string& name) const {
@@ -96,7 +96,7 @@ ValueId Scope::find(const std::string& name) const {
     if (found->rests_on_guess) ++level_.context.uses_of_guesses;
     return level_.bring(scope->level_, found->value, name);
   }
-  fail(ErrorKind::model, "nothing defines the value \"{}\"", graph::shown(name));
+  fail(ErrorKind::model, "nothing defines the value \"{}\"", shown(name));
 }
 
 void Scope::add_node(const FileNode& node) {

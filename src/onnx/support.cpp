@@ -3,13 +3,11 @@
 #include <map>
 
 #include "base/fail.h"
-#include "graph/names.h"
+#include "base/plain_text.h"
 #include "onnx/translation.h"
 
 namespace serrate::onnx {
 namespace {
-
-using graph::shown;
 
 constexpr int64_t oldest_opset = 7;
 /// Those of onnx 1.24. A later opset may give any operator another meaning, as 29 did to HammingWindow.

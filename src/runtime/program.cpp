@@ -6,12 +6,7 @@ Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
     : options_(options),
       weight_files_(file.weight_files),
       cache_(std::move(file), context_, options, std::move(edit)),
-      signature_(loaded().signature()),
-      known_outputs_(signature_.outputs()) {
-  for (size_t index = 0; index < known_outputs_.size(); ++index) {
-    ValueInfo& output = known_outputs_[index];
-    if (loaded().has_guessed_rank(index)) output = {output.name, output.dtype, {}, false};
-  }
+      signature_(loaded().signature()) {
   // The plans that most calls take are compiled now, so that the first call is as quick as the rest.
   loaded().plans(Feeds(signature_.inputs().size())).first();
   const graph::Graph& graph = usual_map_plan().graph();

@@ -21,8 +21,6 @@ class Program {
   /// The model as it was loaded.
   const Variant& loaded() const { return *cache_.loaded(); }
   const Signature& signature() const { return signature_; }
-  /// The outputs as users see them, without the shapes that rest on a guess.
-  const std::vector<ValueInfo>& known_outputs() const { return known_outputs_; }
   /// Where its external weights came from, relative to the model's folder.
   const std::vector<std::filesystem::path>& weight_files() const { return weight_files_; }
   std::string explain() const;
@@ -41,7 +39,6 @@ class Program {
   PlanContext context_;
   PlanCache cache_;
   Signature signature_;
-  std::vector<ValueInfo> known_outputs_;
   mutable WorkspacePool workspaces_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/fork_delay.h"
+#include "base/plain_text.h"
 #include "graph/control.h"
 #include "onnx/importer.h"
 
@@ -42,6 +43,15 @@ std::vector<ValueInfo> optional_infos_of(const onnx::File& file) {
   return infos;
 }
 
+void forget_guess(ValueInfo& output, const onnx::Declaration& declared) {
+  output.has_rank = declared.shape && declared.shape->size() == output.shape.size();
+  output.shape = output.has_rank ? *declared.shape : decltype(output.shape)();
+  for (size_t axis = 0; axis < output.shape.size(); ++axis) {
+    auto* name = std::get_if<std::string>(&output.shape[axis]);
+    if (name != nullptr) *name = name->empty() ? fmt::format("_{}", axis) : shown(*name);
+  }
+}
+
 /// The graph as people are shown it: with the file's names for lengths, where it can be typed so.
 graph::Graph as_declared(const graph::Graph& imported) {
   try {
@@ -74,8 +84,11 @@ Variant::Variant(VariantKey key, const onnx::File& file, onnx::Imported imported
                      options.precision == "bfloat16" ? DType::bfloat16 : DType::float32)),
       repairs_(std::move(imported.repairs)),
       assumed_(std::move(imported.assumed)),
-      has_guessed_rank_(std::move(imported.has_guessed_rank)),
-      signature_(describe(file)) {
+      signature_(describe(file)),
+      known_outputs_(signature_.outputs()) {
+  for (size_t index = 0; index < known_outputs_.size(); ++index) {
+    if (imported.is_guessed[index]) forget_guess(known_outputs_[index], file.outputs[index]);
+  }
   if (!options.strict || repairs_.empty()) return;
   std::string list;
   for (const std::string& repair : repairs_) list += "\n  " + repair;
@@ -84,12 +97,12 @@ Variant::Variant(VariantKey key, const onnx::File& file, onnx::Imported imported
 
 /// Also adds a repair for each output that is not what the file declares.
 Signature Variant::describe(const onnx::File& file) {
-  const graph::Graph shown = as_declared(graph_);
+  const graph::Graph typed = as_declared(graph_);
   // A type that rests on a guess proves no declaration wrong.
   if (!has_guesses()) {
-    for (std::string& repair : onnx::contradictions(file.outputs, shown)) repairs_.push_back(std::move(repair));
+    for (std::string& repair : onnx::contradictions(file.outputs, typed)) repairs_.push_back(std::move(repair));
   }
-  return {infos_of(shown, shown.inputs), optional_infos_of(file), infos_of(shown, shown.outputs)};
+  return {infos_of(typed, typed.inputs), optional_infos_of(file), infos_of(typed, typed.outputs)};
 }
 
 std::string Variant::text() const {

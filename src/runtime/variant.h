@@ -39,7 +39,8 @@ class Variant {
   const std::vector<std::string>& repairs() const { return repairs_; }
   const onnx::Decisions& assumed() const { return assumed_; }
   bool has_guesses() const { return !assumed_.empty(); }
-  bool has_guessed_rank(size_t output) const { return has_guessed_rank_[output]; }
+  /// The outputs as users see them. A shape that rests on a guess gives way to the file's declaration, or to none.
+  const std::vector<ValueInfo>& known_outputs() const { return known_outputs_; }
   /// The typed graph.
   std::string text() const;
 
@@ -53,8 +54,8 @@ class Variant {
   graph::Graph graph_;
   std::vector<std::string> repairs_;
   onnx::Decisions assumed_;
-  std::vector<bool> has_guessed_rank_;
   Signature signature_;
+  std::vector<ValueInfo> known_outputs_;
   mutable std::mutex mutex_;
   mutable std::map<Feeds, PlanSet> plans_;
 };

@@ -40,12 +40,7 @@ std::string element_text(const std::byte* element, DType dtype) {
 }
 
 /// Cuts between UTF-8 characters. Keys and texts may come from a file, so they are made safe to show.
-std::string shorten(std::string_view text) {
-  if (text.size() <= longest_value) return plain_text(text);
-  size_t end = longest_value;
-  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0) == 0x80) --end;
-  return plain_text(text.substr(0, end)) + "...";
-}
+std::string shorten(std::string_view text) { return shown(text, longest_value); }
 
 /// Joins the items' texts, and stops once there is more than `shorten` keeps.
 std::string join_some(size_t count, FunctionRef<std::string(size_t)> item) {

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import serrate as sr
 from graphs import Graph, assert_same, load, oracle
@@ -15,6 +16,13 @@ def test_a_guessed_rank_is_not_shown_as_known():
     model = load(g.file(guessed=g.Relu(g.Squeeze(x)), known=g.Neg(x)))
     assert [output.shape for output in model.outputs] == [None, ("n", 3)]
     assert model.run({"x": np.ones((1, 3), "f")})["guessed"].shape == (3,)
+
+
+def test_a_declared_shape_stands_in_for_a_guessed_one():
+    g = Graph()
+    proto = g.proto(y=g.Squeeze(g.input("x", ["n", "m", 3])))
+    proto.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, ["rows", 3]))
+    assert load(proto.SerializeToString()).outputs[0].shape == ("rows", 3)
 
 
 @pytest.mark.parametrize("by_data", [False, True])

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "base/fail.h"
-#include "graph/names.h"
+#include "base/plain_text.h"
 
 namespace serrate::onnx {
 namespace {
@@ -122,13 +122,13 @@ class Attacher {
 
   void attach(FileNode& node, const FileFunction& function, int depth, int calls) {
     if (calls == deepest_call) {
-      fail(ErrorKind::model, "function \"{}\" calls itself, or lies more than {} calls deep", graph::shown(node.type),
+      fail(ErrorKind::model, "function \"{}\" calls itself, or lies more than {} calls deep", shown(node.type),
            deepest_call);
     }
     const std::vector<std::string>& known = function.head.attribute_names;
     for (const std::string& name : node.attribute_names) {
       if (std::find(known.begin(), known.end(), name) != known.end()) continue;
-      fail(ErrorKind::model, "{}: its function has no attribute \"{}\"", node.label(), graph::shown(name));
+      fail(ErrorKind::model, "{}: its function has no attribute \"{}\"", node.label(), shown(name));
     }
     count_copy(bytes_of(function) + bytes_of(function.head));
     auto copy = std::make_shared<FileFunction>(function);

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "graph/names.h"
+#include "base/plain_text.h"
 #include "onnx/aten/aten.h"
 #include "onnx/control/functions.h"
 #include "onnx/reading/weights.h"
@@ -241,7 +241,6 @@ class Reader {
 }  // namespace
 
 std::string FileNode::label() const {
-  using graph::shown;
   if (!name.empty() || outputs.empty()) return fmt::format("node \"{}\" ({})", shown(name), shown(type));
   return fmt::format("the node of \"{}\" ({})", shown(outputs[0]), shown(type));
 }

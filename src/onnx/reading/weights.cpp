@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/plain_text.h"
 #include "base/types.h"
 #include "graph/builder.h"
-#include "graph/names.h"
 #include "onnx/reading/file.h"
 #include "onnx/reading/wire.h"
 #include "ops/operator.h"
@@ -197,7 +197,7 @@ FileTensor WeightReader::read(std::string_view message) {
     const auto raw = tensor.is_external ? external_bytes(tensor.external, empty.bytes()) : tensor.raw;
     return {tensor.name, tensor.type_code, raw ? from_raw(empty, *raw) : from_numbers(empty, tensor)};
   } catch (...) {
-    graph::rethrow_at(fmt::format("weight \"{}\"", graph::shown(tensor.name)));
+    graph::rethrow_at(fmt::format("weight \"{}\"", shown(tensor.name)));
   }
 }
 
@@ -216,7 +216,7 @@ FileTensor WeightReader::read_sparse(std::string_view message) {
     expand_by(ops::Constant{values.value->dtype, checked_shape(shape), nullptr}.bytes());
     values.value = filled_in(*values.value, indices, Dims(shape));
   } catch (...) {
-    graph::rethrow_at(fmt::format("sparse weight \"{}\"", graph::shown(values.name)));
+    graph::rethrow_at(fmt::format("sparse weight \"{}\"", shown(values.name)));
   }
   return values;
 }

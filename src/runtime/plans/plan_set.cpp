@@ -27,6 +27,8 @@ std::unique_ptr<Plan> PlanSet::compile(size_t index) const {
   } catch (const passes::WrongAssumptions& wrong) {
     context_.fallbacks.note(fmt::format("a more general plan runs, as the usual shapes do not fit {}", wrong.what()));
   } catch (const Error& error) {
+    // If the last tier fails too, the model is at fault, and the user gets that error.
+    if (!plans_.back()) plans_.back() = compile(tier_count - 1);
     context_.fallbacks.report(fmt::format("a more general plan runs, as compiling failed at {}", error.what()));
   }
   return nullptr;
@@ -36,7 +38,7 @@ const Plan* PlanSet::tier(size_t index) const {
   if (compiled_[index]) return plans_[index].get();
   const ForkDelay delay;
   const std::lock_guard lock(mutex_);
-  if (!compiled_[index]) plans_[index] = compile(index);
+  if (!compiled_[index] && !plans_[index]) plans_[index] = compile(index);
   compiled_[index] = true;
   return plans_[index].get();
 }
