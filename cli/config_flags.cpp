@@ -94,6 +94,11 @@ std::vector<Setting> parse_flags(const std::string& text, const std::string& pat
         values.back().emplace_back(word.text);
       }
     }
+    // `argmax =` could mean on or off.
+    const bool is_bare_key = !settings.empty() && settings.back().is_key && values.back().empty();
+    if (is_bare_key && line.substr(0, line.find_first_of("#;")).find_first_of("=:") != std::string_view::npos) {
+      throw UsageError(fmt::format("{}: expected a value, got none", place));
+    }
   }
   for (size_t index = 0; index < settings.size(); ++index) {
     const bool is_one_word = values[index].size() == 1 && settings[index].option.name != "steps";

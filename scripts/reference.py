@@ -10,7 +10,7 @@ import surface
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "docs/reference"
-HEADERS = ["tensor", "meta", "math", "collate", "model", "image", "io", "convert", "dtype", "error", "threads"]
+HEADERS = ["tensor", "meta", "math", "collate", "model", "run", "image", "io", "convert", "dtype", "error", "threads"]
 
 PYTHON = """\
 # Python reference

@@ -13,9 +13,10 @@ from serrate._core import Run, remove_abandoned_files
 from serrate._jobs import AnyPath, Summary, Tally, input_paths, plain_options
 
 try:
+    import dask.config
     import distributed
 except ModuleNotFoundError as error:
-    if error.name != "distributed":
+    if error.name not in ("dask", "distributed"):
         raise
     raise ModuleNotFoundError("serrate.dask needs Dask: pip install 'serrate[dask]'", name="distributed") from None
 
@@ -32,12 +33,12 @@ _Sample = tuple[str, ...]
 _TASKS_PER_THREAD = 8
 _MOST_SAMPLES_IN_TASK = 256
 _MOST_BYTES_IN_TASK = 16 << 20
-# One death may be bad luck, such as a machine that is taken away.
-_TRIES_ALONE = 2
 
 # On a worker: the model of each run that is under way.
 _jobs: dict[str, Run] = {}
 _loading = threading.Lock()
+# The first `get_client` makes the worker's client, and another thread could get that one before it has connected.
+_connecting = threading.Lock()
 
 
 def run(
@@ -67,12 +68,22 @@ def run(
     try:
         report, samples = client.submit(work.plan, paths, key=f"{work.name}-plan").result()
         report.add_to(dispatcher.tally)
-        dispatcher.do_all(_tasks(samples, sum(client.nthreads().values())))
+        with _restarting_workers(client):
+            dispatcher.do_all(_tasks(samples, sum(client.nthreads().values())))
     finally:
         # The run's own outcome matters more than a cluster that has gone.
         with contextlib.suppress(Exception):
             client.run(work.forget, dispatcher.has_lost_tasks, on_error="ignore")
     return dispatcher.tally.summary
+
+
+def _restarting_workers(client: distributed.Client) -> contextlib.AbstractContextManager[object]:
+    """A `LocalCluster` gives up on a worker that is down 15 seconds after a death, even if it has died again since.
+
+    A few deadly samples in a row would so leave it without workers, and the run would wait for ever.
+    """
+    is_local = isinstance(client.cluster, distributed.LocalCluster)
+    return dask.config.set({"distributed.deploy.lost-worker-timeout": "7 days"} if is_local else {})
 
 
 def _absolute(path: AnyPath) -> str:
@@ -133,7 +144,8 @@ class _Work:
         When a worker dies, Dask starts its tasks again on others. The task that killed it would kill those too, and
         take along whatever they are running. So a task leaves a mark on the scheduler, and declines a second start.
         """
-        started = distributed.Event(mark)
+        with _connecting:
+            started = distributed.Event(mark, distributed.get_client())
         if started.is_set():
             return None
         started.set()
@@ -186,7 +198,7 @@ class _Dispatcher:
         """
         suspects = self._do_together(tasks)
         for sample in self._do_together([sample] for sample in suspects):
-            if all(self._do_together([[sample]]) for _ in range(_TRIES_ALONE)):
+            if self._do_together([[sample]]):
                 path = sample[1]
                 self.tally.fail(path, f"{path!r}: every worker that tried it died, perhaps for lack of memory")
 
@@ -214,5 +226,6 @@ class _Dispatcher:
                 future.release()
                 distributed.Event(future.key, self._client).clear()
         finally:
-            self._client.cancel(list(waiting))
+            if waiting:
+                self._client.cancel(list(waiting))
         return cut_short

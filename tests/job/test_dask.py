@@ -75,10 +75,10 @@ def test_the_options_are_the_command_s_flags(client, command):
     for k, name in enumerate(["a_t1", "a_t2", "b_t1", "b_t2"]):
         values = np.random.default_rng(k).random((1, 9, 8, 7), "f")
         sr.save(f"in/{name}.nii", sr.asarray(values, affine=np.diag([-1.0, 2, 1, 1])))
-    flags = "--channels _t1,_t2 --orient RAS --spacing 1.5,1,1 --normalize --outputs y --window 4,4,4 --overlap 0.5"
+    flags = "--channels _t1,_t2 --orient RAS --spacing 1.5,1,1 --normalize --outputs y --window 4 --overlap 0.5"
     command("run", model, "in", "-o", "expected", *flags.split(), "--argmax", "--preview")
     options = {"channels": ["_t1", "_t2"], "orient": "RAS", "spacing": np.array([1.5, 1, 1]), "normalize": True}
-    options |= {"outputs": ["y"], "window": (4, 4, 4), "overlap": 0.5, "argmax": True, "preview": True, "size": None}
+    options |= {"outputs": ["y"], "window": 4, "overlap": 0.5, "argmax": True, "preview": True, "size": None}
     assert serrate.dask.run(client, model, "in", "out", **options).saved == 2
     assert contents("out") == contents("expected")
     del options["overlap"]
@@ -132,9 +132,8 @@ def test_tasks_are_small_and_the_largest_samples_come_first(sizes, lengths):
 DEADLY = """
 import os, pathlib, signal, time
 import serrate.dask
-promptly = serrate.dask._Work.do
 
-def do(work, samples):
+def do(work, samples, promptly=serrate.dask._Work.do):
     names = [sample[0] for sample in samples]
     time.sleep(0.05)
     unlucky = pathlib.Path(work.folder).with_name("unlucky")

@@ -261,6 +261,21 @@ void models(const std::filesystem::path& path) {
   expect(window != sr::Window{.size = {96}, .margin = "auto"} && window != sr::Window{.size = {96}, .margin = 8});
 }
 
+void jobs(const std::filesystem::path& model) {
+  sr::Reporter reporter;
+  reporter.begin(1);
+  reporter.warn("this is how a warning looks");
+  reporter.fail("absent.npy", "it is absent");
+  reporter.advance();
+
+  sr::save("sample.npy", sr::asarray(Integers{4, 6}));
+  const std::vector<sr::JobOption> options = {{"overwrite"}, {.name = "threads", .value = 1}};
+  const sr::JobControl control{.reporter = &reporter, .stop = std::stop_token()};
+  const sr::Summary summary = sr::run(model, {"sample.npy", "absent.npy"}, "results", options, control);
+  expect(summary.saved == 1 && summary.failed.contains("absent.npy") && summary.ending.empty());
+  expect(sr::run(model, {"sample.npy"}, "results", {{"resume"}}).skipped == 1);
+}
+
 }  // namespace
 
 int main(int count, char** words) {
@@ -273,5 +288,6 @@ int main(int count, char** words) {
     part();
   }
   models(words[1]);
+  jobs(words[1]);
   return failures == 0 ? 0 : 1;
 }
