@@ -106,9 +106,10 @@ class KeyOrderCheck {
  public:
   void add(const Setting& written, const std::vector<JobOption>& options) {
     const std::string& name = written.option.name;
-    const bool is_list = lowered(name) == "steps";
-    if (written.is_key && !keys_.insert(is_list ? "steps" : options.at(0).name).second) {
-      throw UsageError("it is given twice; to repeat a step, put it in the list \"steps\"");
+    if (written.is_key && lowered(name) == "steps") add_key("steps");
+    for (const JobOption& option : options) {
+      // Only a list may repeat a step.
+      if (written.is_key && !(lowered(name) == "steps" && is_ordered_step(option))) add_key(option.name);
     }
     if (std::none_of(options.begin(), options.end(), applies_step)) return;
     has_key_step_ = has_key_step_ || written.is_key;
@@ -122,10 +123,14 @@ class KeyOrderCheck {
   }
 
  private:
+  void add_key(const std::string& key) {
+    if (keys_.insert(key).second) return;
+    throw UsageError(fmt::format(R"("{}" is given twice; only the list "steps" can repeat a step)", key));
+  }
+
   static bool applies_step(const JobOption& option) {
-    const job::OptionSpec* spec = job::find_option(option.name);
     const bool is_off = option.value.kind() == MetaValue::Kind::boolean && !option.value.boolean();
-    return spec != nullptr && spec->has(job::OptionSpec::step) && !is_off;
+    return is_ordered_step(option) && !is_off;
   }
 
   std::set<std::string> keys_;
@@ -134,6 +139,11 @@ class KeyOrderCheck {
 };
 
 }  // namespace
+
+bool is_ordered_step(const JobOption& option) {
+  const job::OptionSpec* spec = job::find_option(option.name);
+  return spec != nullptr && spec->has(job::OptionSpec::step_before);
+}
 
 JobOption with_switch_read(JobOption option) {
   const job::OptionSpec* spec = job::find_option(option.name == "restore" ? "no-restore" : option.name);

@@ -24,6 +24,9 @@ struct Setting {
 /// .toml, .yaml or .yml, and otherwise flags. Throws a `UsageError`.
 std::vector<Setting> read_config(const std::string& path);
 
+/// Whether it is a step before the model, whose place among the others matters.
+bool is_ordered_step(const JobOption& option);
+
 /// Where the option is a switch, makes a word such as "yes" or "off" the `true` or `false` that it stands for.
 JobOption with_switch_read(JobOption option);
 

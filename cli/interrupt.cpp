@@ -15,9 +15,9 @@ sem_t signalled;
 void stop_on_signals(const std::stop_source& source) {
   // A handler may post to a semaphore but may not request a stop, which runs callbacks. A thread passes the word on.
   sem_init(&signalled, 0, 0);
-  std::thread([source] {
+  std::thread([own = source]() mutable {
     while (sem_wait(&signalled) != 0) continue;
-    source.request_stop();
+    own.request_stop();
   }).detach();
 
   struct sigaction action {};

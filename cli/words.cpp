@@ -16,11 +16,6 @@
 namespace serrate::cli {
 namespace {
 
-bool is_step(const JobOption& option) {
-  const job::OptionSpec* spec = job::find_option(option.name);
-  return spec != nullptr && spec->has(job::OptionSpec::step);
-}
-
 class OptionReader {
  public:
   explicit OptionReader(JobCommand command) : command_(command) {}
@@ -31,7 +26,7 @@ class OptionReader {
     const std::string flag = words[0].substr(0, equals);
     const job::OptionSpec* spec = flag.starts_with("--") ? find(flag.substr(2)) : nullptr;
     if (spec == nullptr && flag != "--config") return 0;
-    const bool is_a_step = spec != nullptr && spec->has(job::OptionSpec::step);
+    const bool is_a_step = spec != nullptr && spec->has(job::OptionSpec::step_before);
     std::optional<std::string> value;
     size_t taken = 1;
     if (equals != std::string::npos) {
@@ -92,7 +87,7 @@ class OptionReader {
     if (flag == (command_ == JobCommand::run ? "--output-dir" : "--repeat")) return add_own(flag, option);
     if (find(option.name) == nullptr) throw UsageError(fmt::format("{} is no flag that a file can hold", flag));
     job::check_option(option);
-    (is_step(option) ? steps_ : from_files_).push_back(option);
+    (is_ordered_step(option) ? steps_ : from_files_).push_back(option);
   }
 
   void add_own(const std::string& flag, const JobOption& option) {

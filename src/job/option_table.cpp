@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "base/fork_delay.h"
 #include "job/option_value.h"
 #include "job/steps.h"
 
@@ -72,7 +73,8 @@ std::vector<OptionSpec> options_before_model() {
   std::vector<OptionSpec> table = {
       {"channels", "_A,_B", "Join the files whose names differ only in these endings", group, holds_names,
        [](Options& options, const OptionValue& value) { options.channels = value.words(); }}};
-  for (const StepFlag& flag : step_flags()) table.push_back({flag.name, flag.value, flag.help, group, step, add_step});
+  for (const StepFlag& flag : step_flags())
+    table.push_back({flag.name, flag.value, flag.help, group, step_before, add_step});
   return table;
 }
 
@@ -99,15 +101,16 @@ std::vector<OptionSpec> options_after_model() {
        switch_on<&Options::allow_nan>},
       {"class-axis", "N", "The axis of the classes for --softmax and --argmax, as the model declares its output", group,
        run_only, [](Options& options, const OptionValue& value) { options.class_axis = value.whole_number(); }},
-      {"softmax", "", "Take the softmax over the channels", group, run_only, add_post_step<PostStep::Kind::softmax>},
-      {"sigmoid", "", "Take the sigmoid", group, run_only, add_post_step<PostStep::Kind::sigmoid>},
+      {"softmax", "", "Take the softmax over the channels", group, run_only | step_after,
+       add_post_step<PostStep::Kind::softmax>},
+      {"sigmoid", "", "Take the sigmoid", group, run_only | step_after, add_post_step<PostStep::Kind::sigmoid>},
       {"no-restore", "", "Leave the result on the model's grid, not the scan's", group, run_only,
        [](Options& options, const OptionValue& /*value*/) { options.restore = false; }},
-      {"argmax", "", "Label each voxel with its strongest channel", group, run_only,
+      {"argmax", "", "Label each voxel with its strongest channel", group, run_only | step_after,
        add_post_step<PostStep::Kind::argmax>},
-      {"threshold", "X", "Label the values of at least X with 1", group, run_only,
+      {"threshold", "X", "Label the values of at least X with 1", group, run_only | step_after,
        add_post_step<PostStep::Kind::threshold>},
-      {"largest-component", "", "Keep the largest component of each label", group, run_only,
+      {"largest-component", "", "Keep the largest component of each label", group, run_only | step_after,
        add_post_step<PostStep::Kind::largest_component>},
       {"preview", "", "Save a PNG of three slices beside each scan's result", group, run_only | keeps_results,
        switch_on<&Options::preview>},
@@ -129,7 +132,8 @@ JobOption listed_step(const MetaValue& item) {
     pair = {item.dict()[0].first, item.dict()[0].second};
   }
   if (pair.size() != 2 || pair[0].kind() != MetaValue::Kind::text) {
-    throw UsageError(fmt::format(R"(steps: expected one step in each item, such as "spacing 1", got {})", item.str()));
+    throw UsageError(
+        fmt::format(R"(expected one step in each item of the list, such as "spacing 1", got {})", item.str()));
   }
   // `- normalize:` in YAML has no value, and still asks for the step.
   return {pair[0].text(), pair[1].kind() == MetaValue::Kind::none ? MetaValue(true) : pair[1]};
@@ -159,10 +163,10 @@ class OptionCollector {
  private:
   void add(const OptionSpec& spec, const MetaValue& given) {
     const bool is_switch = given.kind() == MetaValue::Kind::boolean;
-    if (is_switch && !given.boolean() && (!spec.needs_value() || spec.has(step))) return;
+    if (is_switch && !given.boolean() && (!spec.needs_value() || spec.has(step_before))) return;
     if (is_switch ? spec.needs_value() : spec.value.empty()) {
       throw UsageError(fmt::format("--{}: expected {}, got {}", spec.name,
-                                   is_switch ? "a value" : "no value, true or false", given.str()),
+                                   is_switch ? "a value" : "no value, true or false", is_switch ? "none" : given.str()),
                        ErrorKind::type);
     }
     const OptionValue value(spec.name, given);
@@ -176,8 +180,8 @@ class OptionCollector {
   void add_to_recipe(const OptionSpec& spec, const OptionValue& value) {
     const std::string text = spec.has(holds_names) ? value.text() : value.canonical_text();
     const std::string line = spec.needs_value() && text == spec.usual ? "" : fmt::format("{} {}\n", spec.name, text);
-    std::string& lines = spec.has(step) ? options_.recipe : recipe_lines_[spec.name];
-    lines = spec.has(step) || spec.has(holds_names) ? std::move(lines) + line : line;
+    std::string& lines = spec.has(step_before) ? options_.recipe : recipe_lines_[spec.name];
+    lines = spec.has(step_before) || spec.has(holds_names) ? std::move(lines) + line : line;
   }
 
   Options options_;
@@ -187,6 +191,7 @@ class OptionCollector {
 }  // namespace
 
 std::span<const OptionSpec> option_table() {
+  const ForkDelay delay;
   static const std::vector<OptionSpec> table = [] {
     std::vector<OptionSpec> all;
     for (const auto& group : {general_options(), options_before_model(), window_options(), options_after_model()}) {
@@ -214,17 +219,24 @@ JobOption respelled(JobOption option) {
 
 std::vector<JobOption> listed_steps(const MetaValue& list) {
   if (!is_sequence_value(list)) {
-    throw UsageError(fmt::format(R"(steps: expected a list, such as ["orient RAS", "spacing 1"], got {})", list.str()),
-                     ErrorKind::type);
+    throw UsageError(
+        fmt::format(R"(expected a list of steps, such as ["orient RAS", "spacing 1"], got {})", list.str()),
+        ErrorKind::type);
   }
   std::vector<JobOption> steps;
+  const OptionSpec* last_post_step = nullptr;
   for (const MetaValue& item : list.items()) {
     const std::string& name = steps.emplace_back(respelled(listed_step(item))).name;
     const OptionSpec* spec = find_option(name);
-    if (spec == nullptr) throw UsageError(fmt::format("steps: there is no step \"{}\"", name));
-    if (!spec->has(step)) {
-      throw UsageError(fmt::format("steps: \"{}\" is no step before the model; give it beside the list", name));
+    if (spec == nullptr) throw UsageError(fmt::format("there is no step \"{}\"", name));
+    if (!spec->has(step_before) && !spec->has(step_after)) {
+      throw UsageError(fmt::format("\"{}\" is no step; give it beside the list of steps", name));
     }
+    // The list must not seem to promise an order that the job will not keep.
+    if (last_post_step != nullptr && spec <= last_post_step) {
+      throw UsageError(fmt::format(R"(the step "{}" cannot come after "{}")", name, last_post_step->name));
+    }
+    if (spec->has(step_after)) last_post_step = spec;
   }
   return steps;
 }

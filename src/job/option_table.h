@@ -26,7 +26,9 @@ struct OptionSpec {
     /// Its words are names, even those that look like numbers.
     holds_names = 4,
     /// A step before the model. It may repeat, and its place among the other steps matters.
-    step = 8,
+    step_before = 8,
+    /// A step after the model. These apply in the order of the table.
+    step_after = 16,
   };
 
   std::string_view name;

@@ -5,7 +5,7 @@ ONE_JOB: dict[str, str] = {
     "line": "--orient LPS --scale-intensity=-10,90 --size 18,19,20 --argmax --no-restore -o elsewhere",
     "lines.txt": "\ufeff# Steps\r\n--orient\u00a0'LPS' \\\r\n--scale-intensity\r\n-10,90\r\n"
     "--size 18 19 20  # voxels\r\n--argmax\r--no-restore",
-    "job.ini": '[run]\nSteps = "orient LPS", "scale-intensity -10,90", "size 18,19,20"\nargmax: yes\nno-restore\n',
+    "job.ini": '[run]\nSteps = "orient LPS", "scale-intensity -10,90", "size 18,19,20", argmax\nno-restore: yes\n',
     "job.toml": '[run]\nsteps = [\n  {orient = "LPS"},\n  {scale_intensity = [-10, 90.0]},\n  "size 18,19,20",\n]\n'
     "normalize = false\nargmax = true\nsoftmax = false\nno-restore = true\nthreads = 0",
     "tables.TOML": 'argmax = true\nrestore = false\n[[steps]]\norient = "LPS"\n[[steps]]\nscale-intensity = "-10,90"\n'
@@ -52,7 +52,10 @@ WRONG: list[tuple[str, str, str]] = [
     ("job.json", '{"steps": ["size 8"], "normalize": true}', "keys have no order"),
     ("job.json", '{"steps": {"size": 8, "orient": "RAS"}}', "expected a list"),
     ("job.json", '{"steps": [{"size": 8, "orient": "RAS"}]}', "one step in each item"),
-    ("job.json", '{"steps": ["argmax"]}', "beside the list"),
+    ("job.json", '{"steps": ["resume"]}', "beside the list"),
+    ("job.json", '{"steps": ["argmax", "softmax"]}', "cannot come after"),
+    ("job.json", '{"steps": ["argmax", "size 8"]}', "cannot come after"),
+    ("job.json", '{"steps": ["threshold 1"], "threshold": 2}', "twice"),
     ("job.json", '{"steps": ["steps"]}', "no step"),
     ("job.toml", "orient = RAS", "TOML is broken in line 1"),
     ("job.toml", 'spacing = 1\norient = "RAS"', "keys have no order"),
