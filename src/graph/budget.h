@@ -23,7 +23,7 @@ int64_t steps_to_allow(int64_t steps_of_graph);
 /// Throws an `ErrorKind::model` if `build` runs out of steps.
 void with_budget(Budget budget, FunctionRef<void()> build);
 
-/// What this throws is no `Error`, so that nothing below `with_budget` takes it for a wrong guess.
+/// Throws when the steps run out. The exception is no `Error`, so that the importer does not try another guess.
 void spend_steps(int64_t count);
 /// Whether less than half of the steps have been spent.
 bool has_steps_to_spare();

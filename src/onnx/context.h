@@ -38,7 +38,7 @@ struct Sequence {
   std::optional<Cut> cut;
 };
 
-/// An optional that is empty. One that is not stands for what it holds.
+/// An empty optional. An optional with a value is simply that value.
 struct Nothing {};
 
 /// Is shown each node that has been translated, with its inputs and its results. A node may come more than once.

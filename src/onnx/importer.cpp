@@ -99,7 +99,7 @@ bool has_declared_ranks(const File& file, const graph::Graph& graph) {
   return std::equal(file.outputs.begin(), file.outputs.end(), graph.outputs.begin(), agree);
 }
 
-/// Declared names bind nothing, so only a rank or a number can be contradicted.
+/// The name of a length promises nothing, so only a rank or a number can be contradicted.
 bool contradicts(const std::vector<Declaration::Length>& declared, const graph::Lengths& shape) {
   const auto agree = [](const Declaration::Length& length, const graph::Expr& real) {
     const auto* number = std::get_if<int64_t>(&length);
@@ -121,7 +121,7 @@ std::string declared_text(const std::vector<Declaration::Length>& shape) {
 
 Imported import_file(const File& file, const Decisions& known, const Observer& observer, const Decisions& likely) {
   check_support(file);
-  // Of the guesses that can be typed, the best are those that give the ranks that the file declares.
+  // Several sets of guesses may give a graph that can be typed. Prefer one whose outputs have the declared ranks.
   std::optional<Imported> best;
   Guesses guesses(known, likely);
   const auto attempt = [&] {

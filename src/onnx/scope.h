@@ -40,7 +40,7 @@ class Level {
 /// The names of one of the file's graphs.
 class Scope {
  public:
-  /// `path` tells this use of the graph from all others.
+  /// `path` is unique to this use of the graph, since a function or a loop's body may be imported many times.
   Scope(Level& level, const Scope* outer, int64_t opset, std::string path)
       : level_(level), outer_(outer), opset_(opset), path_(std::move(path)) {}
 

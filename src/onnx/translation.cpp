@@ -41,7 +41,7 @@ const std::string* Site::text(size_t index) const {
 void Site::repair(std::string_view what) { context.note_repair(fmt::format("{}: {}", node.label(), what)); }
 
 int64_t Site::assume(ValueId value, const Dims& candidates) {
-  // Constants count too, so that a key means the same whatever the types tell.
+  // A constant takes a number too, so that a key names the same guess in every import.
   const std::string key = fmt::format("{}#{} {}", scope.place(), assumptions++, node.label());
   if (const std::optional<Dims> known = graph[value].known_integers()) {
     context.guesses.note_certain(key, (*known)[0]);

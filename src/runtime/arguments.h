@@ -15,7 +15,7 @@ namespace serrate::runtime {
 /// The place of `name` among a model's inputs or outputs, which `kind` names.
 size_t index_of(const std::vector<ValueInfo>& infos, const std::string& name, std::string_view kind);
 
-/// The tensor for each input, from either map, with the declared type.
+/// The tensor for each input, from `given` or `shared`. Each must have the declared type.
 std::vector<const Tensor*> match_inputs(const std::vector<ValueInfo>& inputs, const NamedTensors& given,
                                         const NamedTensors& shared = {});
 
@@ -28,7 +28,7 @@ std::string declared_text(const ValueInfo& input);
 /// Throws unless the shape has the declared rank, and the declared length wherever that is a number.
 void check_shape(const ValueInfo& input, std::span<const int64_t> shape, std::optional<int64_t> sample = {});
 
-/// An input that goes to the model whole.
+/// The checked, contiguous values of an input that is not cut into samples.
 ops::Constant whole_input(const ValueInfo& input, const Tensor& tensor);
 
 }  // namespace serrate::runtime

@@ -10,7 +10,7 @@
 
 namespace serrate::runtime {
 
-/// All that a `Model` holds.
+/// All that a `Model` holds: its graph and its plans, which are in the cache, and what those plans share.
 class Program {
  public:
   Program(onnx::File file, const ModelOptions& options, GraphEdit edit);
@@ -31,7 +31,7 @@ class Program {
   WorkspacePool& workspaces() const { return workspaces_; }
 
  private:
-  /// The one for batches of the declared ranks.
+  /// The plan that `map` takes for batches of the declared ranks.
   const Plan& usual_map_plan() const;
 
   ModelOptions options_;

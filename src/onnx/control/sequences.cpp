@@ -81,7 +81,7 @@ std::optional<int64_t> known_place(const Builder& graph, const Sequence& sequenc
   return sequence.items && known ? std::optional((*known)[0]) : std::nullopt;
 }
 
-/// An edit copies the list, so a chain of edits to a long one would take memory by the square.
+/// Each edit copies the list, so many edits to a long list would take quadratic memory.
 std::optional<int64_t> editable_place(const Builder& graph, const Sequence& sequence, ValueId place) {
   const std::optional<int64_t> known = known_place(graph, sequence, place);
   return known && std::ssize(*sequence.items) <= most_listed_items ? known : std::nullopt;

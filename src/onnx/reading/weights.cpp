@@ -162,7 +162,7 @@ std::string_view WeightReader::external_bytes(const std::map<std::string, std::s
   if (!entries.contains("location")) fail(ErrorKind::value, "it is external, and names no file");
   const std::string& location = entries.at("location");
   if (!folder_) fail(ErrorKind::value, "it lies in \"{}\", so the model must be loaded from its path", location);
-  // Only the written path is judged: model hubs keep their files behind links.
+  // Only the path as it is written must stay inside the folder. Links may lead out, as they do in a model hub's cache.
   const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
       location.find('\0') != std::string::npos) {

@@ -9,7 +9,7 @@
 
 namespace serrate::runtime {
 
-/// The inputs of one call to `map`, checked, as the model is to see them sample by sample.
+/// The inputs of one call to `map`. It checks them, and hands out each sample in the shapes that the model declares.
 class Batch {
  public:
   Batch(const Signature& signature, const NamedTensors& batches, const MapOptions& options);
@@ -18,18 +18,18 @@ class Batch {
   const Feeds& feeds() const { return feeds_; }
   /// Whether the model has a batch axis in any input.
   bool has_unit_axis() const;
-  /// Where it has one in that output, if anywhere.
+  /// The batch axis of that output, if it has one.
   std::optional<int> output_axis(const std::string& name, const MapOptions& options) const;
-  /// Those that have samples, in the model's order.
+  /// The inputs that are batches, in the model's order.
   const std::vector<Tensor>& tensors() const { return tensors_; }
-  /// One for each input, the shared ones too.
+  /// All inputs, the shared ones too.
   const std::vector<Tensor>& given() const { return given_; }
-  /// The same for one sample, as views with the axes that the model declares.
+  /// All inputs of one sample, as views with the axes that the model declares.
   std::vector<Tensor> views(int64_t sample) const;
 
   /// The shape of each input for that sample. Throws where one is not as the model declares it.
   void shapes(int64_t sample, std::vector<Dims>& shapes) const;
-  /// The same for a batch of none, with -1 for a ragged axis.
+  /// The shape of each input if the batch has no samples, with -1 for a ragged axis.
   std::vector<Dims> shapes_of_none() const;
 
   /// The inputs of one sample, as `run` would take them.

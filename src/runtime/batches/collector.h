@@ -38,7 +38,7 @@ class Collector {
   }
 
   Tensor finish() &&;
-  /// A batch of none, with -1 in `shape` for each length that is unknown.
+  /// In place of `finish`, for a batch of no samples. `shape` has -1 for each length that is unknown.
   Tensor none(std::span<const int64_t> shape) &&;
 
  private:
@@ -50,7 +50,7 @@ class Collector {
   const ValueInfo& output_;
   std::optional<int> dropped_axis_;
   int64_t count_;
-  /// For each axis, one length for as long as all samples agree, and then one for each.
+  /// For each axis, a single length while all samples agree on it, and otherwise one for each sample.
   std::vector<std::vector<int64_t>> lengths_;
   std::vector<Held> held_;
   std::vector<int64_t> offsets_;

@@ -126,7 +126,7 @@ class Mapping {
     return false;
   }
 
-  /// What the regular axes of an empty batch tell of a result's shape, with -1 for the rest.
+  /// The shape of a result if the batch has no samples. A length that depends on a ragged axis is -1.
   Dims shape_of_none(size_t index) const {
     const Plan& plan = plans_.first();
     const std::vector<graph::Type> types = plan.graph().input_types();
