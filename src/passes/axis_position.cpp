@@ -32,6 +32,7 @@ std::optional<AxisPosition> after_reshape(const AxisPosition& position, const Di
 
 /// An axis of tokens may gain and lose other tokens at its ends, as long as it keeps all the voxels.
 std::optional<AxisPosition> among_tokens(AxisPosition position, const ops::AxisMap& map, int64_t from, int64_t to) {
+  if (from == to && map.is_identity()) return position;
   if (map.kind != ops::AxisMap::Kind::move || map.step != 1 || map.reach != 0) return std::nullopt;
   const auto start = static_cast<int64_t>(map.start);
   position.before -= start;

@@ -40,13 +40,13 @@ class Placer {
   bool varies(graph::ValueId id) const { return id != graph::omitted && packing_.varies[id]; }
 
   bool reads_sample_lengths(const graph::Node& node) const {
-    const auto is_a_samples = [&](const Expr& length) {
+    const auto varies_by_sample = [&](const Expr& length) {
       return length.has_symbol(
           [&](const symbolic::Atom& symbol) { return symbol.slot >= 0 && !shared_slots_.contains(symbol.slot); });
     };
     const graph::Value& result = graph_[node.outputs[0]];
-    return std::any_of(result.shape.begin(), result.shape.end(), is_a_samples) ||
-           (result.contents && std::any_of(result.contents->begin(), result.contents->end(), is_a_samples));
+    return std::any_of(result.shape.begin(), result.shape.end(), varies_by_sample) ||
+           (result.contents && std::any_of(result.contents->begin(), result.contents->end(), varies_by_sample));
   }
 
   Placement place_node(const graph::Node& node, bool packs) const {

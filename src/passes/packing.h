@@ -1,6 +1,14 @@
 #pragma once
 
-// How each node of a graph for one sample runs over many samples.
+// Decides how each node of a graph for one sample runs over many samples.
+//
+// Take three sentences of 5, 2 and 9 tokens, so that `x` is (1, n, 64) with n = 5, 2 and 9:
+//
+//     w = mul(gain, 2)          once         it reads no sample, so one result serves all three
+//     h = mul(x, w)             packed       one call on a block of (16, 64): each token is a row
+//     q = view(h, 1, n, 4, 16)  view         the same memory under another shape
+//     m = reduce_mean(q, 1)     per sample   three calls, since it mixes the rows of a sample
+//     y = relu(m)               packed       one call on the three results together
 
 #include <string>
 #include <vector>
@@ -21,8 +29,9 @@ struct Placement {
   };
 
   Mode mode = Mode::once;
-  /// For `packed`: how it treats rows, and an input that has the same rows as its results.
+  /// For `packed`: how it treats rows.
   ops::Rows rows;
+  /// For `packed`: an input that has the same rows as the results, and so tells how many each sample has.
   size_t carrier = 0;
   /// For `per_sample`: why it is not packed.
   std::string reason;

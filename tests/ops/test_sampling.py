@@ -171,7 +171,7 @@ def test_an_even_response_norm_reaches_further_up():
         (lambda g, x: g.SpaceToDepth(x, blocksize=0), "positive blocksize"),
         (lambda g, x: g.GridSample(x, x), "numbers of coordinates"),
         (lambda g, x: g.DeformConv(x, np.ones((1, 2, 1, 1), np.float32), x, "", x), "mask needs"),
-        (lambda g, x: g.Col2Im(g.Squeeze(x, np.array([0])), np.array([9]), np.array([3])), "numbers of windows"),
+        (lambda g, x: g.Col2Im(g.Squeeze(x, np.array([0])), np.array([9]), np.array([3])), "numbers of patches"),
         (lambda g, x: g.LRN(x, size=0), "size"),
     ],
 )

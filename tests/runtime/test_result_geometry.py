@@ -138,7 +138,22 @@ def merged_patches(g, x):
     return g.Add(x, resize(g, g.Add(*halves), 2.0))
 
 
+def class_token(g, x):
+    rows = g.Concat(np.zeros((1, 3, 1), np.float32), g.Reshape(x, np.array([0, 3, -1])), axis=2)
+    return g.Reshape(crop(g, g.Relu(rows), [1], [END], [2]), g.Shape(x))
+
+
+def pixel_shuffle(g, x):
+    """Eight channels become the voxels of a block, as exporters write it for three spatial axes."""
+    deep = g.Conv(x, np.ones((8, 3, 2, 2, 2), np.float32), strides=[2] * 3)
+    blocks = g.Reshape(deep, g.Concat(np.array([-1, 1, 2, 2, 2]), g.Shape(deep, start=2), axis=0))
+    interleaved = g.Transpose(blocks, perm=[0, 1, 5, 2, 6, 3, 7, 4])
+    return g.Reshape(interleaved, g.Concat(np.array([-1, 1]), g.Shape(x, start=2), axis=0))
+
+
 KEEPING = {
+    "class_token": class_token,
+    "pixel_shuffle": pixel_shuffle,
     "even_kernel": lambda g, x: blur(g, x, 2, pads=[0, 0, 0, 1, 1, 1]),
     "skip": seg_res_net,
     "merged_patches": merged_patches,
@@ -181,6 +196,9 @@ LOSING = {
     "shifted_sum": lambda g, x: g.Add(x, pad(g, x, [1, 0, 0, -1, 0, 0])),
     "two_strides": lambda g, x: g.Add(g.MaxPool(x, **POOL), blur(g, x, 3, strides=[2] * 3, pads=[1] * 6)),
     "shape_alone": lambda g, x: g.ConstantOfShape(g.Shape(x)),
+    "token_cut_off": lambda g, x: g.Reshape(
+        g.Pad(crop(g, g.Reshape(x, np.array([0, 3, -1])), [1], [END], [2]), np.array([0, 0, 0, 0, 0, 1])), g.Shape(x)
+    ),
     "flat": lambda g, x: g.Flatten(x),
 }
 
@@ -199,6 +217,13 @@ def test_spatial_axes_follow_a_transpose_and_a_lost_channel_axis():
     np.testing.assert_array_equal(y.affine, expected.affine)
     (y,) = results(lambda g, x: g.ArgMax(x, axis=1, keepdims=0), [x])
     np.testing.assert_array_equal(y.affine, x.affine)
+
+
+def test_one_plane_lies_where_indexing_puts_it():
+    x = scan(np.random.default_rng(9), (4, 5, 6))
+    (y,) = results(lambda g, x: g.Gather(x, -2, axis=3), [x])
+    assert y.spatial_axes == x[:, :, -2].spatial_axes
+    np.testing.assert_allclose(y.affine, x[:, :, -2].affine)
 
 
 def test_a_model_for_planes_keeps_the_grid_of_one():

@@ -39,7 +39,7 @@ ValueIds erase(Site& site) {
 /// The one number that fills a list, as where an exporter cuts a tensor into rows, or -1.
 int64_t filling_of(const graph::Builder& graph, ValueId list) {
   const graph::Node* node = graph.producer(list);
-  if (node == nullptr || node->op->name() != "expand") return -1;
+  if (node == nullptr || !node->op->repeats_input()) return -1;
   const std::optional<Dims> numbers = graph[node->inputs[0]].known_integers();
   return numbers && numbers->size() == 1 && (*numbers)[0] > 0 ? (*numbers)[0] : -1;
 }

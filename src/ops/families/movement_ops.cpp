@@ -94,7 +94,7 @@ class Expand : public Movement {
   }
   void evaluate(const Call& call) const override { kernels::copy(call.out(), call[0]); }
   bool is_view(const Inference& in, const Type& out) const override {
-    // The result may have the input's shape only because it has no other valid one, and then the check must stay.
+    // Expanding (3) to (n) is typed (3), since n must be 1 or 3. The node has to stay, to check n at run time.
     const std::optional<Lengths> wanted = in[1].integers();
     const auto fits = [](const Expr& length, const Expr& result) { return length == 1 || length == result; };
     return wanted && in[0].count() == out.count() &&
@@ -147,7 +147,7 @@ class Concat : public Operator {
         length = axis == joined ? length + in[k].shape[axis]
                                 : in.same(length, in[k].shape[axis], "the lengths of the axes that are not joined");
       }
-      // Each piece may have a symbol of its own, and each sum sorts all that came before.
+      // With a symbol for each of many pieces, building the sum would take quadratic time.
       if (std::ssize(out.shape[joined].terms()) > most_contents) out.shape[joined] = in.unknown();
     }
     return {out};
@@ -341,7 +341,7 @@ class Slice : public Movement {
   static std::optional<Picked> picked(const Expr& length, const Expr& start, const Expr& end, int64_t step) {
     if (step == 0) fail(ErrorKind::value, "a step cannot be 0");
     const std::optional<Expr> from = from_front(start, length);
-    // Exporters write "to the end" so in both directions, and ONNX Runtime obliges.
+    // Exporters write the largest integer for "to the end" even with a negative step, and ONNX Runtime accepts that.
     const bool is_open = step < 0 && (end == INT64_MAX || end == INT32_MAX);
     const std::optional<Expr> to = is_open ? Expr(-1) : from_front(end, length);
     if (!from || !to) return std::nullopt;

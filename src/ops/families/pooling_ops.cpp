@@ -1,4 +1,4 @@
-// Operators that combine each window of the spatial axes, which follow the batch and the channels.
+// Operators that combine the elements under a kernel, which slides along the axes after the batch and the channels.
 
 #include "base/fail.h"
 #include "base/types.h"
@@ -17,7 +17,7 @@ int64_t taps_before(int64_t end, int64_t start, int64_t dilation, int64_t size) 
   return std::clamp<int64_t>((end - start + dilation - 1) / dilation, 0, size);
 }
 
-/// With `indices`, a maximum also gives where in the whole input each one lies. Without, it takes `channels_last`.
+/// With `indices`, a max pool also gives the flat index of each maximum. `channels_last` cannot be combined with that.
 class Pool : public Operator {
  public:
   Pool(Pooling pooling, const Attributes& attributes)
@@ -86,7 +86,7 @@ class Pool : public Operator {
       taps.first.push_back(std::clamp<int64_t>(start + skipped * axis.dilation, 0, length));
       taps.count.push_back(count);
       if (pooling_ == Pooling::max) continue;
-      // What rounding the length up adds beyond the padding never counts.
+      // With `ceil_mode` the last kernel may reach past the padding. Those taps never count in the mean.
       const int64_t divisor = counts_padding_ ? before(length + axis.after.constant()) : count;
       taps.weights.push_back(pooling_ == Pooling::sum ? 1 : 1 / static_cast<double>(std::max<int64_t>(divisor, 1)));
     }

@@ -39,11 +39,9 @@ class Resize : public Operator {
     }
     for (const ResizedAxis& axis : resizing_.changed_axes(query.in)) {
       if (static_cast<int64_t>(axis.axis) != query.axis) continue;
-      const auto [start, step, reach] = resizing_.line(axis);
-      if (!std::isnormal(step) || !std::isfinite(start)) return std::nullopt;
-      // A region is a deliberate move, whatever the lengths.
-      const bool is_whole = axis.start == 0 && axis.end == 1;
-      return AxisLink{query.axis, AxisMap{start, step, reach, is_whole ? AxisMap::Kind::resize : AxisMap::Kind::move}};
+      const AxisMap map = resizing_.map(axis);
+      if (!std::isnormal(map.step) || !std::isfinite(map.start)) return std::nullopt;
+      return AxisLink{query.axis, map};
     }
     return query.kept();
   }

@@ -126,14 +126,14 @@ class Reshape : public Reshaping {
     return shape;
   }
 
-  /// A symbolic length that could turn out 0 or -1 could mean something other than itself.
+  /// In a shape, 0 copies a length and -1 takes the rest. A symbol that may be either gives an unknown length.
   Expr meaning(const Inference& in, const Expr& length, size_t axis) const {
     if (length.is_constant()) return length;
     const bool zero_is_zero = allows_zero_ || (axis < in[0].rank() && length == in[0].shape[axis]);
     return provably_at_most(zero_is_zero ? 0 : 1, length) ? length : in.unknown();
   }
 
-  /// Takes out the lengths that both shapes have, so that an empty axis in both hides nothing.
+  /// Takes out the lengths that both shapes have. Otherwise a shared length of 0 would make any two counts equal.
   static std::pair<Lengths, Lengths> cancel(Lengths before, const Lengths& after) {
     Lengths left;
     for (const Expr& length : after) {
@@ -238,7 +238,7 @@ class Unsqueeze : public Reshaping {
   }
 };
 
-/// Inputs: the data, the ratio and whether to train. It drops nothing, and throws if it would have to.
+/// Inputs: the data, the ratio and whether to train. It is the identity, and throws if asked to train.
 class Dropout : public Reshaping {
  public:
   bool is_view(const Inference& in, const Type& /*out*/) const override {

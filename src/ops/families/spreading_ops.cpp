@@ -1,4 +1,4 @@
-// Operators that move elements between the channels and the spatial axes, or back into the windows that they came from.
+// Operators that move elements between the channels and the spatial axes, or back into the patches that they came from.
 
 #include <array>
 
@@ -80,7 +80,7 @@ class Shuffle : public Operator {
   bool has_channels_first_;
 };
 
-/// Adds up windows into images. Inputs: (batch, channels × taps, windows), the images' lengths, and a window's.
+/// Adds up patches into images. Inputs: (batch, channels × taps, patches), the images' lengths, and the kernel's.
 class Fold : public Operator {
  public:
   explicit Fold(const Attributes& attributes) : sliding_(attributes) {}
@@ -89,11 +89,11 @@ class Fold : public Operator {
     in.expect_numbers(0);
     in.expect_rank(0, 3, 3);
     const Lengths image = listed_lengths(in, 1);
-    const Lengths window = listed_lengths(in, 2);
-    Expr windows = 1;
-    for (const SlidingAxis& axis : sliding_.over(image, window)) windows = windows * axis.length;
-    if (windows.is_constant()) in.same(in[0].shape[2], windows, "the numbers of windows given and in the image");
-    Lengths shape = {in[0].shape[0], divided(in[0].shape[1], product(window), 1)};
+    const Lengths kernel = listed_lengths(in, 2);
+    Expr patches = 1;
+    for (const SlidingAxis& axis : sliding_.over(image, kernel)) patches = patches * axis.length;
+    if (patches.is_constant()) in.same(in[0].shape[2], patches, "the numbers of patches given and in the image");
+    Lengths shape = {in[0].shape[0], divided(in[0].shape[1], product(kernel), 1)};
     shape.insert(shape.end(), image.begin(), image.end());
     return {{in[0].dtype, shape}};
   }
@@ -102,26 +102,26 @@ class Fold : public Operator {
     const Strided& out = call.out();
     kernels::copy(out, Constant::scalar(out.dtype, 0).block());
     if (element_count(out.shape) == 0 || element_count(call[0].shape) == 0) return;
-    const Dims window = read_integers(call[2]);
-    const std::vector<SlidingAxis> axes = sliding_.over(to_lengths(read_integers(call[1])), to_lengths(window));
-    const int64_t taps = element_count(window);
+    const Dims kernel = read_integers(call[2]);
+    const std::vector<SlidingAxis> axes = sliding_.over(to_lengths(read_integers(call[1])), to_lengths(kernel));
+    const int64_t taps = element_count(kernel);
     Dims shape = out.shape;
     for (size_t k = 0; k < axes.size(); ++k) shape[2 + k] = axes[k].length.constant();
     Strided one_tap = kernels::contiguous(call[0].data, out.dtype, shape);
     one_tap.strides[0] *= taps;
     one_tap.strides[1] *= taps;
-    for (int64_t tap = 0; tap < taps; ++tap) add_tap(out, one_tap, axes, window, tap);
+    for (int64_t tap = 0; tap < taps; ++tap) add_tap(out, one_tap, axes, kernel, tap);
   }
 
   bool shape_reads(size_t input) const override { return input > 0; }
 
  private:
-  static void add_tap(Strided target, Strided source, std::span<const SlidingAxis> axes, const Dims& window,
+  static void add_tap(Strided target, Strided source, std::span<const SlidingAxis> axes, const Dims& kernel,
                       int64_t tap) {
     const int64_t size = itemsize(target.dtype);
-    source.data += tap * source.strides[1] / element_count(window) * size;
-    for (size_t k = axes.size(); k-- > 0; tap /= window[k]) {
-      const int64_t first = tap % window[k] * axes[k].dilation - axes[k].before.constant();
+    source.data += tap * source.strides[1] / element_count(kernel) * size;
+    for (size_t k = axes.size(); k-- > 0; tap /= kernel[k]) {
+      const int64_t first = tap % kernel[k] * axes[k].dilation - axes[k].before.constant();
       const auto [begin, end] = kernels::steps_within(first, axes[k].stride, source.shape[2 + k], target.shape[2 + k]);
       if (begin >= end) return;
       source.data += begin * source.strides[2 + k] * size;

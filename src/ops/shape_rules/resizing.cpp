@@ -191,26 +191,20 @@ double Resizing::narrowing(const ResizedAxis& axis) const {
   return antialiases_ ? std::min(static_cast<double>(axis.numerator) / static_cast<double>(axis.denominator), 1.0) : 1;
 }
 
-Resizing::Line Resizing::line(const ResizedAxis& axis) const {
-  const double origin = source(axis, 0);
-  // A lone place spans the whole input.
+tensor::AxisMap Resizing::map(const ResizedAxis& axis) const {
+  if (transform_ == Transform::align_corners && axis.from == 1) return tensor::corner_map(axis.from, axis.to);
+  const double start = source(axis, 0);
+  // A single element spans the whole input.
   const double step =
-      source(axis, 1) != origin || axis.to > 1 ? source(axis, 1) - origin : static_cast<double>(axis.from);
-  if (mode_ != Mode::nearest) return {origin, step, radius(axis)};
-  if (rounding_ == Rounding::half_down || rounding_ == Rounding::half_up) return {origin, step, 0.5};
-  // Rounding one way moves the picture: doubling by repeats puts each pair around its source. The errors recur.
-  const int64_t period = std::min(axis.to, axis.numerator / std::gcd(axis.numerator, axis.denominator));
-  double total = 0;
-  double least = 1;
-  double most = -1;
-  for (int64_t place = 0; place < period; ++place) {
-    const double error = nearest(axis, place) - source(axis, place);
-    total += error;
-    least = std::min(least, error);
-    most = std::max(most, error);
+      source(axis, 1) != start || axis.to > 1 ? source(axis, 1) - start : static_cast<double>(axis.from);
+  tensor::AxisMap result{start, step, mode_ == Mode::nearest ? 0.5 : radius(axis), tensor::AxisMap::Kind::resize};
+  // Rounding always in one direction moves the picture.
+  if (mode_ == Mode::nearest && rounding_ != Rounding::half_down && rounding_ != Rounding::half_up) {
+    result = tensor::nearest_map(step, axis.to, [&](int64_t place) { return nearest(axis, place); });
   }
-  const double shift = total / static_cast<double>(period);
-  return {origin + shift, step, std::max(most - shift, shift - least)};
+  // A region is a deliberate move, whatever the lengths.
+  if (axis.start != 0 || axis.end != 1) result.kind = tensor::AxisMap::Kind::move;
+  return result;
 }
 
 double Resizing::weight(double distance) const {

@@ -5,6 +5,7 @@
 #include "kernels/images/taps.h"
 #include "ops/attributes.h"
 #include "ops/inference.h"
+#include "tensor/geometry/axis_map.h"
 
 namespace serrate::ops {
 
@@ -41,14 +42,7 @@ class Resizing {
   /// Where on the input's axis a place of the result lies.
   double source(const ResizedAxis& axis, int64_t place) const;
   kernels::Taps taps(const ResizedAxis& axis) const;
-
-  /// Place `j` stands for place `origin + step * j` of the input, and reads no further than `reach` from there.
-  struct Line {
-    double origin;
-    double step;
-    double reach;
-  };
-  Line line(const ResizedAxis& axis) const;
+  tensor::AxisMap map(const ResizedAxis& axis) const;
 
  private:
   enum class Policy { stretch, not_larger, not_smaller };

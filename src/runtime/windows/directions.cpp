@@ -53,7 +53,7 @@ std::vector<Direction> find_directions(const Window& window, const std::vector<V
     Dims own;
     for (const Direction& direction : directions)
       own.push_back(inputs[index].size(static_cast<int>(-direction.from_end)));
-    // Such an input is the same all over the volume, as a code that conditions the model is.
+    // An input without the volume's axes, such as a class code, goes whole to every tile.
     const bool lacks_volume = rank < inputs[lead].ndim() - 1 || element_count(own) == 1;
     if (own != lengths && !lacks_volume) {
       fail(ErrorKind::model, "a window needs inputs of one size, but \"{}\" has {} and \"{}\" has {}", infos[lead].name,

@@ -1,4 +1,7 @@
 // Tiles whose cores lie side by side, each read with some context.
+//
+// With 40 voxels, a size of 16 and a margin of 4, the tiles read 0..19, 12..35 and 20..39, and their results are kept
+// for the cores 0..15, 16..31 and 32..39. The last tile starts early, so that it is no shorter than the window.
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +16,8 @@ namespace {
 using tensor::GridPath;
 using tensor::is_near;
 
-/// A margin that was given grows to keep the tiles aligned, unless they would grow by more than this and their size.
+/// A given margin grows until the tiles line up with the model's strides. That is skipped where the strides repeat only
+/// after more than this many voxels, and more than the window's size.
 constexpr int64_t usual_period = 64;
 
 class MarginPlanner : Planner {
@@ -74,7 +78,7 @@ class MarginPlanner : Planner {
   void cut(size_t k, int64_t margin, int64_t period, bool is_exact) {
     const int64_t length = lengths_[k];
     const int64_t size = std::min(directions_[k].size, length);
-    // No tile is so short that the model has nothing to say of it.
+    // A very short last tile could leave a strided model without a result, so it reaches further back.
     const int64_t least = is_exact ? margin + period : size;
     for (int64_t core = 0; core < length; core += size) {
       const int64_t start = std::max<int64_t>(std::min(core, length - least) - margin, 0) / period * period;
@@ -125,7 +129,7 @@ class MarginPlanner : Planner {
     }
   }
 
-  /// Takes each result to fill its tile.
+  /// For results that the graph cannot follow. Each is assumed to cover its tile, at some resolution.
   void place_cores_by_ratio() {
     Dims lengths;
     for (const std::vector<Tiling::Stretch>& stretches : tiling_.stretches) lengths.push_back(stretches[0].length);
@@ -148,7 +152,7 @@ class MarginPlanner : Planner {
       const double count = static_cast<double>(voxels) / grid.map.step;
       if (!is_near(count, std::round(count))) {
         fail(ErrorKind::model,
-             "output \"{}\" has a place for every {} voxels: the size and the margin must be multiples of that",
+             "output \"{}\" has one element for every {} voxels: the size and the margin must be multiples of that",
              name_of(output), grid.map.step);
       }
       return std::llround(count);
@@ -173,7 +177,7 @@ class MarginPlanner : Planner {
     return pieces;
   }
 
-  /// Where the part starts that each stretch is kept for.
+  /// By direction, the voxel at which the core of each tile starts.
   std::vector<std::vector<int64_t>> cores_;
 };
 

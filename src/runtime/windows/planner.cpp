@@ -37,8 +37,8 @@ void Planner::take_shapes(const Survey& survey) {
   }
 }
 
-/// The axes of a result that the graph does not trace. With the input's rank they are the input's; with another, the
-/// input's counted from either end, if their lengths are the tile's.
+/// The window's axes in a result that the graph cannot follow. A result of the input's rank has them where the input
+/// does. In any other they are counted from the end or else from the front, and must have the tile's lengths.
 Dims Planner::guess_axes(const Dims& tile, size_t index) const {
   const Dims& shape = tiling_.outputs[index].shape;
   const int64_t input_rank = std::ssize(subject_.inputs[directions_[0].starts[0].input].shape);

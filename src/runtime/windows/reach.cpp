@@ -66,7 +66,7 @@ int64_t reach_of(const Subject& subject, const Survey& whole, size_t direction) 
         field->map.edge(0) < -0.5 || field->last_edge() > static_cast<double>(whole.lengths[direction]) - 0.5;
     reach = std::max(reach, std::max(field->before, field->after) + (overhangs ? field->mirrored : 0));
   }
-  // A place belongs to the core in which its position lies, which may be half a voxel outside its first centre.
+  // An element belongs to the core that holds its centre, which may lie up to half a voxel outside the core's voxels.
   return static_cast<int64_t>(std::min(reach + 0.501, static_cast<double>(whole.lengths[direction])));
 }
 

@@ -14,7 +14,7 @@ using kernels::Binary;
 using kernels::Strided;
 
 constexpr double least_weight = 1e-3;
-/// The sum of the weights is held for about so many places at a time.
+/// The weights are summed in slabs of about this many voxels, so that their sum never takes a whole volume of memory.
 constexpr int64_t slab_places = 1 << 22;
 
 /// A bell over a window of `size`, read at `count` evenly spread places.

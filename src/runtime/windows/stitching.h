@@ -8,8 +8,8 @@
 
 namespace serrate::runtime {
 
-/// Puts one result of a sample together from those of its tiles. A tile is its place among the stretches of each
-/// direction.
+/// Puts one result of a sample together from those of its tiles. A tile is named by the index of its stretch in
+/// each direction.
 class Stitcher {
  public:
   Stitcher(const Window& window, const std::string& name, const Tiling::Output& plan, const kernels::Strided& out);
@@ -30,7 +30,7 @@ class Stitcher {
   const std::string& name_;
   const Tiling::Output& plan_;
   kernels::Converted sum_;
-  /// For blending: those of a tile's result, with length 1 on its other axes.
+  /// For blending: the weight of each element of a tile's result. Axes that the window does not cut have length 1.
   std::optional<ops::Constant> weights_;
   bool is_weighted_;
 };

@@ -32,7 +32,8 @@ struct Tiling {
     int64_t start = 0;
     int64_t length = 0;
   };
-  /// Of a tile's result of `whole` places, `length` go from place `from` to place `to` of the sample's.
+  /// Along one axis a tile's result has `whole` elements. `length` of them, starting at `from`, go to the sample's
+  /// result at `to`.
   struct Piece {
     int64_t whole = 0;
     int64_t from = 0;

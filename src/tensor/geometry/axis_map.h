@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "base/function_ref.h"
+
 namespace serrate::tensor {
 
 /// Voxel `j` of a result lies at the coordinate `start + step × j` of its source.
@@ -40,7 +42,10 @@ AxisMap kernel_map(int64_t kernel, int64_t stride, int64_t pad_before, int64_t d
 AxisMap half_pixel_map(double step);
 /// Resizing that keeps the centres of the first and last voxels.
 AxisMap corner_map(int64_t old_length, int64_t new_length);
-/// Resizing that copies voxel `floor(j × step)`: the grid of that step which is nearest to what it copies.
+/// Resizing that copies voxel `picked(j)`: the grid of this step that is nearest to what it copies. Doubling by
+/// repeats thus puts each pair around its source.
+AxisMap nearest_map(double step, int64_t new_length, FunctionRef<double(int64_t)> picked);
+/// The same for voxel `floor(j × step)`.
 AxisMap floor_map(double step, int64_t new_length);
 
 /// Whether two coordinates or counts differ by rounding alone.

@@ -65,6 +65,8 @@ struct GridPath::Grid {
   Agreement agreement = Agreement::exact;
   std::shared_ptr<const Grid> earlier = {};
   int depth = 0;
+  /// How many of the last steps were slices and pads.
+  int moves = 0;
 
   /// Whether this grid, which `steps` have just made of `previous`, is `target` again.
   bool returns_to(const Grid& target, const Grid& previous, std::span<const Axis> steps) const {
@@ -112,6 +114,7 @@ GridPath GridPath::then(std::span<const Axis> steps) const {
     ++next.depth;
   }
   const auto moves = [](const Axis& step) { return step.map.kind == AxisMap::Kind::move; };
+  next.moves = std::ranges::all_of(steps, moves) ? std::min(next.moves + 1, longest_path) : 0;
   const auto coarsens = [](const Axis& step) { return std::abs(step.map.step) > 1; };
   for (auto target = grid_; target && agreement() != Agreement::clash; target = target->earlier) {
     if (!std::ranges::equal(next.axes, target->axes, has_same_length)) continue;
@@ -122,8 +125,8 @@ GridPath GridPath::then(std::span<const Axis> steps) const {
       next.agreement = target->agreement;
       break;
     }
-    if (std::ranges::all_of(steps, moves)) {
-      // This shift or flip is deliberate, so the tolerance of later steps must not undo it.
+    if (next.depth - target->depth <= next.moves) {
+      // A shift or a flip with no layer in it is deliberate, so the tolerance of later steps must not undo it.
       next.earlier = nullptr;
       next.depth = 0;
       break;

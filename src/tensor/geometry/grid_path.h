@@ -54,6 +54,9 @@ class GridPath {
   /// This grid with an agreement that is no better than `agreement`.
   GridPath at_best(Agreement agreement) const;
 
+  /// Whether the two are copies of one path.
+  friend bool operator==(const GridPath&, const GridPath&) = default;
+
  private:
   struct Grid;
   explicit GridPath(std::shared_ptr<const Grid> grid) : grid_(std::move(grid)) {}

@@ -214,7 +214,8 @@ Shadow joined(Operands operands, Lengths shape) {
     pointers.push_back(&target);
     return broadcast(pointers).layout;
   };
-  return combined(distinct, rule, true);
+  return combined(
+      distinct, [&](std::span<const Layout> all) { return with_joined_paths(all, rule); }, true);
 }
 
 Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape) {
@@ -263,7 +264,9 @@ Shadow reduced(const Shadow& source, std::span<const int> axes, Lengths shape) {
 }
 
 Shadow indexed(const Shadow& source, std::span<const Index> indices) {
-  return derived(select(source.layout(), indices).layout, source);
+  Layout layout = select(source.layout(), indices).layout;
+  follow_slice(source.layout(), layout);
+  return derived(std::move(layout), source);
 }
 
 Shadow written(const Shadow& target, std::span<const Index> indices, const Shadow& values) {
@@ -319,7 +322,8 @@ Shadow concatenated(Operands parts, int axis) {
     for (const Layout& part : all) numbered.push_back(renumbered(part));
     return tensor::concatenated(numbered, axis).layout;
   };
-  return combined(parts, rule, false);
+  return combined(
+      parts, [&](std::span<const Layout> all) { return with_joined_paths(all, rule, axis); }, false);
 }
 
 Shadow regridded(const Shadow& source, Lengths shape, std::span<const std::optional<AxisMap>> maps,
