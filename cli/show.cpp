@@ -12,6 +12,7 @@
 #include "io/files.h"
 #include "serrate/model.h"
 #include "tensor/elements.h"
+#include "tensor/geometry/source_grid.h"
 #include "tensor/metadata/column.h"
 
 namespace serrate::cli {
@@ -89,9 +90,10 @@ std::optional<image::Affine> only_affine(const Tensor& x) {
   return affine;
 }
 
-/// None for a singular affine.
-std::optional<std::string> orientation_text(const image::Affine& affine) {
-  return image::is_invertible(affine) ? std::optional(letters_of(image::orientation_of(affine))) : std::nullopt;
+/// None for a singular affine, and for a scan whose file did not tell.
+std::optional<std::string> orientation_text(const Tensor& x, const image::Affine& affine) {
+  if (!tensor::is_oriented(x.meta()) || !image::is_invertible(affine)) return std::nullopt;
+  return letters_of(image::orientation_of(affine));
 }
 
 std::string tensor_text(const Tensor& x) {
@@ -102,8 +104,10 @@ std::string tensor_text(const Tensor& x) {
     text += fmt::format("\n  an affine for each sample, on the axes {}", tensor::numbers_text(x.spatial_axes()));
   if (const std::optional<image::Affine> affine = only_affine(x)) {
     const auto [i, j, k] = image::spacing_of(*affine);
-    text += fmt::format("\n  spacing: {:g}, {:g}, {:g} mm\n  orientation: {}\n  affine:", i, j, k,
-                        orientation_text(*affine).value_or("none, since the affine is singular"));
+    text +=
+        fmt::format("\n  spacing: {:g}, {:g}, {:g} mm\n  orientation: {}\n  affine:", i, j, k,
+                    orientation_text(x, *affine)
+                        .value_or(image::is_invertible(*affine) ? "unknown" : "none, since the affine is singular"));
     for (size_t index = 0; index < affine->size(); ++index) {
       text += fmt::format("{}{:>13.6g}", index % 4 == 0 ? "\n  " : "", (*affine)[index]);
     }
@@ -129,7 +133,7 @@ OrderedJson tensor_json(const Tensor& x) {
   if (const std::optional<image::Affine> affine = only_affine(x)) {
     json["spacing"] = image::spacing_of(*affine);
     json["orientation"] = nullptr;
-    if (const std::optional<std::string> letters = orientation_text(*affine)) json["orientation"] = *letters;
+    if (const std::optional<std::string> letters = orientation_text(x, *affine)) json["orientation"] = *letters;
   }
   OrderedJson meta = OrderedJson::object();
   for (const std::string& key : x.meta().keys()) append(meta, key, meta_json(x.meta().at(key)));
