@@ -385,6 +385,12 @@ def test_a_preview_shows_the_sides_and_the_spacing_truly(command, axes):
         assert rows.max() < len(panel) / 2 < columns.min()
 
 
+def test_show_names_no_sides_of_a_scan_without_forms(command):
+    nib.save(nib.Nifti1Image(np.ones((2, 3, 4), np.float32), None), "a.nii")
+    assert "orientation: unknown" in command("show", "a.nii").stdout
+    assert json.loads(command("show", "a.nii", "--json").stdout)["orientation"] is None
+
+
 def test_show_describes_a_scans_geometry_and_metadata(command):
     x = save_scan("a.nii.gz", affine=np.array([[0, -2, 0, 5], [1, 0, 0, 6], [0, 0, -3, 7], [0, 0, 0, 1.0]]))
     text = command("show", "a.nii.gz").stdout

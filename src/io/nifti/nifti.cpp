@@ -141,13 +141,6 @@ void write_part(AtomicFile& file, std::span<const std::byte> bytes, bool gzipped
 
 }  // namespace
 
-bool is_nifti(const std::filesystem::path& path) {
-  const Format* format = find_format(path);
-  return format != nullptr && format->read == read_nifti;
-}
-
-Tensor as_nifti_scan(const Tensor& x) { return as_scan(x); }
-
 std::vector<std::string> nifti_pair(const std::string& path, bool existing) {
   const NiftiName name(path);
   const std::optional<std::string> partner = existing ? name.find_partner() : name.partner();

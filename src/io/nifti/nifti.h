@@ -13,9 +13,4 @@ void write_nifti(const std::filesystem::path& path, const Contents& contents);
 /// `Format::files` for .hdr and .img.
 std::vector<std::string> nifti_pair(const std::string& path, bool existing);
 
-Tensor as_nifti_scan(const Tensor& x);
-
-/// Whether the path has one of NIfTI's extensions.
-bool is_nifti(const std::filesystem::path& path);
-
 }  // namespace serrate::io
