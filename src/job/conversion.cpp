@@ -59,7 +59,7 @@ Tensor convert_safely(const Tensor& x, const ValueInfo& input) {
   if (x.dtype() == input.dtype) return x;
   const std::string mismatch =
       fmt::format("input \"{}\": expected {}, got {}", input.name, name(input.dtype), name(x.dtype()));
-  // NumPy makes `ones` and an empty list float64. Floats of another type were meant as floats.
+  // `np.ones` and an empty list are float64 by default, so that type may stand for integers. Other floats were chosen.
   const bool drops_fractions = is_float(x.dtype()) && !is_float(input.dtype) && x.numel() > 0;
   if (drops_fractions && x.dtype() != DType::float64) fail(ErrorKind::value, "{}", mismatch);
   const Range room = capacity(input.dtype, !is_float(x.dtype()));

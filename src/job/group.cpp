@@ -21,7 +21,7 @@ bool Group::full() const {
 }
 
 void Group::observe(const Sample& sample, const NamedTensors& result) {
-  // An empty sample says nothing about the others.
+  // An empty sample has no ratio of results to inputs.
   if (sample.bytes == 0) return;
   growth_ = std::max(growth_, 1 + static_cast<double>(bytes_in(result)) / static_cast<double>(sample.bytes));
 }

@@ -13,7 +13,7 @@ class Group {
   bool full() const;
   const std::vector<Sample>& samples() const { return samples_; }
 
-  /// Only running a sample tells how large results are. Until this is first called, one sample fills the group.
+  /// Notes how large a sample's results were. Until the first call that is unknown, so one sample fills the group.
   void observe(const Sample& sample, const NamedTensors& result);
   void clear();
 

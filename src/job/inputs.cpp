@@ -69,7 +69,7 @@ NamedTensors InputReader::read(const SampleFile& file, const Signature& signatur
 
 bool fit_rank(Sample& sample, const ValueInfo& input) {
   Tensor& x = sample.inputs.at(input.name);
-  if (x.spatial_axes().size() == 3 && !sample.is_plain_array && is_plane_for(input, x)) {
+  if (x.spatial_axes().size() == 3 && is_plane_for(input, x)) {
     x = x.index({ellipsis, 0});
     sample.is_plane = true;
   }

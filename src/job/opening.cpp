@@ -6,9 +6,9 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "base/warnings.h"
-#include "job/class_axis.h"
 #include "job/inputs.h"
 #include "job/label_flow.h"
+#include "job/output_axes.h"
 #include "runtime/program.h"
 #include "runtime/signature.h"
 
@@ -92,6 +92,7 @@ std::vector<OutputTraits> find_traits(const Model& model, const std::vector<Valu
     traits.rank = static_cast<int>(output.shape.size());
     traits.has_batch_axis = Signature::of(model).batched_outputs().contains(output.name);
     traits.is_volume = has_three_spatial_axes(output, traits.has_batch_axis);
+    traits.runs_along_scan = !traits.is_volume && !options.steps.empty() && continues_spatial_axis(graph, output);
     traits.class_axis = class_axis_of(graph, output, traits.has_batch_axis, options);
     if (!is_listed(options.images, output.name)) traits.label_inputs = labels[values.at(output.name)];
     if (is_listed(options.labels, output.name)) traits.label_inputs.emplace();

@@ -50,8 +50,10 @@ Tensor sigmoid(const Tensor& y) {
 /// The class axis, for a step that compares classes. `instead` is the step for a single channel.
 int axis_of_classes(const Output& output, std::string_view flag, std::string_view instead) {
   if (!output.class_axis) {
-    fail(ErrorKind::value, "{}: cannot tell which axis of the output {} holds the classes; say it with --class-axis",
-         flag, tensor::layout_of(output.y).structure.text());
+    fail(ErrorKind::value,
+         "{}: cannot tell which axis of the output {} holds the classes; say it with --class-axis, or use {} if there "
+         "is one class",
+         flag, tensor::layout_of(output.y).structure.text(), instead);
   }
   const int64_t classes = output.y.size(*output.class_axis);
   if (classes >= 2) return *output.class_axis;
@@ -162,15 +164,19 @@ image::Affine assumed_affine(const image::Triple& size, const VolumeGrids& grids
   return size == grids.seen.size ? grids.seen.affine : grids.own.affine;
 }
 
+bool has_moved(const Sample& sample) {
+  return std::any_of(sample.grids.begin(), sample.grids.end(),
+                     [](const VolumeGrids& grids) { return !is_same_grid(grids.own, grids.seen); });
+}
+
 /// Whether the result has a place on one of the sample's grids, or needs one to be saved or restored.
 bool is_on_grid(const Tensor& y, const OutputTraits& traits, const Sample& sample, const Options& options) {
-  if (sample.grids.empty()) return false;
+  // A made-up grid serves only to undo steps.
+  if (sample.grids.empty() || (sample.is_plain_array && !(options.restore && has_moved(sample)))) return false;
   if (const std::vector<int> spatial = y.spatial_axes(); !spatial.empty()) {
     return traits.is_volume || std::any_of(spatial.begin(), spatial.end(), [&](int axis) { return y.size(axis) > 1; });
   }
-  const auto has_moved = [](const VolumeGrids& grids) { return !is_same_grid(grids.own, grids.seen); };
-  const bool must_be_undone = options.restore && std::any_of(sample.grids.begin(), sample.grids.end(), has_moved);
-  return traits.is_volume && (sample.is_scan || options.same_grid || must_be_undone);
+  return traits.is_volume && (sample.is_scan || options.same_grid || (options.restore && has_moved(sample)));
 }
 
 Tensor postprocess_volume(const ScanView& view, const OutputTraits& traits, const Sample& sample,
@@ -178,8 +184,9 @@ Tensor postprocess_volume(const ScanView& view, const OutputTraits& traits, cons
   Output output{view.scan(), 0, traits.holds_labels(sample)};
   const VolumeGrids& grids = grids_for(output.y, sample);
   if (!output.y.affine()) image::set_grid(output.y, assumed_affine(image::size_of(output.y), grids, options.same_grid));
-  if (options.class_axis && traits.class_axis && traits.class_axis != view.channel_axis()) {
-    fail(ErrorKind::value, "--class-axis: axis {} of the output is not its axis of channels", *options.class_axis);
+  if ((options.class_axis || sample.is_plain_array) && traits.class_axis && traits.class_axis != view.channel_axis()) {
+    fail(ErrorKind::value, "the classes lie on axis {} of the output, which is one of the scan's spatial axes",
+         *traits.class_axis);
   }
   if (grids.notes) output.y.set_meta(grids.notes->meta());
   if (options.restore) output.target = grids.own;
@@ -211,6 +218,10 @@ Tensor postprocess_output(Tensor y, const OutputTraits& traits, const Sample& sa
     const ScanView view(y, sample.is_plane ? 2 : 3);
     y = postprocess_volume(view, traits, sample, options);
     if (!is_saved_as_scan) y = view.with_own_axes(y);
+  } else if (traits.runs_along_scan && options.restore && has_moved(sample)) {
+    fail(ErrorKind::value,
+         "the result runs along the scan but is no volume, so the steps cannot be undone; --no-restore saves it as the "
+         "model gives it");
   } else if (!options.postprocessing.empty()) {
     y = postprocess_array(y, traits, sample, options);
   }

@@ -18,6 +18,8 @@ struct OutputTraits {
   bool has_batch_axis = false;
   /// It has three spatial axes, as a scan's file needs, and is more than a list of scores.
   bool is_volume = false;
+  /// It is no volume, but has a value for each slice or pixel. This is only found out if there are steps to undo.
+  bool runs_along_scan = false;
   /// Counted in the shape that the model declares. A result's geometry may still tell where this does not.
   std::optional<int> class_axis;
   /// The inputs that must hold labels for it to hold labels, or nothing if it never does.

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "image/scans.h"
 #include "job/scan_view.h"
+#include "runtime/signature.h"
 #include "serrate/math.h"
 #include "tensor/elements.h"
 #include "tensor/samples.h"
@@ -66,6 +67,13 @@ std::optional<Volume> as_volume(const std::string& name, const Tensor& x, const 
   return volume;
 }
 
+/// Whether the array is (N, C, H, W) to the model: it goes in as it is, and the length of axis 1 is fixed.
+bool is_image_batch(const Tensor& x, const ValueInfo& input) {
+  const auto* channels = input.shape.size() == 4 ? std::get_if<int64_t>(&input.shape[1]) : nullptr;
+  return x.ndim() == 4 && channels != nullptr && *channels == x.size(1) &&
+         runtime::Signature::can_have_batch_axis(input);
+}
+
 std::vector<Volume> find_volumes(const Sample& sample, const Inputs& inputs, const Tensor& x) {
   Volume lead{.scan = ScanView(x).scan(), .has_spacing = has_volume_geometry(x)};
   lead.has_orientation = lead.has_spacing && tensor::is_oriented(x.meta());
@@ -73,7 +81,9 @@ std::vector<Volume> find_volumes(const Sample& sample, const Inputs& inputs, con
   std::vector<Volume> volumes;
   for (const ValueInfo* input : inputs) {
     std::optional<Volume> volume = as_volume(input->name, sample.inputs.at(input->name), lead);
-    if (volume) volumes.push_back(std::move(*volume));
+    if (!volume) continue;
+    volume->is_image_batch = !lead.has_spacing && is_image_batch(sample.inputs.at(input->name), *input);
+    volumes.push_back(std::move(*volume));
   }
   return volumes;
 }

@@ -12,7 +12,7 @@
 
 namespace serrate::job {
 
-/// What is the same for all the paths and links that lead to one file.
+/// Tells whether two paths or links lead to the same file.
 struct FileIdentity {
   uint64_t device = 0;
   uint64_t inode = 0;

@@ -96,11 +96,18 @@ image::Mode mode_for(std::string_view flag, const StepValue& value, const Volume
   return image::Mode::automatic;
 }
 
+/// Throws if statistics over the volume would mix several images, or take an image for a channel.
+void check_statistics(std::string_view flag, const Volume& volume, bool per_channel) {
+  if (!volume.is_image_batch || (volume.scan.size(0) == 1 && !per_channel)) return;
+  fail(ErrorKind::value, "{}: expected a scan (C, I, J, K), got a batch of 2-D images; save each as (C, H, W, 1)",
+       flag);
+}
+
 /// A step that changes the values of images, and leaves the other volumes as they are.
-Step on_intensities(std::string_view flag, std::function<Tensor(const Tensor&)> rescale) {
+Step on_intensities(std::string_view flag, std::function<Tensor(const Volume&)> rescale) {
   return [flag, rescale = std::move(rescale)](const Volume& volume, const StepContext& context) {
     const bool is_image = volume.content == Content::intensities || volume.content == Content::presumed_intensities;
-    if (is_image) return rescale(volume.scan);
+    if (is_image) return rescale(volume);
     if (volume.content == Content::unknown) fail_unknown_content(flag, volume);
     const auto is_labels = [](const Volume& other) { return other.content == Content::labels; };
     if (!std::all_of(context.volumes.begin(), context.volumes.end(), is_labels)) return volume.scan;
@@ -182,13 +189,19 @@ Step scale_intensity(const StepValue& value) {
   value.expect({0, 2}, {}, "LOW,HIGH");
   image::IntensityRange range;
   if (!value.numbers().empty()) range = {value.numbers()[0], value.numbers()[1]};
-  return on_intensities("--scale-intensity", [range](const Tensor& x) { return image::scale_intensity(x, range); });
+  return on_intensities("--scale-intensity", [range](const Volume& volume) {
+    if (!range.low) check_statistics("--scale-intensity", volume, false);
+    return image::scale_intensity(volume.scan, range);
+  });
 }
 
 Step normalize(const StepValue& value) {
   value.expect({0}, {"nonzero", "per-channel"}, "nonzero, per-channel or both");
   const image::NormalizeOptions options{value.has("nonzero"), value.has("per-channel")};
-  return on_intensities("--normalize", [options](const Tensor& x) { return image::normalize(x, options); });
+  return on_intensities("--normalize", [options](const Volume& volume) {
+    check_statistics("--normalize", volume, options.per_channel);
+    return image::normalize(volume.scan, options);
+  });
 }
 
 constexpr std::array flags = {

@@ -32,6 +32,8 @@ struct Volume {
   Content content = Content::intensities;
   bool has_spacing = true;
   bool has_orientation = true;
+  /// It is a plain array (N, C, H, W) for a model of 2-D images, so its first axis is not that of the channels.
+  bool is_image_batch = false;
 };
 
 /// What a step knows beyond the volume that it works on.

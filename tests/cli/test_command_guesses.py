@@ -234,3 +234,31 @@ def test_scans_in_formats_that_cannot_be_read_are_failures(command):
         "1 result in out, 3 failed",
     ]
     assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * 4
+
+
+def test_scores_for_each_slice_are_not_saved_in_the_order_of_a_turned_scan(command):
+    body = "<int64[2] others = {3, 4}> { y = ReduceSum<keepdims = 0>(x, others) }"
+    model = text_model("(float[b, 1, i, j, k] x) => (float[b, 1, i] y)" + body)
+    save_scan("a.nii", LABELS)
+    assert "--no-restore" in refusal(command, model, "a.nii", "--orient", "RAS")
+    command("run", model, "a.nii", "-o", "out", "--orient", "LAS")
+    np.testing.assert_array_equal(np.load("out/a.npy"), LABELS.sum((2, 3)))
+
+
+def test_a_classifier_takes_any_steps(command):
+    model = text_model("(float[b, 2, i, j, k] x) => (float[b, 2] y) { p = GlobalMaxPool(x) y = Flatten(p) }")
+    save_scan("a.nii", np.concatenate([LABELS, LABELS + 1]))
+    command("run", model, "a.nii", "-o", "out", "--orient", "RAS", "--size", "9", "--argmax")
+    assert np.load("out/a.npy").tolist() == [1]
+
+
+def test_the_axes_of_a_plain_array_are_not_taken_for_those_of_a_scan(command):
+    x = random_floats(3, 5, 6) * np.array([1, 10, 100], "f")[:, None, None]
+    model = text_model("(float[b, 3, h, w] x) => (float[b, 3, h, w] y) { y = Identity(x) }")
+    np.save("batch.npy", x[None])
+    assert "(C, H, W, 1)" in refusal(command, model, "batch.npy", "--normalize", "per-channel")
+    command("run", model, "batch.npy", "-o", "out", "--normalize", "--argmax")
+    np.testing.assert_array_equal(np.load("out/batch.npy"), x.argmax(0)[None, None])
+    np.save("plane.npy", x[..., None])
+    command("run", model, "plane.npy", "-o", "out", "--normalize", "per-channel", "--size", "8,8,1")
+    np.testing.assert_allclose(np.load("out/plane.npy").std((1, 2)), 1, 1e-5)

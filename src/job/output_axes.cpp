@@ -1,4 +1,4 @@
-#include "job/class_axis.h"
+#include "job/output_axes.h"
 
 #include <algorithm>
 #include <array>
@@ -13,8 +13,14 @@ namespace {
 /// Stands in for an open length while axes are followed. Most networks can halve it as often as they need to.
 constexpr int64_t probe_length = 64;
 
-/// The axes of the output that continue an axis of an input, as its tokens and voxels do. Nothing if that is unknown.
-std::optional<std::vector<int64_t>> continued_axes(const graph::Graph& graph, size_t output) {
+size_t place_of(const graph::Graph& graph, const ValueInfo& output) {
+  const auto is_it = [&](const graph::Port& port) { return port.name == output.name; };
+  return std::find_if(graph.outputs.begin(), graph.outputs.end(), is_it) - graph.outputs.begin();
+}
+
+/// The axes of the output that continue an input's axes from `first_axis` on, as its tokens and voxels do. Nothing if
+/// that is unknown.
+std::optional<std::vector<int64_t>> continued_axes(const graph::Graph& graph, size_t output, int64_t first_axis) {
   std::vector<ops::Constant> inputs;
   for (const graph::Type& type : graph.input_types()) {
     Dims shape;
@@ -28,10 +34,10 @@ std::optional<std::vector<int64_t>> continued_axes(const graph::Graph& graph, si
   const graph::ValueId id = sized.graph.outputs[output].value;
   std::vector<int64_t> axes;
   for (size_t input = 0; input < inputs.size(); ++input) {
-    for (int64_t axis = 0; axis < std::ssize(inputs[input].shape); ++axis) {
+    for (int64_t axis = first_axis; axis < std::ssize(inputs[input].shape); ++axis) {
       if (inputs[input].shape[axis] < 2) continue;
       const passes::Dependence found = passes::dependences(sized.graph, std::array{passes::Start{input, axis}})[id];
-      if (found.field) axes.push_back(found.field->position.axis);
+      if (found.field && found.field->position.length > 1) axes.push_back(found.field->position.axis);
     }
   }
   return axes;
@@ -51,18 +57,24 @@ std::optional<int> find_class_axis(const graph::Graph& graph, const ValueInfo& o
   const bool is_pooled = rank - first >= 3 && std::ssize(ones) == rank - first - 1 && ones.front() != first;
   if (rank - first == 1 || is_pooled) return first;
   if (ones.size() + fixed.size() == 1) return fixed.empty() ? ones[0] : fixed[0];
-  const auto port = std::find_if(graph.outputs.begin(), graph.outputs.end(),
-                                 [&](const graph::Port& own) { return own.name == output.name; });
-  if (const graph::Node* last = graph.producer(port->value); last != nullptr && last->op->name().ends_with("softmax")) {
+  const size_t place = place_of(graph, output);
+  const graph::Node* last = graph.producer(graph.outputs[place].value);
+  if (last != nullptr && last->op->name().ends_with("softmax")) {
     return normalize_axis(static_cast<int>(last->op->attributes().integer("axis", -1)), rank);
   }
   if (!fixed.empty()) {
-    const std::optional<std::vector<int64_t>> continued = continued_axes(graph, port - graph.outputs.begin());
+    const std::optional<std::vector<int64_t>> continued = continued_axes(graph, place, 0);
     if (!continued) return std::nullopt;
     std::erase_if(fixed, [&](int axis) { return std::count(continued->begin(), continued->end(), axis) > 0; });
   }
   const std::vector<int>& left = fixed.empty() ? ones : fixed;
   return left.size() == 1 ? std::optional(left[0]) : std::nullopt;
+}
+
+bool continues_spatial_axis(const graph::Graph& graph, const ValueInfo& output) {
+  // The batch and the channels come first.
+  const std::optional<std::vector<int64_t>> continued = continued_axes(graph, place_of(graph, output), 2);
+  return continued && !continued->empty();
 }
 
 }  // namespace serrate::job
