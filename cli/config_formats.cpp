@@ -37,7 +37,7 @@ class DocumentBuilder {
     open_.emplace_back();
   }
 
-  /// The keys and the values of a mapping come by turns.
+  /// The keys and the values of a mapping alternate.
   void add(MetaValue value) {
     count(value);
     if (open_.empty()) {

@@ -1,11 +1,13 @@
 #include "job/run.h"
 
+#include <cstdio>
+#include <map>
 #include <set>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/parallel.h"
-#include "base/warnings.h"
+#include "base/plain_text.h"
 #include "io/atomic_file.h"
 #include "job/option_table.h"
 #include "job/pipeline.h"
@@ -121,7 +123,9 @@ Summary Run::execute(std::span<const SampleFile> samples, const std::stop_token&
 
 }  // namespace job
 
-void Reporter::warn(std::string_view message) { serrate::warn(std::string(message)); }
+void Reporter::warn(std::string_view message) {
+  std::fprintf(stderr, "serrate: warning: %s\n", plain_text(message).c_str());
+}
 
 Summary run(const std::filesystem::path& model, const std::vector<std::string>& inputs,
             const std::filesystem::path& folder, const std::vector<JobOption>& options, const JobControl& control) {
