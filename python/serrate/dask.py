@@ -77,13 +77,15 @@ def run(
     return dispatcher.tally.summary
 
 
-def _restarting_workers(client: distributed.Client) -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def _restarting_workers(client: distributed.Client) -> Iterator[None]:
     """A `LocalCluster` gives up on a worker that is down 15 seconds after a death, even if it has died again since.
 
     A few deadly samples in a row would so leave it without workers, and the run would wait for ever.
     """
     is_local = isinstance(client.cluster, distributed.LocalCluster)
-    return dask.config.set({"distributed.deploy.lost-worker-timeout": "7 days"} if is_local else {})
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "7 days"} if is_local else {}):
+        yield
 
 
 def _absolute(path: AnyPath) -> str:
