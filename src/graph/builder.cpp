@@ -19,10 +19,10 @@ constexpr int largest_expression = 48;
 
 bool is_too_large(const Expr& expr) { return expr.size() > largest_expression; }
 
-size_t node_hash(const ops::Operator& op, std::string_view settings, const ValueIds& inputs) {
+size_t node_hash(std::string_view name, std::string_view settings, const ValueIds& inputs) {
   const std::hash<std::string_view> hash;
   const std::string_view ids(reinterpret_cast<const char*>(inputs.data()), inputs.size() * sizeof(ValueId));
-  return hash(op.name()) ^ (3 * hash(settings)) ^ (5 * hash(ids));
+  return hash(name) ^ (3 * hash(settings)) ^ (5 * hash(ids));
 }
 
 /// False if a length could be negative, or a view could have another number of elements than its source.
@@ -139,8 +139,20 @@ void Builder::reserve(const Graph& like) {
   graph_.nodes.reserve(2 * like.nodes.size());
 }
 
+ops::OperatorPointer Builder::make(std::string_view name, ops::Attributes attributes) {
+  const std::string settings = attributes.key();
+  const size_t hash = node_hash(name, settings, {});
+  const auto is_same = [&](int number) {
+    return operators_[number]->name() == name && operators_[number]->attributes().key() == settings;
+  };
+  if (const std::optional<int> known = operator_index_.find(hash, is_same)) return operators_[*known];
+  operators_.push_back(ops::make(name, std::move(attributes)));
+  operator_index_.insert(hash, static_cast<int>(operators_.size()) - 1);
+  return operators_.back();
+}
+
 ValueId Builder::add(std::string_view name, ValueIds inputs, ops::Attributes attributes) {
-  return add(ops::make(name, std::move(attributes)), std::move(inputs))[0];
+  return add(make(name, std::move(attributes)), std::move(inputs))[0];
 }
 
 ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
@@ -150,7 +162,7 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
     if (inputs[index] < omitted) fail(ErrorKind::type, "expected a tensor as input {}", index);
   }
   const std::string settings = op->attributes().key();
-  const size_t hash = node_hash(*op, settings, inputs);
+  const size_t hash = node_hash(op->name(), settings, inputs);
   const auto is_same = [&](int number) {
     const Node& known = known_node(number);
     return known.inputs == inputs && known.op->name() == op->name() && known.op->attributes().key() == settings;

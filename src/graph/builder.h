@@ -34,6 +34,8 @@ class Builder {
   /// The label of the nodes that follow.
   void set_label(std::string label) { label_ = std::move(label); }
   const std::string& label() const { return label_; }
+  /// As `ops::make`, but equal operators are one object. A pass over a deep model then finds them all in the cache.
+  ops::OperatorPointer make(std::string_view name, ops::Attributes attributes);
   /// Throws where the operator cannot take these inputs.
   ValueIds add(const ops::OperatorPointer& op, ValueIds inputs);
   /// The same for an operator with one result.
@@ -68,6 +70,8 @@ class Builder {
   /// Numbers in `graph_.nodes`, and for `folded_` the complements of its numbers.
   HashIndex node_index_;
   HashIndex constant_index_;
+  std::vector<ops::OperatorPointer> operators_;
+  HashIndex operator_index_;
 };
 
 /// Copies a graph through a `Builder`, for the same input types or for others.

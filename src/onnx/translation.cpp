@@ -23,7 +23,7 @@ void Site::attribute_to_input(const std::string& name, size_t index) {
   attributes.erase(name);
 }
 
-ValueIds direct(Site& site) { return site.graph.add(ops::make(site.target, site.attributes), site.inputs); }
+ValueIds direct(Site& site) { return site.graph.add(site.graph.make(site.target, site.attributes), site.inputs); }
 
 bool Translation::knows(std::string_view attribute) const {
   return fmt::format(" {} ", attributes).find(fmt::format(" {} ", attribute)) != std::string::npos;

@@ -44,10 +44,11 @@ struct Printer {
 
 std::string address_text(const void* address) { return fmt::format("@{}", address); }
 
-/// Symbols can share a name, so their slots tell them apart.
+/// Symbols can share a name, or have a number as their name, so their slots tell them apart.
 std::string slots_text(const Lengths& lengths) {
   std::string text;
   for (const Expr& length : lengths) {
+    text += ',';
     length.has_symbol([&](const symbolic::Atom& symbol) {
       text += fmt::format("#{}", symbol.slot);
       return false;

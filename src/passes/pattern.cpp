@@ -36,9 +36,7 @@ class Search {
 
   Search(const Graph& graph, ValueId root, Accept accept) : graph_(graph), root_(root), accept_(accept) {}
 
-  bool run(const Pattern& pattern) {
-    return may_match(*pattern.part, graph_.producer(root_)->op->name()) && solve({{pattern.part.get(), root_}});
-  }
+  bool run(const Pattern& pattern) { return solve({{pattern.part.get(), root_}}); }
 
  private:
   struct Goal {
@@ -154,7 +152,8 @@ ValueId Match::id(std::string_view name) const {
 
 int apply(const Rule& rule, Graph& graph, graph::ShapeChains chains) {
   const auto matches = [&](const graph::Node& node) {
-    return Search(graph, node.outputs[0], [](const Match::Captures&) { return true; }).run(rule.pattern);
+    return may_match(*rule.pattern.part, node.op->name()) &&
+           Search(graph, node.outputs[0], [](const Match::Captures&) { return true; }).run(rule.pattern);
   };
   const auto has_need = [&](const graph::Node& node) { return node.op->attributes().has(rule.needs); };
   if (!rule.needs.empty() && std::none_of(graph.nodes.begin(), graph.nodes.end(), has_need)) return 0;
@@ -171,7 +170,7 @@ int apply(const Rule& rule, Graph& graph, graph::ShapeChains chains) {
       if (replacement && target[*replacement].rank() != graph[root].rank()) replacement.reset();
       return replacement.has_value();
     };
-    count += Search(graph, root, rewrite).run(rule.pattern) ? 1 : 0;
+    if (may_match(*rule.pattern.part, node.op->name()) && Search(graph, root, rewrite).run(rule.pattern)) ++count;
     return replacement;
   });
   graph = std::move(rewritten);

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import serrate as sr
-from graphs import Graph, assert_same, check, load
+from graphs import Graph, assert_same, check, load, oracle
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.standard_normal((4, 3)).astype("f")
@@ -248,3 +248,12 @@ def test_memory_stays_flat_with_more_samples_and_with_new_lengths(tmp_path):
     # Unchunked, the larger batch would hold 200 MiB in each value.
     assert many - few < 16
     assert varied - few < 16
+
+
+def test_a_length_that_is_named_like_a_number_is_not_taken_for_it():
+    g = Graph()
+    x = g.input("x", ["1"])
+    file = g.file(row=g.Unsqueeze(x, [0]), column=g.Unsqueeze(x, [1]))
+    feed = {"x": np.arange(3, dtype="f")}
+    for name, expected in oracle(file)(feed).items():
+        assert_same(load(file).run(feed)[name], expected)
