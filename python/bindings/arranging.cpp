@@ -70,14 +70,15 @@ Tensor flip(const Tensor& x, nb::handle axis) { return x.flip(axis.is_none() ? a
 
 Tensor squeeze(const Tensor& x, nb::handle axis) { return axis.is_none() ? x.squeeze() : x.squeeze(to_axes(axis)); }
 
-/// Undoes `x.flatten()` for new elements. Entries that lie along axes have moved apart, and are dropped.
+/// Undoes `x.flatten()` for new elements. Columns no longer fit the elements, and are dropped.
 Tensor shaped_like(const Tensor& flat, const Tensor& x) {
   const tensor::Structure& structure = tensor::layout_of(x).structure;
   if (structure.is_regular()) {
     const Dims shape = rectangular_shape(structure, "roll");
     return flat.reshape({shape.begin(), shape.end()});
   }
-  return view_of(flat, packed(structure, tensor::layout_of(x).metadata.without_axes(structure, structure.ids())));
+  return view_of(flat,
+                 contiguous_layout(structure, tensor::layout_of(x).metadata.without_axes(structure, structure.ids())));
 }
 
 Tensor roll(const Tensor& x, nb::handle shift, nb::handle axis) {

@@ -32,7 +32,7 @@ DType from_dlpack_dtype(nb::dlpack::dtype wanted) {
 /// Reads unaligned elements as rows of bytes, which need no alignment.
 Tensor aligned_copy(Buffer buffer) {
   const DType dtype = std::exchange(buffer.dtype, DType::uint8);
-  tensor::Layout layout = tensor::packed(tensor::Structure(buffer.shape));
+  tensor::Layout layout = tensor::contiguous_layout(tensor::Structure(buffer.shape));
   for (int64_t& stride : buffer.strides.value()) stride = checked_multiply(stride, itemsize(dtype));
   buffer.shape.push_back(itemsize(dtype));
   buffer.strides.value().push_back(1);

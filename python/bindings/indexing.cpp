@@ -13,7 +13,8 @@ namespace {
 
 using namespace nb::literals;
 
-Tensor get_item(const Tensor& x, nb::handle key) {
+Tensor get_item(Tensor& x, nb::handle key) {
+  tensor::Access::drop_revisions(x.meta());
   const std::vector<Index> indices = to_indices(key);
   // A view takes less time than handing over the GIL.
   const auto is_array = [](const Index& index) { return index.get<Tensor>() != nullptr; };

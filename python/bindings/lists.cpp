@@ -91,9 +91,9 @@ nb::object build_lists(const tensor::Structure& structure, int level, Dims& posi
 template <class T>
 nb::object lists_of(const Tensor& x) {
   // Going through bytes turns any spelling of true in borrowed memory into the one that C++ accepts.
-  const Tensor packed = (std::is_same_v<T, bool> ? x.astype(DType::uint8) : x).astype(dtype_of<T>());
-  const tensor::Structure& structure = tensor::layout_of(packed).structure;
-  const T* next = reinterpret_cast<const T*>(tensor::Access::data(packed).get());
+  const Tensor converted = (std::is_same_v<T, bool> ? x.astype(DType::uint8) : x).astype(dtype_of<T>());
+  const tensor::Structure& structure = tensor::layout_of(converted).structure;
+  const T* next = reinterpret_cast<const T*>(tensor::Access::data(converted).get());
   Dims position(std::bit_width(structure.ids()));
   return build_lists(structure, 0, position, next);
 }

@@ -84,7 +84,7 @@ Readings& readings_of(const Meta& meta) {
 
 /// A column of lists or the like hands out copies of them, so that editing one does not change the next reading.
 nb::object shareable(nb::object array, const tensor::Structure& structure, const tensor::Entry& entry) {
-  if (!nb::cast<bool>(array.attr("dtype").attr("hasobject")) || entry.column->packed()) return array;
+  if (!nb::cast<bool>(array.attr("dtype").attr("hasobject")) || entry.column->flat()) return array;
   const std::vector<int64_t> rows =
       structure_of(structure, entry.placement).tabulate(entry.placement.axes, entry.placement.row);
   const bool are_immutable = entry.column->numbers(rows) || std::ranges::all_of(rows, [&](int64_t row) {

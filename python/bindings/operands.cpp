@@ -25,7 +25,10 @@ Operand whole_number(nb::handle object) {
 
 const Tensor* as_own_tensor(nb::handle object) {
   static const nb::handle type = nb::type<Tensor>();
-  return object.type().is(type) && nb::inst_ready(object) ? nb::inst_ptr<Tensor>(object) : nullptr;
+  if (!object.type().is(type) || !nb::inst_ready(object)) return nullptr;
+  auto* x = nb::inst_ptr<Tensor>(object);
+  tensor::Access::settle(x->meta());
+  return x;
 }
 
 Operand to_operand(nb::handle object) {

@@ -33,7 +33,7 @@ nb::object iterate(const Tensor& x) {
 
 Meta& get_meta(Tensor& x) {
   // Code that runs without the GIL has handles of its own, so nothing refers to this one's earlier layouts.
-  tensor::Access::drop_revisions(x.meta());
+  tensor::Access::settle(x.meta());
   return x.meta();
 }
 

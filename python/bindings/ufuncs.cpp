@@ -64,7 +64,7 @@ nb::object call_elementwise(nb::handle ufunc, const nb::args& inputs, const nb::
   }
   const tensor::Broadcast joined = tensor::broadcast(layouts);
   const tensor::Structure& structure = joined.layout.structure;
-  const tensor::Layout vector = packed(tensor::Structure(Dims{structure.count(structure.ids())}));
+  const tensor::Layout vector = contiguous_layout(tensor::Structure(Dims{structure.count(structure.ids())}));
 
   nb::list vectors;
   size_t next = 0;

@@ -101,7 +101,7 @@ Layout cut_layout(const Patches& patches, const Layout& x) {
     const tensor::Placement& old = entry.placement;
     entry.placement = {old.axes == 0 ? 0 : only(0), old.sample_axes == 0 ? 0 : only(0), to_rows(old.row)};
   }
-  return packed(cut_structure(patches, x.structure), tensor::Metadata(std::move(entries)));
+  return contiguous_layout(cut_structure(patches, x.structure), tensor::Metadata(std::move(entries)));
 }
 
 Layout joined_layout(const Patches& patches, const Structure& y, const Layout& like) {
@@ -115,7 +115,7 @@ Layout joined_layout(const Patches& patches, const Structure& y, const Layout& l
          "expected windows of shape {} for like of shape {}, got {}: axis {} has the length {}, not {}",
          expected.text(), like.structure.text(), y.text(), mismatch->number, mismatch->second, mismatch->first);
   }
-  return packed(like.structure, like.metadata);
+  return contiguous_layout(like.structure, like.metadata);
 }
 
 }  // namespace

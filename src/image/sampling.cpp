@@ -41,7 +41,7 @@ bool settle_empty(const Tensor& result, const Tensor& scan, const VoxelSampling&
   if (!sampling.bounded)
     fail(ErrorKind::value, "expected voxels to sample, got the size {}", shape_text(size_of(scan)));
   const float fill = sampling.nearest ? 0 : sampling.fill;
-  tensor::fill_packed(result, &fill, DType::float32);
+  tensor::fill_contiguous(result, &fill, DType::float32);
   return true;
 }
 
@@ -94,7 +94,7 @@ Tensor boxed(const Tensor& scan, const Triple& start, const Triple& size) {
   }
   const Tensor inside = result.index(to);
   const uint8_t zero = 0;
-  if (inside.numel() < result.numel()) tensor::fill_packed(result, &zero, DType::uint8);
+  if (inside.numel() < result.numel()) tensor::fill_contiguous(result, &zero, DType::uint8);
   if (inside.numel() > 0) kernels::copy(Voxels(inside).block, Voxels(scan.index(from)).block);
   return result;
 }

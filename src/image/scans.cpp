@@ -239,7 +239,7 @@ Voxels::Voxels(const Tensor& scan) : owner(scan) {
 Tensor new_scan(const Tensor& scan, DType dtype, const Triple& size, const std::optional<Affine>& affine) {
   const Structure structure(Dims{scan.size(0), size[0], size[1], size[2]});
   Tensor result =
-      tensor::allocate_tensor(dtype, packed(structure, tensor::Metadata(entries_off_grid(scan, structure))));
+      tensor::allocate_tensor(dtype, contiguous_layout(structure, tensor::Metadata(entries_off_grid(scan, structure))));
   set_grid(result, affine);
   return result;
 }

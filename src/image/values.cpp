@@ -17,7 +17,7 @@ namespace {
 /// Uninitialised, with all the metadata of the scan.
 Tensor floats_like(const Tensor& scan) {
   const tensor::Layout& layout = tensor::layout_of(scan);
-  return tensor::allocate_tensor(DType::float32, packed(layout.structure, layout.metadata));
+  return tensor::allocate_tensor(DType::float32, contiguous_layout(layout.structure, layout.metadata));
 }
 
 MetaValue value_of(const std::optional<double>& number) { return number ? MetaValue(*number) : MetaValue(); }

@@ -18,7 +18,7 @@ Tensor filled(tensor::Layout layout, const Operand& fill, DType dtype) {
   const tensor::Layout source = stretched(tensor::layout_of(values), layout.structure);
   Tensor result = allocate_tensor(dtype, std::move(layout));
   if (values.ndim() == 0) {
-    tensor::fill_packed(result, *tensor::contiguous_start(values), values.dtype());
+    tensor::fill_contiguous(result, *tensor::contiguous_start(values), values.dtype());
   } else {
     copy_elements(source.structure, tensor::elements_of(result),
                   {tensor::Access::data(values).get(), values.dtype(), source.offset});
@@ -30,7 +30,7 @@ Tensor filled(tensor::Layout layout, const Operand& fill, DType dtype) {
 template <class T>
 Tensor progression(T start, T step, int64_t count, DType dtype) {
   const Dims shape = {count};
-  const Tensor result = allocate_tensor(dtype_of<T>(), packed(tensor::Structure(shape)));
+  const Tensor result = allocate_tensor(dtype_of<T>(), contiguous_layout(tensor::Structure(shape)));
   kernels::fill_range(kernels::contiguous(tensor::Access::data(result).get(), dtype_of<T>(), shape),
                       kernels::contiguous(&start, dtype_of<T>(), {}), kernels::contiguous(&step, dtype_of<T>(), {}));
   return dtype == result.dtype() ? result : result.astype(dtype);
@@ -44,12 +44,12 @@ T number(const Operand& x) {
 }  // namespace
 
 Tensor full(const std::vector<int64_t>& shape, const Operand& fill, std::optional<DType> dtype) {
-  return filled(packed(tensor::Structure(shape)), fill, dtype.value_or(maths::own_type(fill)));
+  return filled(contiguous_layout(tensor::Structure(shape)), fill, dtype.value_or(maths::own_type(fill)));
 }
 
 Tensor full_like(const Tensor& x, const Operand& fill, std::optional<DType> dtype) {
   const tensor::Layout& layout = tensor::layout_of(x);
-  return filled(packed(layout.structure, layout.metadata), fill, dtype.value_or(x.dtype()));
+  return filled(contiguous_layout(layout.structure, layout.metadata), fill, dtype.value_or(x.dtype()));
 }
 
 Tensor zeros(const std::vector<int64_t>& shape, DType dtype) { return full(shape, 0, dtype); }

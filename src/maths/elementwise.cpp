@@ -56,13 +56,14 @@ Tensor compare(Binary function, const Operand& a, const Operand& b) {
   const DType common = common_type(a, b);
   if (is_float(own_type(a)) || is_float(own_type(b))) return apply(function, a, b, common);
   if (!is_float(common) && maths::holds(common, a) && maths::holds(common, b)) return apply(function, a, b, common);
-  // Rounding to double keeps the order, and what it makes equal has one sign.
+  // Integers that differ as doubles compare right as doubles. Those that do not have one sign, so their bits compare
+  // right.
   const Tensor is_close = apply(Binary::equal, a, b, DType::float64);
   const auto bits = [](const Operand& x) { return maths::as_tensor(x, own_type(x)).astype(DType::uint64); };
   return where(is_close, apply(function, bits(a), bits(b), DType::uint64), apply(function, a, b, DType::float64));
 }
 
-/// A whole number beyond the type's range, on the side where it limits nothing.
+/// Whether a bound lies so far outside the type's range that it limits nothing, such as a minimum of -1 for uint8.
 bool is_loose(const Operand& bound, DType dtype, bool is_lower) {
   if (!is_integer(dtype) || is_float(own_type(bound)) || maths::holds(dtype, bound)) return false;
   const auto* number = bound.get<int64_t>();

@@ -47,9 +47,9 @@ class Lines {
   /// Room for a result with the lengths of `like`.
   Tensor allocate(const Tensor& like, DType dtype, bool keeps_entries_on_axis) const {
     const Layout& layout = layout_of(source_);
-    return allocate_tensor(dtype,
-                           packed(layout_of(like).structure,
-                                  layout.metadata.without_axes(layout.structure, keeps_entries_on_axis ? 0 : axis())));
+    return allocate_tensor(
+        dtype, contiguous_layout(layout_of(like).structure,
+                                 layout.metadata.without_axes(layout.structure, keeps_entries_on_axis ? 0 : axis())));
   }
 
   /// The result with the axis back in its place.
@@ -64,7 +64,7 @@ class Lines {
   Tensor source_;
 };
 
-/// For a packed block whose last axes, `gone`, count as one line of this length.
+/// For a contiguous block whose last axes, `gone`, count as one line of this length.
 Tensor position_in_rows(const tensor::Plain& x, DType dtype, tensor::AxisSet gone, int64_t length, bool keepdims,
                         bool largest) {
   tensor::Plain out = x.reduced(gone, keepdims);
@@ -90,7 +90,7 @@ void count_skipped_rows(const Tensor& positions, const tensor::Structure& struct
 
 Tensor position_of_extreme(const Tensor& x, int axis, const ReduceOptions& options, bool largest) {
   const std::optional<tensor::Plain> plain = tensor::Plain::of(x);
-  if (plain && plain->rank() > 0 && (axis == -1 || axis == plain->rank() - 1) && plain->is_packed()) {
+  if (plain && plain->rank() > 0 && (axis == -1 || axis == plain->rank() - 1) && plain->is_contiguous()) {
     const tensor::Plain::Axis& last = plain->axes().back();
     return position_in_rows(*plain, x.dtype(), only(last.id), last.length, options.keepdims, largest);
   }
@@ -127,7 +127,7 @@ Tensor flattened(const Tensor& x) { return x.ndim() == 0 ? expand_dims(x, {0}) :
 /// Only what belongs to the whole tensor survives a reduction over all of it.
 Tensor position_among_all(const Tensor& x, bool largest) {
   const Layout& layout = layout_of(x);
-  if (const std::optional<tensor::Plain> block = tensor::Plain::of(x); block && block->is_packed()) {
+  if (const std::optional<tensor::Plain> block = tensor::Plain::of(x); block && block->is_contiguous()) {
     return position_in_rows(*block, x.dtype(), layout.structure.ids(), block->count(), false, largest);
   }
   const Tensor plain = tensor::view_of(

@@ -21,7 +21,7 @@ using tensor::Layout;
 using tensor::layout_of;
 using tensor::only;
 
-/// The operand as packed matrices of that type, whose lengths depend only on the axes before them.
+/// The operand as contiguous matrices of that type, whose lengths depend only on the axes before them.
 Tensor as_matrices(const Tensor& x, DType dtype) {
   const Layout& layout = layout_of(x);
   const Tensor tight = tensor::view_of(x, {tighten(layout.structure), layout.offset, layout.metadata});
@@ -33,11 +33,12 @@ Tensor as_matrices(const Tensor& x, DType dtype) {
   }
   const std::optional<std::byte*> start = x.dtype() == dtype ? tensor::contiguous_start(x) : std::nullopt;
   if (!start) return tight.astype(dtype);
-  return tensor::Access::make(Bytes(tensor::Access::data(x), *start), dtype, packed(structure, layout.metadata));
+  return tensor::Access::make(Bytes(tensor::Access::data(x), *start), dtype,
+                              contiguous_layout(structure, layout.metadata));
 }
 
-/// The operand with length 1 on the axis that is summed over, so that the two broadcast to the result. One layout finds
-/// each matrix, and the other has that axis's length in place of an offset.
+/// Lets `broadcast` work out the result: with the summed axis at length 1, (n, 1) and (1, m) give (n, m). The first
+/// layout's offset is the start of each matrix. The second's is the summed length, so that this is broadcast as well.
 std::array<Layout, 2> outline(const Tensor& x, int summed) {
   const Layout& layout = layout_of(x);
   const tensor::Axis& axis = layout.structure[summed];

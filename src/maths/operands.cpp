@@ -43,7 +43,7 @@ void write_number(std::byte* out, DType dtype, const Operand& x) {
   write(x.get<double>());
 }
 
-/// The tensor whose layout the result can share, if all tensors are packed alike and at most it has metadata.
+/// The tensor whose layout the result can share, if all tensors are contiguous alike and at most it has metadata.
 const Tensor* shared_layout(std::span<const Operand* const> operands) {
   const Tensor* model = nullptr;
   for (const Operand* operand : operands) {
@@ -93,7 +93,7 @@ std::optional<Tensor> apply_to_plain(const kernels::Elementwise& function, DType
   return result;
 }
 
-/// `all[0]` is the result, which is packed.
+/// `all[0]` is the result, which is contiguous.
 void run(const kernels::Elementwise& function, const tensor::Structure& structure, std::span<const Elements> all) {
   const auto is_flat = [&](const Elements& x) {
     return x.offset.is_constant() || (x.offset - all[0].offset).is_constant();
@@ -198,7 +198,7 @@ bool apply_in_place(kernels::Binary function, const Tensor& target, const Operan
   const Tensor* x = other.get<Tensor>();
   const std::optional<Plain> out = Plain::of(target);
   const std::optional<Plain> in = x != nullptr ? Plain::of(*x) : Plain(reinterpret_cast<std::byte*>(&number), dtype);
-  if (!out || !in || !out->is_packed() || !in->is_packed() || in->rank() > out->rank()) return false;
+  if (!out || !in || !out->is_contiguous() || !in->is_contiguous() || in->rank() > out->rank()) return false;
   Plain stretched = *out;
   if (!stretched.stretch_to(*in) || stretched.count() != out->count()) return false;
   const std::less before;

@@ -27,8 +27,8 @@ Tensor as_tensor(const Operand& x, DType number_type);
 Tensor apply(const kernels::Elementwise& function, DType result, std::span<const Operand* const> operands,
              DType number_type);
 
-/// Python's `+=`, `-=`, `*=` and `/=` without a temporary. Unless both are packed, apart and without metadata, and the
-/// result has the target's shape and type, it changes nothing and says no.
+/// Python's `+=`, `-=`, `*=` and `/=` without a temporary. Unless both are contiguous, apart and without metadata, and
+/// the result has the target's shape and type, it changes nothing and says no.
 bool apply_in_place(kernels::Binary function, const Tensor& target, const Operand& other);
 
 }  // namespace serrate::maths

@@ -38,7 +38,7 @@ void reduce_within_blocks(Reduction reduction, const Structure& structure, AxisS
   kernels::reduce(reduction, target, source);
 }
 
-/// Packed with the reduced axes last, the elements of each result form one run.
+/// Moves the reduced axes last and makes the tensor contiguous, so that each result comes from one run of elements.
 void reduce_across_blocks(Reduction reduction, const Tensor& x, AxisSet axes, const Tensor& result) {
   const Structure& structure = layout_of(x).structure;
   Tensor source = x.permute(maths::moved_last(structure, axes));
@@ -60,7 +60,7 @@ Tensor reduce_plain(Reduction reduction, const tensor::Plain& x, DType dtype, Ax
   tensor::Plain out = x.reduced(axes, keepdims);
   Tensor result = out.allocate(dtype);
   tensor::Plain target = x.reduced(axes, true);
-  target.pack();
+  target.make_contiguous();
   kernels::Strided block = target.strided();
   block.data = out.data();
   block.dtype = dtype;
@@ -94,7 +94,7 @@ Tensor reduce(Reduction reduction, const Tensor& x, const std::vector<int>& axes
 
 Tensor as_bools(const Tensor& x) { return x.dtype() == DType::boolean ? x : x.astype(DType::boolean); }
 
-/// From the deviations themselves, since a difference of sums of squares cancels.
+/// Squares the deviations from the mean. The shorter `E[x²] - E[x]²` loses its digits to cancellation.
 Tensor variance(const Tensor& x, AxisSet axes, bool keepdims, double ddof) {
   const tensor::Layout& layout = layout_of(x);
   Tensor plain = view_of(x, {layout.structure, layout.offset, {}});

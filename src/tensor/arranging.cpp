@@ -1,4 +1,4 @@
-// Operations that rearrange a tensor by way of indices, windows and permutations.
+// Operations that rearrange a tensor by way of indices, slices and permutations.
 
 #include <algorithm>
 
@@ -40,7 +40,7 @@ Layout unpadded(const Layout& source, int number, int row_axes, std::vector<int6
          row_text(structure, rows, row), wanted[row]);
   }
   const Formula start = side == Side::left ? available - length : 0;
-  return windowed(source, number, start, std::move(length));
+  return sliced_rows(source, number, start, std::move(length));
 }
 
 }  // namespace
@@ -92,8 +92,8 @@ tensor::Rolled tensor::rolled(const Layout& source, int64_t shift, int number) {
     if (one.id == axis.id) view.express(axis.id, coordinate);
   }
   Layout moved = view.finish();
-  return {packed(std::move(moved.structure), std::move(moved.metadata)), old.lookup(rows, std::move(wrapped)),
-          old.lookup(rows, std::move(rest))};
+  return {contiguous_layout(std::move(moved.structure), std::move(moved.metadata)),
+          old.lookup(rows, std::move(wrapped)), old.lookup(rows, std::move(rest))};
 }
 
 Tensor Tensor::roll(int64_t shift, int axis) const {
@@ -103,8 +103,8 @@ Tensor Tensor::roll(int64_t shift, int axis) const {
   const Layout target{plan.layout.structure, plan.layout.offset, {}};
   Tensor result = allocate_tensor(dtype_, std::move(plan.layout));
   const auto copy_part = [&](const Formula& to, const Formula& from, const Formula& length) {
-    const Layout part = windowed(source, number, from, length);
-    copy_elements(part.structure, {result.data_.get(), dtype_, windowed(target, number, to, length).offset},
+    const Layout part = sliced_rows(source, number, from, length);
+    copy_elements(part.structure, {result.data_.get(), dtype_, sliced_rows(target, number, to, length).offset},
                   {data_.get(), dtype_, part.offset});
   };
   copy_part(0, plan.rest, plan.wrapped);
@@ -129,7 +129,7 @@ std::vector<Tensor> split(const Tensor& x, int64_t sections, int axis) {
   std::vector<Tensor> parts;
   parts.reserve(sections);
   for (int64_t index = 0; index < sections; ++index) {
-    parts.push_back(view_of(x, windowed(layout_of(x), number, length.times(index), length)));
+    parts.push_back(view_of(x, sliced_rows(layout_of(x), number, length.times(index), length)));
   }
   return parts;
 }

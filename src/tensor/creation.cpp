@@ -82,19 +82,19 @@ Tensor cut_by_offsets(const Tensor& values, std::vector<int64_t> offsets) {
 
 Tensor filled_like(const Tensor& x, std::optional<DType> dtype, bool value) {
   const Layout& layout = layout_of(x);
-  Tensor result = allocate_tensor(dtype.value_or(x.dtype()), packed(layout.structure, layout.metadata));
-  tensor::fill_packed(result, &value, DType::boolean);
+  Tensor result = allocate_tensor(dtype.value_or(x.dtype()), contiguous_layout(layout.structure, layout.metadata));
+  tensor::fill_contiguous(result, &value, DType::boolean);
   return result;
 }
 
-/// Gives an open item the further axes of its neighbour.
+/// An empty list does not show how deep it is, so it takes the remaining axes of its neighbour.
 Tensor deepen(const Tensor& open, const Tensor& neighbour) {
   Structure structure = layout_of(open).structure;
   tensor::AxisSet taken = structure.ids();
   for (int number = open.ndim(); number < neighbour.ndim(); ++number) {
     structure.push_back({tensor::take_free_id(taken), layout_of(neighbour).structure[number].length.constant()});
   }
-  return allocate_tensor(neighbour.dtype(), packed(std::move(structure)));
+  return allocate_tensor(neighbour.dtype(), contiguous_layout(std::move(structure)));
 }
 
 }  // namespace
@@ -102,7 +102,7 @@ Tensor deepen(const Tensor& open, const Tensor& neighbour) {
 Tensor borrow(const Buffer& buffer) {
   Layout layout{Structure(buffer.shape), tensor::Formula::linear(0, checked_strides(buffer)), {}};
   if (element_count(buffer.shape) == 0) {
-    return tensor::Access::make(allocate(0), buffer.dtype, packed(layout.structure), buffer.writable);
+    return tensor::Access::make(allocate(0), buffer.dtype, contiguous_layout(layout.structure), buffer.writable);
   }
   if (buffer.data == nullptr || reinterpret_cast<uintptr_t>(buffer.data) % itemsize(buffer.dtype) != 0) {
     fail(ErrorKind::value, "expected memory aligned for {}, got the address {}", name(buffer.dtype), buffer.data);
@@ -167,7 +167,7 @@ Tensor detail::nest(const Tensor& values, ListLengths lengths) {
     const int64_t first = level.empty() ? 0 : level[0];
     structure.push_back({structure.rank(), uniform ? first : structure.lookup(structure.ids(), std::move(level))});
   }
-  return view_of(values, packed(tighten(structure)));
+  return view_of(values, contiguous_layout(tighten(structure)));
 }
 
 Tensor tensor::stack_items(std::vector<ListItem> items) {
@@ -177,7 +177,7 @@ Tensor tensor::stack_items(std::vector<ListItem> items) {
   tensors.reserve(items.size());
   for (ListItem& item : items) tensors.push_back(item.is_open ? deepen(item.tensor, model) : std::move(item.tensor));
   const Tensor joined = stack(tensors);
-  return view_of(joined, packed(tighten(layout_of(joined).structure), layout_of(joined).metadata));
+  return view_of(joined, contiguous_layout(tighten(layout_of(joined).structure), layout_of(joined).metadata));
 }
 
 }  // namespace serrate

@@ -20,17 +20,17 @@ std::shared_ptr<const int64_t> stretch_of_table(const Formula& formula, AxisSet 
   return {term.table.values, term.table.values.get() + start};
 }
 
-/// Copies elements that form no blocks, some at a time, so that their offsets need no tables.
+/// For elements that form no strided blocks. It works in small groups, to avoid a table of all their offsets.
 void copy_one_by_one(const Structure& structure, const Elements& out, const Elements& in) {
-  const bool is_packed = structure.is_numbering(out.offset);
+  const bool is_contiguous = structure.is_numbering(out.offset);
   int64_t done = 0;
   structure.visit(structure.ids(), [&](const Positions& positions) {
     Positions::Numbers targets;
     Positions::Numbers sources;
-    if (!is_packed) out.offset.evaluate(positions, targets);
+    if (!is_contiguous) out.offset.evaluate(positions, targets);
     in.offset.evaluate(positions, sources);
     kernels::copy_points({out.data, out.dtype, positions.count,
-                          is_packed ? kernels::PerBlock{done, nullptr, 1} : kernels::listed(targets.data())},
+                          is_contiguous ? kernels::PerBlock{done, nullptr, 1} : kernels::listed(targets.data())},
                          {in.data, in.dtype, positions.count, kernels::listed(sources.data())});
     done += positions.count;
     return true;
@@ -124,7 +124,7 @@ void copy_elements(const Structure& structure, const Elements& out, const Elemen
   kernels::copy(strided_block(structure, shape, out), strided_block(structure, shape, in));
 }
 
-void fill_packed(const Tensor& x, const void* value, DType dtype) {
+void fill_contiguous(const Tensor& x, const void* value, DType dtype) {
   uint64_t converted = 0;
   const kernels::Strided one = kernels::contiguous(&converted, x.dtype(), {});
   kernels::copy(one, kernels::contiguous(value, dtype, {}));

@@ -31,6 +31,8 @@ struct Access {
   static Tensor frozen(const Tensor& x);
   /// Frees the layouts that `layout` has replaced, which makes references to those invalid.
   static void drop_revisions(Meta& meta) noexcept;
+  /// Catches up and then does that, for a handle that lives long. Its copies then need not each catch up.
+  static void settle(Meta& meta);
 
   static std::shared_ptr<void>& cache(const Meta& meta) { return meta.cache_; }
   static const Bytes& data(const Tensor& x) { return x.data_; }
@@ -40,7 +42,7 @@ struct Access {
   static Tensor make(Bytes data, DType dtype, Layout layout, bool writable = true);
   static Tensor make(Bytes data, DType dtype, std::shared_ptr<const Layout> layout, bool writable);
 
-  /// For the special members of `Meta` and `Tensor`.
+  /// The owners of what `last_layout` and `layout` give.
   static const std::shared_ptr<const Layout>& latest(const Meta& meta);
   static const std::shared_ptr<const Layout>& current(const Meta& meta);
 };
@@ -49,7 +51,7 @@ inline const Layout& layout_of(const Tensor& x) { return Access::layout(x.meta()
 
 /// The elements of `x` under another layout.
 Tensor view_of(const Tensor& x, Layout layout);
-/// Uninitialised elements for a packed layout.
+/// Uninitialised elements for a contiguous layout.
 Tensor allocate_tensor(DType dtype, Layout layout);
 /// Replaces the entries and the geometry. Samples whose grids are noted as mixed get no geometry.
 void set_metadata(Meta& meta, Metadata metadata);
@@ -103,8 +105,8 @@ void overwrite(Tensor& target, const Tensor& result, const Layout& origin, bool 
 /// Changes the metadata as a write of `values` would, for elements that the caller writes by other means.
 void note_write(Tensor& x, std::span<const Index> indices, const Layout& values, bool is_shared);
 
-/// Sets every element of a packed tensor to the one at `value`.
-void fill_packed(const Tensor& x, const void* value, DType dtype);
+/// Sets every element of a contiguous tensor to the one at `value`.
+void fill_contiguous(const Tensor& x, const void* value, DType dtype);
 
 /// The first element, if all lie in row-major order without gaps.
 std::optional<std::byte*> contiguous_start(const Tensor& x);

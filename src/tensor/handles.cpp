@@ -29,7 +29,7 @@ Revision* load_revision(Revision*& slot) { return std::atomic_ref(slot).load(std
 
 const Layout& layout_or_empty(const std::shared_ptr<const Layout>& layout) {
   if (layout) return *layout;
-  static const Layout empty = packed(Structure(Dims{0}));
+  static const Layout empty = contiguous_layout(Structure(Dims{0}));
   return empty;
 }
 
@@ -104,6 +104,12 @@ void Access::drop_revisions(Meta& meta) noexcept {
   while (meta.revision_ != nullptr) delete std::exchange(meta.revision_, meta.revision_->earlier);
 }
 
+void Access::settle(Meta& meta) {
+  if (meta.seen_ >= WriteLog::now()) return;
+  current(meta);
+  drop_revisions(meta);
+}
+
 void Access::set_layout(Meta& meta, Layout layout) {
   auto shared = std::make_shared<const Layout>(std::move(layout));
   drop_revisions(meta);
@@ -176,7 +182,12 @@ Tensor::Tensor(const Tensor& other) : data_(other.data_), dtype_(other.dtype_), 
   meta_.layout_ = Access::latest(other.meta_);
 }
 
-Tensor::Tensor(Tensor&& other) noexcept { *this = std::move(other); }
+Tensor::Tensor(Tensor&& other) noexcept
+    : data_(std::move(other.data_)), dtype_(other.dtype_), writable_(other.writable_) {
+  meta_.layout_ = std::move(other.meta_.layout_);
+  meta_.seen_ = other.meta_.seen_;
+  meta_.revision_ = std::exchange(other.meta_.revision_, nullptr);
+}
 
 Tensor& Tensor::operator=(const Tensor& other) { return *this = Tensor(other); }
 

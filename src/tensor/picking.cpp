@@ -93,7 +93,7 @@ std::optional<Tensor> compressed(const Tensor& x, const Tensor& mask, bool keeps
   Structure kept = structure.leading(row_axes);
   kept.push_back(
       {structure[row_axes].id, kept.lookup(rows, kernels::count_true(bytes, structure.tabulate(rows, lengths)))});
-  Tensor result = allocate_tensor(x.dtype(), packed(std::move(kept), metadata));
+  Tensor result = allocate_tensor(x.dtype(), contiguous_layout(std::move(kept), metadata));
   kernels::compress(Access::data(result).get(), result.numel(), *contiguous_start(values), x.dtype(), bytes);
   return result;
 }
@@ -101,7 +101,8 @@ std::optional<Tensor> compressed(const Tensor& x, const Tensor& mask, bool keeps
 std::optional<Tensor> taken(const Tensor& x, const Tensor& rows) {
   const std::optional<Plain> source = Plain::of(x);
   const std::optional<Plain> indices = is_signed_integer(rows.dtype()) ? Plain::of(rows) : std::nullopt;
-  if (!source || !indices || x.ndim() == 0 || rows.ndim() == 0 || !source->is_packed() || !indices->is_packed()) {
+  if (!source || !indices || x.ndim() == 0 || rows.ndim() == 0 || !source->is_contiguous() ||
+      !indices->is_contiguous()) {
     return std::nullopt;
   }
   Dims shape = indices->strided().shape;
@@ -115,7 +116,7 @@ std::optional<Tensor> picked(const Tensor& x, std::span<const Index> indices) {
   if (std::ssize(indices) != x.ndim() || layout_of(x).metadata.geometry() != nullptr) return std::nullopt;
   const std::optional<std::vector<DenseValues>> given = point_coordinates(indices);
   if (!given) return std::nullopt;
-  Layout layout = packed(Structure(given->front().shape), layout_of(x).metadata);
+  Layout layout = contiguous_layout(Structure(given->front().shape), layout_of(x).metadata);
   const AxisSet axes = layout.structure.ids();
   const int64_t count = layout.structure.count(axes);
   Bytes data = allocate(checked_multiply(count, itemsize(x.dtype())));

@@ -13,7 +13,8 @@ namespace serrate::tensor {
 /// unless the mask is a valid one over all axes, and no metadata has to follow the elements.
 std::optional<Tensor> compressed(const Tensor& x, const Tensor& mask, bool keeps_rows);
 
-/// `x[rows]`. There is nothing unless both are dense, packed and without metadata, and the rows are signed integers.
+/// `x[rows]`. There is nothing unless both are dense, contiguous and without metadata, and the rows are signed
+/// integers.
 std::optional<Tensor> taken(const Tensor& x, const Tensor& rows);
 
 /// `x[i, j, ...]`, checked and copied in one pass. There is nothing unless each axis has a dense array of signed

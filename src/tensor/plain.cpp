@@ -74,7 +74,7 @@ int64_t Plain::count() const {
   return product;
 }
 
-bool Plain::is_packed() const {
+bool Plain::is_contiguous() const {
   int64_t stride = 1;
   for (int number = rank_ - 1; number >= 0; stride *= axes_[number--].length) {
     if (axes_[number].stride != stride && axes_[number].length > 1) return false;
@@ -82,7 +82,7 @@ bool Plain::is_packed() const {
   return true;
 }
 
-void Plain::pack() {
+void Plain::make_contiguous() {
   int64_t stride = 1;
   for (int number = rank_ - 1; number >= 0; --number) {
     axes_[number].stride = stride;
@@ -104,7 +104,7 @@ Tensor Plain::view_of(const Tensor& x) const {
 }
 
 Tensor Plain::allocate(DType dtype) {
-  pack();
+  make_contiguous();
   Bytes storage = serrate::allocate(checked_multiply(count(), itemsize(dtype)));
   data_ = storage.get();
   dtype_ = dtype;

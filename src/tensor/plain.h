@@ -1,7 +1,7 @@
 #pragma once
 
-// Dense tensors without metadata. No table has to follow their axes, so an operation on them needs no formulas, whose
-// building would take longer than the arithmetic on a small one. Each shortcut gives what the general way gives.
+// Shortcuts for dense tensors without metadata. On a small tensor, building a layout's formulas takes longer than the
+// arithmetic, and these tensors need none. Each shortcut gives the same result as the general code.
 
 #include <array>
 #include <optional>
@@ -34,20 +34,20 @@ class Plain {
   std::span<const Axis> axes() const { return {axes_.data(), static_cast<size_t>(rank_)}; }
   Axis& operator[](int number) { return axes_[number]; }
   const Axis& operator[](int number) const { return axes_[number]; }
-  /// For an axis of another `Plain`, so that there is room.
+  /// Does not check for room, so add only the axes of another `Plain`.
   void push_back(const Axis& axis) { axes_[rank_++] = axis; }
 
   kernels::Strided strided() const;
   int64_t count() const;
-  bool is_packed() const;
+  bool is_contiguous() const;
   /// Gives the axes row-major strides.
-  void pack();
+  void make_contiguous();
   /// Lengthens axes of length 1 to fit another block of no higher rank. Says whether the two broadcast.
   bool stretch_to(const Plain& other);
 
   /// These axes over the storage of `x`, in which they lie.
   Tensor view_of(const Tensor& x) const;
-  /// Uninitialised elements for these axes, which it packs and then stands on.
+  /// Allocates an uninitialised tensor with these axes. This block then describes that tensor's elements.
   Tensor allocate(DType dtype);
 
   /// Nothing unless all are integers and slices that are in range, and select some elements.

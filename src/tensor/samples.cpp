@@ -136,7 +136,7 @@ Tensor from_samples(Bytes data, DType dtype, int64_t count, std::vector<std::vec
     }
     structure.push_back({structure.rank(), axis.size() == 1 ? axis[0] : structure.lookup(only(0), std::move(axis))});
   }
-  return Access::make(with_storage(std::move(data)), dtype, packed(std::move(structure)));
+  return Access::make(with_storage(std::move(data)), dtype, contiguous_layout(std::move(structure)));
 }
 
 void carry_sample_metadata(Tensor& result, std::span<const Tensor> batches) {

@@ -147,7 +147,7 @@ Tensor Tensor::astype(DType dtype) const {
     kernels::copy(plain->strided(), source);
     return result;
   }
-  Tensor result = allocate_tensor(dtype, packed(layout.structure, layout.metadata));
+  Tensor result = allocate_tensor(dtype, contiguous_layout(layout.structure, layout.metadata));
   copy_elements(layout.structure, tensor::elements_of(result), tensor::elements_of(*this));
   return result;
 }
@@ -162,7 +162,7 @@ Tensor Tensor::to_padded(const Tensor& fill, const PadOptions& options) const {
   }
   auto [layout, destination] = padded(layout_of(*this), options);
   Tensor result = allocate_tensor(dtype_, std::move(layout));
-  tensor::fill_packed(result, converted.data_.get(), dtype_);
+  tensor::fill_contiguous(result, converted.data_.get(), dtype_);
   copy_elements(Access::structure(*this), {result.data_.get(), dtype_, std::move(destination)},
                 tensor::elements_of(*this));
   return result;

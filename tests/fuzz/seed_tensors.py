@@ -14,6 +14,8 @@ def tensors() -> Iterator[sr.Tensor]:
     yield sr.asarray([[[1, 2], [3]], [], [[]]])
     for value in VALUES:
         yield sr.asarray([1.5], meta={"key": value})
+    named = sr.stack([sr.asarray([1.5], meta={"id": name}) for name in "ab"])
+    yield from [named + named[0], named.sum(0)]
     rng = np.random.default_rng(0)
     for _ in range(60):
         if (x := random_whole_tensor(rng)).numel() < 60:

@@ -12,7 +12,7 @@ namespace {
 Layout rows_of(std::vector<int64_t> lengths) {
   Structure structure(Dims{std::ssize(lengths)});
   structure.push_back({1, structure.lookup(only(0), std::move(lengths))});
-  return packed(std::move(structure));
+  return contiguous_layout(std::move(structure));
 }
 
 Layout index(const Layout& layout, std::initializer_list<Index> indices) {
@@ -22,7 +22,7 @@ Layout index(const Layout& layout, std::initializer_list<Index> indices) {
 const int64_t* table_of(const Formula& formula) { return formula.terms().at(0)->table.values.get(); }
 
 TEST(Layout, DenseViewsHaveNoTables) {
-  const Layout dense = packed(Structure(Dims{1 << 20, 1 << 20, 6}));
+  const Layout dense = contiguous_layout(Structure(Dims{1 << 20, 1 << 20, 6}));
   const Layout view = permuted(index(dense, {Slice{.step = -2}, newaxis, 5}), std::vector{2, 1, 0});
   const Reshaped split = reshaped(view, Dims{2, 3, -1});
   EXPECT_TRUE(split.is_view);

@@ -13,12 +13,12 @@ namespace {
 
 using Numbers = std::vector<int64_t>;
 
-Layout dense(const Dims& shape) { return packed(Structure(shape)); }
+Layout dense(const Dims& shape) { return contiguous_layout(Structure(shape)); }
 
 Layout rows_of(Numbers lengths) {
   Structure structure(Dims{std::ssize(lengths)});
   structure.push_back({1, structure.lookup(only(0), std::move(lengths))});
-  return packed(std::move(structure));
+  return contiguous_layout(std::move(structure));
 }
 
 Layout with_ids(Layout layout, const Numbers& ids) {

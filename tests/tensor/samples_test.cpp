@@ -62,8 +62,8 @@ TEST(SampleMetadata, IsJoinedAsForSeveralOperands) {
   std::vector<Tensor> batches(2, asarray(Rows{{1, 2}, {3, 4}}));
   batches[1] = batches[1].transpose(0, 1);
   for (Tensor& batch : batches) batch.meta().set("equal", Numbers{1, 2});
-  batches[0].meta().put("column wins", 0);
-  batches[1].meta().set("column wins", Numbers{5, 6});
+  batches[0].meta().put("one agrees", 6);
+  batches[1].meta().set("one agrees", Numbers{5, 6});
   batches[0].meta().set("unequal", Numbers{1, 2});
   batches[1].meta().set("unequal", Numbers{1, 3});
   batches[0].meta().set("within a sample", Numbers{1, 2}, 1);
@@ -71,7 +71,7 @@ TEST(SampleMetadata, IsJoinedAsForSeveralOperands) {
 
   Tensor result = asarray(Numbers{0, 0});
   carry_sample_metadata(result, batches);
-  EXPECT_EQ(result.meta().str(), "{'equal': [1, 2], 'column wins': [5, 6], 'whole': 'x'}");
+  EXPECT_EQ(result.meta().str(), "{'equal': [1, 2], 'one agrees': [None, 6], 'unequal': [1, None], 'whole': 'x'}");
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <thread>
 
 namespace serrate {
 namespace {
@@ -186,6 +187,24 @@ TEST(Meta, FollowsStacksMergesAndSplits) {
   EXPECT_EQ(rows.meta().at("id"), MetaValue(MetaValue::List{{}, {}, "b", "b", 7, 7}));
   EXPECT_EQ(rows.transpose(0, 1).reshape({2, 3, 2}).meta().axes("id"), std::vector{1});
   EXPECT_FALSE(rows.index({1}).meta().contains("id"));
+}
+
+TEST(Meta, AWriteReachesEveryHandleButNoCopyOfTheEntries) {
+  Tensor x = asarray(Rows{{1, 2}, {3, 4}});
+  x.meta().set("id", Names{"a", "b"});
+  const Tensor handle = x;
+  const Meta before = x.meta();
+  x.index({0}).assign({}, x.index({1}));
+
+  const MetaValue expected = MetaValue::List{{}, "b"};
+  std::vector<MetaValue> found(4);
+  std::vector<std::jthread> readers;
+  readers.reserve(found.size());
+  for (MetaValue& one : found) readers.emplace_back([&] { one = handle.meta().at("id"); });
+  readers.clear();
+  EXPECT_EQ(found, std::vector(4, expected));
+  EXPECT_EQ(x.copy().meta().at("id"), expected);
+  EXPECT_EQ(before.at("id"), MetaValue(Names{"a", "b"}));
 }
 
 TEST(MetaValue, NumbersAreEqualByValue) {

@@ -179,7 +179,7 @@ def test_samples_written_to_lose_the_entries_that_clash() -> None:
     x[1] = sr.asarray([9], meta={"id": 7, "site": "a", "new": 1})
     assert (list(x.meta["id"]), list(x.meta["site"]), "new" in x.meta) == ([0, None, 2], ["a"] * 3, False)
     assert x[1].meta == {"site": "a", "source": "scanner"}
-    assert list(other_view.meta["id"]) == [0, 1, 2]
+    assert list(other_view.meta["id"]) == [0, None, 2]
     x[[0, 2]] = other_view[[0, 1]]
     assert list(x.meta["id"]) == [0, None, None]
     x[0] = sr.asarray(5, meta={"source": "hand"})

@@ -51,8 +51,8 @@ namespace serrate::io {
 /// A row for each sample. The stream shares the values where they are contiguous, and the caller releases it.
 ArrowArrayStream to_arrow(const Tensor& x);
 
-/// The values are in the column of that name, or in the only one. The caller still releases what it passes, but for
-/// `array`, which the tensor takes over.
+/// The values are in the column of that name, or in the only one. The caller still has to release the stream or
+/// the schema. The tensor takes over `array`.
 Tensor from_arrow(ArrowArrayStream& stream, const std::string& column);
 Tensor from_arrow(const ArrowSchema& schema, ArrowArray& array, const std::string& column);
 

@@ -61,14 +61,14 @@ ArrowNode text_node(int64_t count, FunctionRef<std::string(int64_t)> text_at) {
 }
 
 ArrowNode number_node(const Column& values, std::span<const int64_t> rows, const MetaValue& model) {
-  Column packed;
-  packed.push_back(model);
+  Column filled;
+  filled.push_back(model);
   std::vector<int64_t> places(rows.size());
   // Nulls hold the model's value, which nobody reads.
   for (int64_t row = 0; row < values.size(); ++row)
-    packed.push_back(values[row]->kind() == Kind::none ? model : *values[row]);
+    filled.push_back(values[row]->kind() == Kind::none ? model : *values[row]);
   std::transform(rows.begin(), rows.end(), places.begin(), [](int64_t row) { return row + 1; });
-  const auto array = std::make_shared<const MetaValue::Array>(*packed.numbers(places));
+  const auto array = std::make_shared<const MetaValue::Array>(*filled.numbers(places));
   ArrowNode node = ArrowNode::numbers(
       borrow({.data = array->bytes.data(), .dtype = *dtype_named(array->type), .shape = array->shape, .owner = array}));
   for (size_t axis = array->shape.size() - 1; axis > 0; --axis) {

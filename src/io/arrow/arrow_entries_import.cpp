@@ -146,7 +146,7 @@ void read_items(ValueReader& reader, std::span<const ArrowRows> chunks) {
 std::optional<std::vector<int64_t>> narrowed(const ValueReader& read, const Structure& own, const Structure& fewer) {
   const std::vector<int64_t> places = own.tabulate(own.ids(), fewer.numbering(fewer.ids()));
   std::vector<int64_t> rows(fewer.count(fewer.ids()), tensor::unseen);
-  // For each value one that it is known to equal, so that two long ones are compared once.
+  // Remembers which values were found equal, so that two long ones are compared only once.
   std::vector<int64_t> twins(read.values.size(), no_row);
   for (size_t position = 0; position < places.size(); ++position) {
     const int64_t row = read.rows[position];
@@ -167,7 +167,7 @@ tensor::Formula row_formula(const Structure& own, std::vector<int64_t> rows) {
   return in_turn ? own.numbering(own.ids()) : own.lookup(own.ids(), std::move(rows));
 }
 
-/// Takes the entry off the axes that it only covered to have a value in each of the table's rows.
+/// The export repeats an entry for each sample. This undoes that, unless the values now differ between the samples.
 tensor::Placement place(ValueReader& read, const Structure& own, AxisSet axes, AxisSet sample_axes) {
   const bool can_narrow = axes != own.ids() && own[0].length != 0;
   if (const std::optional<Structure> fewer = can_narrow ? try_arrange(own, own.numbers(axes)) : std::nullopt) {

@@ -31,7 +31,7 @@ struct Chunk {
   ArrowNode values;
 };
 
-/// Whether each sample is one block that a variable-shape tensor can hold. `tight` has no idle marks.
+/// Whether each sample is one block that a variable-shape tensor can hold. `tight` comes from `tighten`.
 bool has_block_samples(const Structure& tight, std::span<const int64_t> sizes) {
   const auto fits = [](int64_t number) { return number <= largest_chunk; };
   const AxisSet samples = only(tight[0].id);

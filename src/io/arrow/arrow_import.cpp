@@ -140,7 +140,7 @@ class TableReader {
 
   Tensor values_in(std::optional<int64_t> column) { return read_values(rows_of(column), chunks_[0], budget_); }
 
-  /// Gives back the marks and the type that the tensor had, as far as the rows that are there now agree with them.
+  /// Restores which axes were ragged, and the type, as far as the table's present rows allow.
   Tensor as_described(const Tensor& x) {
     const Structure& found = layout_of(x).structure;
     const MetaValue::List& axes = field(*description_, "axes").items();
@@ -153,11 +153,11 @@ class TableReader {
     for (int number = 1; number < found.rank(); ++number) {
       structure.push_back({found[number].id, described_length(found, structure, axes[number - 1])});
     }
-    budget_.spend_on_packing(structure);
+    budget_.spend_on_offsets(structure);
     const bool is_bfloat16 = field(*description_, "dtype") == "bfloat16" && holds_bfloat16(x);
     const Tensor values = is_bfloat16 ? x.astype(DType::bfloat16) : x.is_contiguous() ? x : x.copy();
     return tensor::Access::make(Bytes(tensor::Access::data(values), *tensor::contiguous_start(values)), values.dtype(),
-                                packed(std::move(structure)), tensor::Access::is_writable(values));
+                                contiguous_layout(std::move(structure)), tensor::Access::is_writable(values));
   }
 
   /// The length of the axis after those of `earlier`, over the parents that `axis` lists.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What both directions call things.
+// The names that the export and the import share.
 
 #include <map>
 #include <string>
@@ -13,7 +13,7 @@ inline constexpr std::string_view extension_notes_key = "ARROW:extension:metadat
 inline constexpr std::string_view variable_shape_tensor = "arrow.variable_shape_tensor";
 /// The key of a schema's metadata that describes the columns.
 inline constexpr std::string_view table_notes_key = "serrate";
-/// Where axis 0 is spatial, this column numbers the rows: the affine holds only while they are those that they were.
+/// Where axis 0 is spatial, this column numbers the rows. Filtering or sorting them makes the affine untrue.
 inline constexpr std::string_view position_column = "__serrate__.position";
 
 using Notes = std::map<std::string, std::string, std::less<>>;

@@ -26,7 +26,7 @@ std::vector<uint8_t> to_bits(std::span<const std::byte> flags);
 struct ArrowNode {
   std::string format;
   int64_t length = 0;
-  /// The first says which items are not null, and is null itself if all are.
+  /// The first is the validity bitmap, which is left out if no item is null.
   std::vector<std::shared_ptr<const void>> buffers = {nullptr};
   std::vector<ArrowNode> children;
   /// It holds one node or none.

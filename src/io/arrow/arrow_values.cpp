@@ -60,7 +60,7 @@ std::vector<ArrowRows> field_of(std::span<const ArrowRows> chunks, std::string_v
   return rows;
 }
 
-/// Nobody has checked a variable-shape tensor's shapes against its data, to whose items this steps.
+/// Steps to the elements of variable-shape tensors. Arrow does not check their shapes against their data, so this does.
 void add_variable_axes(Structure& structure, std::vector<ArrowRows>& level, RowBudget& budget) {
   std::vector<ArrowRows> shapes = field_of(level, "shape");
   level = field_of(level, "data");
@@ -123,8 +123,8 @@ Tensor read_values(std::span<const ArrowRows> chunks, const std::shared_ptr<cons
   }
   const Tensor numbers = numbers_in(level, owner);
   budget.earn(numbers.numel());
-  budget.spend_on_packing(structure);
-  const Tensor x = view_of(numbers, packed(std::move(structure)));
+  budget.spend_on_offsets(structure);
+  const Tensor x = view_of(numbers, contiguous_layout(std::move(structure)));
   const MetaValue* permutation = find_field(parameters, "permutation");
   if (permutation == nullptr || permutation->kind() == MetaValue::Kind::none) return x;
   std::vector<int> order{0};

@@ -13,7 +13,7 @@
 namespace serrate::io {
 namespace {
 
-/// A table, its column's lists, and within those a value or a tensor that is as deep as they can be.
+/// Enough for a table, the lists of its column, and within those the deepest value or tensor that is allowed.
 constexpr int deepest_type = max_rank + 8;
 /// Lists of nulls, or of other items that take no memory, may have this many in all.
 constexpr int64_t most_hollow_items = int64_t{1} << 20;
@@ -153,7 +153,7 @@ Tensor ArrowView::numbers(int64_t begin, int64_t end, std::shared_ptr<const void
   if (first != nullptr && reinterpret_cast<uintptr_t>(first) % itemsize(type) == 0) {
     return borrow({.data = first, .dtype = type, .shape = {end - begin}, .owner = std::move(owner)});
   }
-  Tensor copy = allocate_tensor(type, packed(tensor::Structure(Dims{end - begin})));
+  Tensor copy = allocate_tensor(type, contiguous_layout(tensor::Structure(Dims{end - begin})));
   std::byte* out = tensor::Access::data(copy).get();
   if (first != nullptr) std::memcpy(out, first, (end - begin) * itemsize(type));
   for (int64_t item = begin; first == nullptr && item < end; ++item)
@@ -183,7 +183,7 @@ std::string ArrowView::text(int64_t item) const {
 }
 
 std::string ArrowView::viewed_text(int64_t item) const {
-  // A short text takes the place of all but its length.
+  // A short text is stored in the view itself, right after its length.
   struct View {
     int32_t length;
     int32_t prefix;

@@ -24,7 +24,7 @@ class ArrowView {
   int64_t child_count() const { return schema_->n_children; }
   ArrowView child(int64_t index) const;
   std::optional<ArrowView> child(std::string_view child_name) const;
-  /// The values that its items number, if it has such.
+  /// For a dictionary-encoded array, the values that its codes stand for.
   std::optional<ArrowView> dictionary() const;
   /// What the positions in a struct's children start from.
   int64_t offset() const { return array_ != nullptr ? array_->offset : 0; }
@@ -41,7 +41,7 @@ class ArrowView {
   bool is_null(int64_t item) const;
   /// Throws an `ErrorKind::value` unless these items exist, and none is null.
   void expect_values(int64_t begin, int64_t end) const;
-  /// Where a list starts among the items of the child. The one past the last says where that ends.
+  /// Where a list starts among the items of the child. For `item == size()`, where the last one ends.
   int64_t list_start(int64_t item) const;
   /// Numbers as a read-only tensor that keeps `owner` alive: in the same memory, unless they are bits or unaligned.
   Tensor numbers(int64_t begin, int64_t end, std::shared_ptr<const void> owner) const;

@@ -117,7 +117,8 @@ Tensor map_array(const Bytes& start, const Placed& array, bool writable) {
     std::memcpy(aligned.get(), data.get(), array.end - array.begin);
     data = std::move(aligned);
   }
-  return tensor::Access::make(std::move(data), array.dtype, packed(tensor::Structure(array.shape)), writable);
+  return tensor::Access::make(std::move(data), array.dtype, contiguous_layout(tensor::Structure(array.shape)),
+                              writable);
 }
 
 int64_t byte_size(const Tensor& x) { return x.numel() * itemsize(x.dtype()); }

@@ -21,7 +21,7 @@ using tensor::Structure;
 Tensor values_of(const Tensor& x, bool as_bits) {
   const Tensor row = tensor::elements_in_a_row(x, as_bits);
   const Structure tight = tighten(layout_of(x).structure);
-  return tight.is_regular() ? view_of(row, packed(Structure(rectangular_shape(tight, "save")))) : row;
+  return tight.is_regular() ? view_of(row, contiguous_layout(Structure(rectangular_shape(tight, "save")))) : row;
 }
 
 /// Hidden entries count, so that the file remembers which keys are mixed.

@@ -16,10 +16,10 @@ struct Stored {
   /// Each tensor's values under its own name, then the tables under reserved ones.
   Dictionary arrays;
   std::string description;
-  /// Whether the arrays alone would lose more than their order, and than that a lone tensor has no name.
+  /// False if all tensors are plain arrays. The description then says only their order, and whether one is lone.
   bool needs_description = false;
 
-  /// For where the description has no place of its own.
+  /// For a format whose header cannot hold the description.
   void add_description_as_array();
 };
 
@@ -27,7 +27,7 @@ struct Stored {
 Stored take_apart(const Contents& contents, bool has_bfloat16);
 
 /// Without a `description` it looks for one among the arrays, and else gives them as they are. `wanted` is asked once
-/// about each tensor. Throws an `ErrorKind::value` for all that `take_apart` cannot have given.
+/// about each tensor. Throws an `ErrorKind::value` for anything that `take_apart` could not have written.
 Contents put_together(const Dictionary& arrays, std::optional<std::string_view> description, const NameFilter& wanted);
 
 }  // namespace serrate::io

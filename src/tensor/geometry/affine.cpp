@@ -52,7 +52,7 @@ std::optional<Tensor> Tensor::affine() const {
   const std::vector<Affine> affines = read_affines(structure, structure.ids(), grid->affines);
   tensor::AxisSet taken = structure.ids();
   for (int side = 0; side < 2; ++side) structure.push_back({tensor::take_free_id(taken), 4});
-  Tensor result = allocate_tensor(DType::float64, packed(std::move(structure)));
+  Tensor result = allocate_tensor(DType::float64, contiguous_layout(std::move(structure)));
   if (!affines.empty()) std::memcpy(result.data_.get(), affines.data(), affines.size() * sizeof(Affine));
   return result;
 }

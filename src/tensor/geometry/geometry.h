@@ -15,8 +15,8 @@ namespace serrate::tensor {
 /// Four rows of four. For a sample without geometry it is all NaN.
 using Affine = std::array<double, 16>;
 
-/// Geometry with its origins and steps multiplied out. The affines are an entry like any other, so whatever joins or
-/// stores entries serves for them too. Their first columns belong to the spatial axes, in the structure's order.
+/// Geometry with its origins and steps multiplied into the matrices. These form an ordinary entry, so the code that
+/// joins and stores entries handles them too. Their first columns belong to the spatial axes, in the structure's order.
 struct Grid {
   Entry affines;
   AxisSet spatial_axes = 0;

@@ -66,7 +66,7 @@ Table rows_by_column(std::span<const int64_t> lengths, std::span<const int64_t> 
   std::exclusive_scan(counts.begin(), counts.end(), next.begin(), int64_t{0});
   Table table;
   table.size = next.back() + counts.back();
-  // It is as long as the tensor, so it takes a tensor's memory: huge pages, and not filled twice.
+  // The table is as long as the tensor. Unlike a vector, `allocate` uses huge pages and does not zero them first.
   const Bytes memory = allocate(checked_multiply(table.size, sizeof(int64_t)));
   auto* rows = reinterpret_cast<int64_t*>(memory.get());
   for (int64_t row = 0; row < std::ssize(lengths); ++row) {
@@ -141,9 +141,10 @@ Tensor align_left(const Tensor& x, std::span<const int> order) {
   if (!swaps_rows_and_columns(old, order) || x.numel() == 0) {
     return view_of(x, aligned_left(layout_of(x), order)).copy();
   }
-  // Dealing out the rows reads them once and in order, and needs no offset for each element.
+  // Copying row after row into the columns reads the source once and in order, and needs no offset for each element.
   Layout aligned = aligned_left({old, 0, layout_of(x).metadata}, order);
-  Tensor result = allocate_tensor(x.dtype(), packed(std::move(aligned.structure), std::move(aligned.metadata)));
+  Tensor result =
+      allocate_tensor(x.dtype(), contiguous_layout(std::move(aligned.structure), std::move(aligned.metadata)));
   const Tensor rows = x.is_contiguous() ? x : x.copy();
   kernels::rows_to_columns(Access::data(result).get(), *contiguous_start(rows), x.dtype(),
                            old.tabulate(only(old[0].id), old[1].length), old.count(old.ids(2, old.rank())));

@@ -12,7 +12,7 @@ namespace serrate::tensor {
 /// Axes that stay in their old order before all others keep their positions.
 Layout aligned_left(const Layout& source, std::span<const int> order);
 
-/// A packed copy of that view.
+/// A contiguous copy of that view.
 Tensor align_left(const Tensor& x, std::span<const int> order);
 
 }  // namespace serrate::tensor

@@ -162,7 +162,7 @@ const Structure& choose_model(std::span<const Layout* const> operands) {
 }  // namespace
 
 Broadcast broadcast(std::span<const Layout* const> operands, GridClash on_clash) {
-  if (operands.empty()) return {packed(Structure()), {}};
+  if (operands.empty()) return {contiguous_layout(Structure()), {}};
   const Structure& model = choose_model(operands);
   Broadcast result;
   result.offsets.reserve(operands.size());
@@ -173,11 +173,11 @@ Broadcast broadcast(std::span<const Layout* const> operands, GridClash on_clash)
   };
   const auto fits = [&](const Layout* one) { return one->structure.rank() == 0 || one->structure == model; };
   if (std::all_of(operands.begin(), operands.end(), fits)) {
-    result.layout = packed(model);
+    result.layout = contiguous_layout(model);
     for (const Layout* operand : operands) add(*operand, model.ids() & ~operand->structure.ids());
   } else {
     Broadcaster broadcaster(operands, model, false);
-    result.layout = packed(broadcaster.structure());
+    result.layout = contiguous_layout(broadcaster.structure());
     for (Operand& operand : broadcaster.operands()) {
       add(operand.view.finish(result.layout.structure), operand.repeated);
     }

@@ -10,14 +10,14 @@
 namespace serrate::tensor {
 
 struct Broadcast {
-  /// Packed, with the operands' joined metadata and geometry.
+  /// Contiguous, with the operands' joined metadata and geometry.
   Layout layout;
   /// Where each operand has its element for each position of `layout.structure`.
   std::vector<Formula> offsets;
 };
 
 /// Each row of length 1 repeats to fit the others. Throws an `ErrorKind::value` where other lengths differ, and for
-/// operands on different grids unless told to forget those. Operands that share a packed structure take no time in
+/// operands on different grids unless told to forget those. Operands that share a contiguous structure take no time in
 /// proportion to its rows.
 Broadcast broadcast(std::span<const Layout* const> operands, GridClash on_clash = GridClash::refuse);
 

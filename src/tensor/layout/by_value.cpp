@@ -14,7 +14,7 @@ std::optional<Formula> length_over(const Structure& source, const Axis& axis, co
   if (!found) return std::nullopt;
   std::vector<int64_t>& table = *found;
 
-  // An empty parent says nothing of this length. The one that all other rows have keeps them in agreement.
+  // Under an empty parent this length is unknown. If all other rows agree, taking theirs keeps the axis uniform.
   const int64_t longest = table.empty() ? 0 : std::max<int64_t>(*std::max_element(table.begin(), table.end()), 0);
   const bool uniform = std::all_of(table.begin(), table.end(), [&](int64_t n) { return n == unseen || n == longest; });
   std::replace(table.begin(), table.end(), unseen, uniform ? longest : 0);

@@ -1,7 +1,7 @@
 #pragma once
 
-// Questions that the lengths themselves answer, whatever the marks say. They take time in proportion to the rows
-// only where a mark is in the way.
+// An axis can be marked as ragged although its lengths agree. These functions look at the lengths themselves, so that
+// no result depends on the mark. They take time in proportion to the rows only if they meet a marked axis.
 
 #include <optional>
 #include <span>
@@ -19,8 +19,8 @@ inline constexpr int64_t unseen = INT64_MIN;
 std::optional<std::vector<int64_t>> tabulate_over_fewer(const Structure& source, AxisSet closed, const Formula& formula,
                                                         const Structure& target, AxisSet fewer);
 
-/// The axes with these numbers, in this order. Each sheds the parents that no longer come before it.
-/// There is none if a length varies along such a parent.
+/// The axes with these numbers, in this order. An axis loses the parents that no longer come before it.
+/// Gives nothing if its length really varies along one of those.
 std::optional<Structure> try_arrange(const Structure& structure, std::span<const int> numbers);
 /// The same, or an `ErrorKind::value` that reads "cannot <action>: ..." and names the axes.
 Structure arrange(const Structure& structure, std::span<const int> numbers, std::string_view action);

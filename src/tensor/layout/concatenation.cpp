@@ -52,7 +52,7 @@ class Concatenator {
   Concatenated finish(GridClash on_clash) && {
     Metadata metadata(joined_entries());
     add_geometry(metadata, on_clash);
-    return {packed(std::move(structure_), std::move(metadata)), std::move(starts_)};
+    return {contiguous_layout(std::move(structure_), std::move(metadata)), std::move(starts_)};
   }
 
  private:

@@ -62,7 +62,7 @@ std::vector<int64_t> first_rows(int64_t count) {
 
 /// Arrays are compact, but serve only where each of their rows reads back as the value that it was.
 MetaValue describe_values(const Column& column) {
-  if (const std::optional<Column::Packed> rows = column.size() > 1 ? column.packed() : std::nullopt) {
+  if (const std::optional<Column::Flat> rows = column.size() > 1 ? column.flat() : std::nullopt) {
     if (rows->kind != Kind::text) return MetaValue::Dict{{"numbers", *column.numbers(first_rows(column.size()))}};
     MetaValue::Array bytes{
         .type = "uint8", .shape = {std::ssize(rows->bytes)}, .bytes = {rows->bytes.begin(), rows->bytes.end()}};
@@ -141,7 +141,7 @@ AxisSet restore_axes(const MetaValue& numbers, const Structure& structure) {
   return axes;
 }
 
-Column restore_packed(const MetaValue& values) {
+Column restore_flat(const MetaValue& values) {
   const MetaValue::Dict& parts = values.dict();
   const bool are_numbers = parts.size() == 1 && parts[0].first == "numbers";
   expect(are_numbers || (parts.size() == 2 && parts[0].first == "texts" && parts[1].first == "ends"),
@@ -151,17 +151,17 @@ Column restore_packed(const MetaValue& values) {
     const Kind kind = array.type == "bool" ? Kind::boolean : array.type == "int64" ? Kind::integer : Kind::real;
     expect(array.shape.size() == 1 && (kind != Kind::real || array.type == "float64"), "a row of Python's numbers",
            values);
-    return Column(Column::Packed{kind, array.bytes, {}});
+    return Column(Column::Flat{kind, array.bytes, {}});
   }
   const std::vector<int64_t> ends = restore_numbers(parts[1].second, element_count(parts[1].second.array().shape), 0);
   const bool fit =
       std::is_sorted(ends.begin(), ends.end()) && (ends.empty() ? 0 : ends.back()) == std::ssize(array.bytes);
   expect(fit, fmt::format("ends of texts that rise to {}", array.bytes.size()), parts[1].second);
-  return Column(Column::Packed{Kind::text, array.bytes, ends});
+  return Column(Column::Flat{Kind::text, array.bytes, ends});
 }
 
 Column restore_values(const MetaValue& values) {
-  if (values.kind() == Kind::dict) return restore_packed(values);
+  if (values.kind() == Kind::dict) return restore_flat(values);
   if (values.kind() == Kind::array) {
     expect(!values.array().shape.empty() && dtype_named(values.array().type), "an array with rows of numbers", values);
     check_nesting(values, 0);
@@ -193,7 +193,7 @@ class Restorer {
     const MetaValue::List& parts = fields(description, description.items().size() > 4 ? 5 : 4);
     budget_.earn(count.value_or(assumed_elements));
     for (const MetaValue& axis : parts[1].items()) structure_.push_back({structure_.rank(), length(axis)});
-    budget_.spend_on_packing(structure_);
+    budget_.spend_on_offsets(structure_);
     structure_.remember_numbering();
     const int64_t needed = structure_.count(structure_.ids());
     expect(count.value_or(needed) == needed, fmt::format("{} elements", needed), count.value_or(0));
@@ -206,7 +206,7 @@ class Restorer {
       const MetaValue::List& grid = fields(parts[3], 2);
       metadata.set_geometry(checked_geometry(structure_, {entry(grid[1]), restore_axes(grid[0], structure_)}));
     }
-    return packed(structure_, std::move(metadata));
+    return contiguous_layout(structure_, std::move(metadata));
   }
 
  private:

@@ -15,8 +15,8 @@ namespace serrate::tensor {
 /// with the version of its form.
 MetaValue describe(const Layout& layout);
 
-/// The packed layout. Throws an `ErrorKind::value` for anything that `describe` cannot have given, or that has another
-/// number of elements than `count`.
+/// The contiguous layout. Throws an `ErrorKind::value` for anything that `describe` cannot have given, or that has
+/// another number of elements than `count`.
 Layout restore(const MetaValue& description, std::optional<int64_t> count);
 
 /// What goes with a description: the elements in row-major order, without a copy where they lie so. Where NumPy must

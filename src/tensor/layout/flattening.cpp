@@ -169,7 +169,7 @@ Reshaped flattened(const Layout& source, int start, int end) {
   if (old.is_regular()) return reshape_part(source, first, last + 1, Dims{old.count(old.ids(first, last + 1))});
 
   Layout merged = merge_axes(source, first, last + 1);
-  Layout result = packed(std::move(merged.structure), std::move(merged.metadata));
+  Layout result = contiguous_layout(std::move(merged.structure), std::move(merged.metadata));
   const std::optional<int64_t> shift = constant_value(old, source.offset - old.numbering(old.ids()));
   result.offset.add(shift.value_or(0));
   return {std::move(result), shift.has_value()};

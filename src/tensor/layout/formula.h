@@ -28,7 +28,7 @@ struct Table {
   Table() = default;
   explicit Table(std::vector<int64_t> numbers);
 
-  /// A row without elements may point outside a table, so that reads as 0.
+  /// An index out of range reads as 0. Formulas are also evaluated for empty rows, whose index may be anything.
   int64_t operator[](int64_t index) const { return index >= 0 && index < size ? values.get()[index] : 0; }
   std::span<const int64_t> span() const { return {values.get(), static_cast<size_t>(size)}; }
 
@@ -49,8 +49,18 @@ struct Term;
 
 /// `constant + Σ stride × coordinate + Σ factor × table[index]`, where each factor and index is a formula again.
 ///
-/// The offset of element (b, h, w) in a batch of images is `starts[b] + h × widths[b] + w`. Once the coordinates
-/// that index tables are fixed, a formula is linear in the others: a strided block.
+/// Take a batch of two images, 4 × 4 and 8 × 6, whose axes are (b, h, w):
+///
+///     heights = [4, 8]    widths = [4, 6]    starts = [0, 16]
+///     length of h    heights[b]
+///     offset         starts[b] + h × widths[b] + w        element (1, 2, 3) lies at 16 + 2 × 6 + 3 = 31
+///
+/// A view is a `Substitution`. `x[::-1, 1:]` puts `1 - b` for `b` and `h + 1` for `h`, and shares the tables above:
+///
+///     offset         starts[1 - b] + (h + 1) × widths[1 - b] + w
+///
+/// Once the coordinates that index tables are fixed (here `b`), the rest is a start and a stride for each axis. That
+/// is the strided block which kernels take.
 class Formula {
  public:
   Formula(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
@@ -58,7 +68,7 @@ class Formula {
   /// `strides` is indexed by `AxisId`.
   static Formula linear(int64_t constant, Dims strides);
   static Formula lookup(Table table, Formula index);
-  /// `floor(index / divisor)`: a table that needs no memory.
+  /// `floor(index / divisor)`. Reshapes use it where a table would need a number for each element.
   static Formula quotient(Formula index, int64_t divisor);
   static Formula of(Term term);
 
@@ -85,7 +95,7 @@ class Formula {
   int64_t at(std::span<const int64_t> position) const;
   void evaluate(const Positions& positions, Positions::Numbers& out) const;
 
-  /// Equal in form, with the very same tables.
+  /// Compares the form and the tables' addresses. Formulas that differ in those may still give the same numbers.
   friend bool operator==(const Formula& a, const Formula& b);
 
  private:

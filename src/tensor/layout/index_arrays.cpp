@@ -59,17 +59,17 @@ IndexArrays read_index_arrays(std::span<const Index> indices, AxisSet& taken) {
     if (array == nullptr) continue;
     if (array->dtype() == DType::boolean) {
       if (array->ndim() == 0) {
-        // As in NumPy, it takes no axis, and adds one that has a position or none.
-        layouts.push_back(packed(Structure(Dims{array->item<bool>() ? 1 : 0})));
+        // As in NumPy, a single bool consumes no axis, and adds one of length 1 if true or 0 if false.
+        layouts.push_back(contiguous_layout(Structure(Dims{array->item<bool>() ? 1 : 0})));
         tables.emplace_back();
         continue;
       }
       for (Table& table : mask_tables(*array)) {
-        layouts.push_back(packed(Structure(Dims{table.size})));
+        layouts.push_back(contiguous_layout(Structure(Dims{table.size})));
         tables.push_back(std::move(table));
       }
     } else if (is_integer(array->dtype()) || array->numel() == 0) {
-      layouts.push_back(packed(layout_of(*array).structure));
+      layouts.push_back(contiguous_layout(layout_of(*array).structure));
       tables.emplace_back(read_integers(*array, "indices"));
     } else {
       fail(ErrorKind::index, "expected an index array of integers or bools, got {}", name(array->dtype()));

@@ -141,7 +141,7 @@ class Indexer {
       return true;
     });
     if (shortest < longest) return std::nullopt;
-    // Without rows any length serves, and this one keeps the coordinate at 0.
+    // If there are no rows, any length will do. `-index` makes a negative index come out as coordinate 0.
     return longest > 0 || index == std::numeric_limits<int64_t>::min() ? longest : -index;
   }
 
@@ -258,7 +258,7 @@ void for_each_position(const Layout& source, int number, FunctionRef<void(Layout
   const Formula stride = source.offset.stride(id);
   for (int64_t position = 0; position < count; ++position) {
     Layout view = first;
-    // One term on top, which divides by 1, costs less than rebuilding each of those that it could merge with.
+    // Adding `position × stride` directly would rebuild the offset's terms. As a quotient by 1 it is one new term.
     view.offset.add(Formula::of({.divisor = 1, .index = stride, .factor = position}));
     take(std::move(view));
   }

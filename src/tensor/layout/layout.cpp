@@ -26,7 +26,7 @@ bool moves_any(const Substitution& substitution, AxisSet axes) {
 
 }  // namespace
 
-Layout packed(Structure structure, Metadata metadata) {
+Layout contiguous_layout(Structure structure, Metadata metadata) {
   structure.remember_numbering();
   Formula offset = structure.numbering(structure.ids());
   return {std::move(structure), std::move(offset), std::move(metadata)};
@@ -112,7 +112,7 @@ std::optional<Geometry> ViewBuilder::moved_geometry(const Layout& view) const {
     if (has_piled_up(before, direction.origin.row)) {
       direction.origin.row = retabulate(structure_of(view.structure, direction.origin), direction.origin.row);
     }
-    // Only a step that leaves a single position can overflow, and then its size places nothing.
+    // A step can overflow only if it leaves a single position, and then its size does not matter.
     int64_t step = 0;
     if (!__builtin_mul_overflow(direction.step, moves[index]->step, &step)) direction.step = step;
   }
@@ -154,7 +154,7 @@ Layout renumbered(const Layout& source) {
   return view.finish();
 }
 
-Layout windowed(const Layout& source, int number, Formula start, Formula length) {
+Layout sliced_rows(const Layout& source, int number, Formula start, Formula length) {
   ViewBuilder view(source);
   for (int earlier = 0; earlier < number; ++earlier) view.keep(source.structure[earlier]);
   const AxisId id = source.structure[number].id;
@@ -183,7 +183,7 @@ Layout split_into_rows(const Layout& source, const Structure& rows, Table starts
   view.express(cut, Formula::lookup(std::move(starts), row) + Formula::coordinate(cut));
   for (int number = 1; number < source.structure.rank(); ++number) view.keep(source.structure[number]);
 
-  // Rows that cover the axis leave the elements in their order, so the same tables number them.
+  // If the rows cover the whole axis, the elements keep their order, and the source's numbering can be reused.
   Structure structure = view.structure();
   if (covers_axis) {
     const AxisSet old_axes = source.structure.ids();
@@ -204,7 +204,7 @@ Layout reduced(const Layout& source, AxisSet axes, bool keepdims) {
     }
     kept = std::move(structure);
   }
-  Layout result = packed(std::move(kept), source.metadata.without_axes(source.structure, axes));
+  Layout result = contiguous_layout(std::move(kept), source.metadata.without_axes(source.structure, axes));
   if (!result.metadata.empty() && has_shed_parents(source.structure, result.structure)) widen_placements(result);
   return result;
 }

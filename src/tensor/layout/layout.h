@@ -20,26 +20,31 @@ struct Layout {
 };
 
 /// Elements in row-major order from offset 0.
-Layout packed(Structure structure, Metadata metadata = {});
+Layout contiguous_layout(Structure structure, Metadata metadata = {});
 
 /// Adds to each column's axes those parents that it can no longer do without. That happens when an axis gains a parent.
 /// It also happens when an axis loses one, since lengths that an empty row had hidden may then differ.
 void widen_placements(Layout& layout);
 
-/// Builds a view. An operation says what the new axes are and what each old coordinate is in terms of them; this alone
-/// carries that over to lengths, offsets and metadata.
+/// Builds a view. An operation only says what the new axes are, and what each old coordinate is in terms of them. The
+/// builder then updates the lengths, the offsets and the metadata. For `x[2::3]` with an axis `n` of length 10:
+///
+///     view.add_axis({n, 3});
+///     view.step_along(n, n, 2, 3);  // The old n is 2 + 3 × the new n.
+///     return view.finish();
 class ViewBuilder {
  public:
   explicit ViewBuilder(const Layout& source);
 
   /// Says what an old coordinate is in the new ones. An axis that keeps its identity and its positions needs no call.
-  /// On a spatial axis this breaks up the grid, which the next two keep.
+  /// On a spatial axis this drops the geometry. `step_along` and `fix` keep it.
   void express(AxisId old_axis, Formula formula);
-  /// The old coordinate is `start + step × new_axis`. Without `several` positions the step matters to geometry alone.
+  /// The old coordinate is `start + step × new_axis`. `several` is false if at most one position is left. A
+  /// huge step then stays out of the offsets, where it could overflow.
   void step_along(AxisId old_axis, AxisId new_axis, Formula start = 0, int64_t step = 1, bool several = true);
   /// The old coordinate is `position`, and its axis goes.
   void fix(AxisId old_axis, Formula position);
-  /// Leaves the builder without it, so this comes after `finish`.
+  /// Moves the substitution out, so call it after `finish`.
   Substitution take_substitution() { return std::move(substitution_); }
   /// A formula over the old axes, such as a length, in the new ones. Its axes must have been expressed.
   Formula translate(const Formula& formula) const { return substitution_(formula); }
@@ -105,14 +110,14 @@ Layout permuted(const Layout& source, std::span<const int> axes);
 Layout renumbered(const Layout& source);
 
 /// On one axis, `length` positions from `start`. Both are formulas over earlier axes, which the caller has checked.
-Layout windowed(const Layout& source, int number, Formula start, Formula length);
+Layout sliced_rows(const Layout& source, int number, Formula start, Formula length);
 
 /// Cuts axis 0 into one row for each position of `rows`, in row-major order. The caller has checked the tables.
 Layout split_into_rows(const Layout& source, const Structure& rows, Table starts, Table lengths);
 
 struct Reshaped {
   Layout layout;
-  /// If not, the layout is packed, and needs the source's elements copied in row-major order.
+  /// If not, the layout is contiguous, and needs the source's elements copied in row-major order.
   bool is_view = false;
 };
 Reshaped reshaped(const Layout& source, std::span<const int64_t> shape);
@@ -120,7 +125,7 @@ Reshaped flattened(const Layout& source, int start, int end);
 Reshaped unflattened(const Layout& source, int axis, std::span<const Size> sizes);
 
 struct Rolled {
-  /// Packed, with the source's identities.
+  /// Contiguous, with the source's identities.
   Layout layout;
   /// How many positions of each row wrap round to its start, and how many do not.
   Formula wrapped;
@@ -129,7 +134,7 @@ struct Rolled {
 Rolled rolled(const Layout& source, int64_t shift, int number);
 
 struct Concatenated {
-  /// Packed. Like the parts, it has each axis identified by its number.
+  /// Contiguous. Like the parts, it has each axis identified by its number.
   Layout layout;
   /// Where each part starts on the axis.
   std::vector<Formula> starts;
@@ -137,14 +142,14 @@ struct Concatenated {
 /// The parts must be `renumbered`.
 Concatenated concatenated(std::span<const Layout> parts, int axis, GridClash on_clash = GridClash::refuse);
 
-/// The packed layout of `stack`.
+/// The contiguous layout of `stack`.
 Layout stacked(std::span<const Layout* const> samples, int axis, std::span<const int> ragged);
 
-/// The packed layout of a reduction over these axes. The others keep their identities.
+/// The contiguous layout of a reduction over these axes. The others keep their identities.
 Layout reduced(const Layout& source, AxisSet axes, bool keepdims);
 
 struct Padded {
-  /// Packed, with the source's identities.
+  /// Contiguous, with the source's identities.
   Layout layout;
   /// Where each element of the source goes.
   Formula destination;

@@ -76,8 +76,8 @@ std::optional<Geometry> geometry_padded_on_left(Geometry geometry, const Structu
 }  // namespace
 
 Padded padded(const Layout& source, const PadOptions& options) {
-  Layout result = packed(padded_structure(source.structure, options.shape),
-                         source.metadata.with_entries(source.metadata.entries(source.structure)));
+  Layout result = contiguous_layout(padded_structure(source.structure, options.shape),
+                                    source.metadata.with_entries(source.metadata.entries(source.structure)));
   if (const Geometry* geometry = source.metadata.geometry(); geometry != nullptr && options.side == Side::left) {
     result.metadata.set_geometry(geometry_padded_on_left(*geometry, source.structure, result.structure));
   }

@@ -153,7 +153,7 @@ Layout reshape_by_digits(Layout source, const Dims& old_shape, const Dims& shape
 
 /// No position holds any data. Columns stay on leading axes that do not change, and else go to an empty one.
 Layout reshape_empty(const Layout& source, const Dims& old_shape, const Dims& shape) {
-  Layout result = packed(Structure(shape));
+  Layout result = contiguous_layout(Structure(shape));
   const auto unchanged = std::mismatch(shape.begin(), shape.end(), old_shape.begin(), old_shape.end()).first;
   const AxisSet empty_axis = only(static_cast<AxisId>(std::find(shape.begin(), shape.end(), 0) - shape.begin()));
   std::vector<Entry> entries = source.metadata.entries(source.structure);
@@ -178,12 +178,12 @@ Reshaped reshaped(const Layout& source, std::span<const int64_t> wanted) {
 
   if (source.structure.is_numbering(source.offset)) {
     Layout result = reshape_by_digits({source.structure, 0, source.metadata}, old_shape, shape);
-    return {packed(std::move(result.structure), std::move(result.metadata)), true};
+    return {contiguous_layout(std::move(result.structure), std::move(result.metadata)), true};
   }
   const std::optional<Formula> strided = linear_form(source.structure, old_shape, source.offset);
   Layout result = reshape_by_digits({source.structure, strided.value_or(0), source.metadata}, old_shape, shape);
   if (strided && result.offset.is_linear()) return {std::move(result), true};
-  return {packed(std::move(result.structure), std::move(result.metadata)), false};
+  return {contiguous_layout(std::move(result.structure), std::move(result.metadata)), false};
 }
 
 }  // namespace serrate::tensor

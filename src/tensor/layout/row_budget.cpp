@@ -7,10 +7,10 @@ namespace {
 
 /// Finding a length in nested lists reads one table for each level. Axes that share parents can multiply that.
 constexpr int64_t heaviest_length = 512;
-/// So that any stride fits in bytes too.
+/// Small enough that a stride still fits 64 bits when it is counted in bytes.
 constexpr int64_t most_positions = INT64_MAX / sizeof(double);
 
-/// Whether the product of the longest lengths, without zeros, is a size. Far cheaper than the exact count.
+/// Whether the product of the longest lengths, leaving out zeros, is small enough. That is far cheaper than counting.
 bool surely_fits(const Structure& structure) {
   int64_t room = most_positions;
   for (const Axis& axis : structure) {
@@ -25,8 +25,8 @@ bool surely_fits(const Structure& structure) {
 
 }  // namespace
 
-/// Counts positions as if each empty row had one. That bounds the positions of any of the axes on their own too, which
-/// the true count does not: shape (0, n) has none, and its second axis has n.
+/// Counts positions as if each empty row had one. The true count would not bound the size of a table over only some of
+/// the axes: shape (0, n) has no positions, but a table over its second axis has n.
 class RowBudget::Counter {
  public:
   Counter(RowBudget& budget, const Structure& structure, AxisSet closed)
@@ -89,7 +89,7 @@ void RowBudget::spend(const Structure& structure, AxisSet closed) {
   pay(Counter(*this, structure, closed).count(), structure);
 }
 
-void RowBudget::spend_on_packing(const Structure& structure) {
+void RowBudget::spend_on_offsets(const Structure& structure) {
   const std::vector<int> parents = structure.numbers(structure.parents(structure.ids()));
   if (!parents.empty()) spend(structure, structure.ids(0, parents.back() + 1));
   Counter all(*this, structure, structure.ids());

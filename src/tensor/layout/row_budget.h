@@ -4,17 +4,17 @@
 
 namespace serrate::tensor {
 
-/// Empty rows take no room, so a few bytes from outside can describe any number of them, and a table over them would
-/// take all memory. This keeps the rows that get tables in proportion to the numbers that really came.
+/// Guards against files that claim a huge number of empty rows. Those take no room in the file, but a table over them
+/// would take all memory. A reader earns budget for each number that it really reads, and spends it on tables.
 class RowBudget {
  public:
   /// For elements, lengths or values that the source holds.
   void earn(int64_t numbers);
 
   /// Each of these throws an `ErrorKind::value` if too little is left. The first pays for a table over these axes, and
-  /// the second for those that `packed` makes.
+  /// the second for those that `contiguous_layout` makes.
   void spend(const Structure& structure, AxisSet closed);
-  void spend_on_packing(const Structure& structure);
+  void spend_on_offsets(const Structure& structure);
 
  private:
   class Counter;

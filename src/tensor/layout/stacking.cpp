@@ -201,7 +201,7 @@ Layout stacked(Samples samples, int axis, std::span<const int> ragged) {
     }
     structure = std::move(*moved);
   }
-  Layout result = packed(std::move(structure), std::move(metadata));
+  Layout result = contiguous_layout(std::move(structure), std::move(metadata));
   if (place > 0) widen_placements(result);
   return result;
 }

@@ -15,15 +15,18 @@ namespace serrate::tensor {
 
 struct Axis {
   AxisId id = 0;
-  /// A constant, or one lookup over earlier axes: the mark of a ragged axis.
+  /// A constant, or a lookup in a table over earlier axes. The axis is then *marked* as ragged, even if all the
+  /// lengths in the table agree.
   Formula length;
 
   bool is_ragged() const { return !length.is_constant(); }
   friend bool operator==(const Axis&, const Axis&) = default;
 };
 
-/// Axes in order. A set of them is *closed* if it holds the parents of each, and only then does it have positions.
-/// Parameters called `closed` must be so.
+/// Axes in order. An axis has a *number*, which is its place, and an *identity*, which stays with it when it moves.
+///
+/// A set of axes is *closed* if it includes the parents of each. Only such a set has positions: in a batch of
+/// sentences, {sample, word} is closed, and {word} is not. Parameters called `closed` must be closed.
 class Structure {
  public:
   Structure() = default;
@@ -68,7 +71,7 @@ class Structure {
   std::vector<int64_t> tabulate(AxisSet closed, const Formula& formula) const;
   /// The formula that counts the positions in row-major order, from 0.
   Formula numbering(AxisSet closed) const;
-  /// Whether a formula is the numbering of all axes in its very form. It says no rather than count the rows.
+  /// A quick test of whether a formula is the numbering of all axes. It compares forms only, so it can miss one.
   bool is_numbering(const Formula& formula) const;
   /// Keeps the numbering of all axes and their count, so that asking again takes no time in proportion to the rows.
   void remember_numbering();
@@ -80,7 +83,7 @@ class Structure {
   /// As Python prints a shape: "(3, None)".
   std::string text() const;
 
-  /// Equal in form, with the very same tables.
+  /// Compares the formulas' form. `compare_lengths` compares the lengths themselves.
   friend bool operator==(const Structure& a, const Structure& b) {
     return a.axes_ == b.axes_ || std::equal(a.begin(), a.end(), b.begin(), b.end());
   }
@@ -108,7 +111,7 @@ AxisId take_free_id(AxisSet& taken);
 /// Turns the identities of `from` into those that `to` has at the same axis numbers.
 Substitution renaming(const Structure& from, const Structure& to);
 
-/// The same function as one table for its start and one for each stride, however many operations have piled up.
+/// Rewrites a formula as one table for its start and one for each stride. Views of views nest ever more tables.
 Formula retabulate(const Structure& structure, const Formula& formula);
 
 /// For messages: " in row 3" or " in row (0, 2)" for a position of `closed` in row-major order, and nothing without

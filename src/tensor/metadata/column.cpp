@@ -24,7 +24,7 @@ T read(const char* bytes) {
   return number;
 }
 
-/// An array without elements that has the type and shape of a packed number.
+/// An array without elements that has the type and shape of a number in the column.
 MetaValue::Array array_like(const MetaValue& model) {
   switch (model.kind()) {
     case Kind::boolean: return {.type = "bool"};
@@ -39,8 +39,8 @@ MetaValue::Array array_like(const MetaValue& model) {
 
 Column::Column(MetaValue value) : size_(1) { boxed_.push_back(std::move(value)); }
 
-Column::Column(const Packed& rows)
-    : packed_(reinterpret_cast<const char*>(rows.bytes.data()), rows.bytes.size()),
+Column::Column(const Flat& rows)
+    : bytes_(reinterpret_cast<const char*>(rows.bytes.data()), rows.bytes.size()),
       ends_(rows.ends.begin(), rows.ends.end()) {
   switch (rows.kind) {
     case Kind::boolean: model_ = false; break;
@@ -49,7 +49,7 @@ Column::Column(const Packed& rows)
     default: model_ = "";
   }
   width_ = rows.kind == Kind::text ? 0 : rows.kind == Kind::boolean ? 1 : sizeof(int64_t);
-  size_ = width_ == 0 ? std::ssize(ends_) : std::ssize(packed_) / width_;
+  size_ = width_ == 0 ? std::ssize(ends_) : std::ssize(bytes_) / width_;
 }
 
 Column::Column(const MetaValue::Array& array, size_t row_axes) {
@@ -68,11 +68,11 @@ Column::Column(const MetaValue::Array& array, size_t row_axes) {
     width_ = std::ssize(array.bytes) / rows;
     row.bytes.resize(width_);
     model_ = std::move(row);
-    packed_.assign(reinterpret_cast<const char*>(array.bytes.data()), array.bytes.size());
+    bytes_.assign(reinterpret_cast<const char*>(array.bytes.data()), array.bytes.size());
   }
 }
 
-bool Column::packs(const MetaValue& value) const {
+bool Column::fits(const MetaValue& value) const {
   if (!boxed_.empty() || (model_ && model_->kind() != value.kind())) return false;
   if (value.kind() != Kind::array) return value.kind() >= Kind::boolean && value.kind() <= Kind::text;
   const MetaValue::Array& array = value.array();
@@ -82,24 +82,24 @@ bool Column::packs(const MetaValue& value) const {
          array.bytes.size() == model.bytes.size();
 }
 
-void Column::pack(const MetaValue& value) {
+void Column::push_flat(const MetaValue& value) {
   switch (value.kind()) {
-    case Kind::boolean: return append(packed_, value.boolean());
-    case Kind::integer: return append(packed_, value.integer());
-    case Kind::real: return append(packed_, value.real());
-    case Kind::text: packed_ += value.text(); return ends_.push_back(std::ssize(packed_));
-    default: packed_.append(reinterpret_cast<const char*>(value.array().bytes.data()), value.array().bytes.size());
+    case Kind::boolean: return append(bytes_, value.boolean());
+    case Kind::integer: return append(bytes_, value.integer());
+    case Kind::real: return append(bytes_, value.real());
+    case Kind::text: bytes_ += value.text(); return ends_.push_back(std::ssize(bytes_));
+    default: bytes_.append(reinterpret_cast<const char*>(value.array().bytes.data()), value.array().bytes.size());
   }
 }
 
 std::string_view Column::bytes_of(int64_t row) const {
   const bool is_text = model_->kind() == Kind::text;
   const int64_t start = !is_text ? row * width_ : row == 0 ? 0 : ends_[row - 1];
-  return std::string_view(packed_).substr(start, is_text ? ends_[row] - start : width_);
+  return std::string_view(bytes_).substr(start, is_text ? ends_[row] - start : width_);
 }
 
-MetaValue Column::unpack(int64_t row) const {
-  const char* bytes = packed_.data() + row * width_;
+MetaValue Column::flat_value(int64_t row) const {
+  const char* bytes = bytes_.data() + row * width_;
   switch (model_->kind()) {
     case Kind::boolean: return *bytes != 0;
     case Kind::integer: return read<int64_t>(bytes);
@@ -115,31 +115,31 @@ MetaValue Column::unpack(int64_t row) const {
 
 void Column::box_all() {
   if (!boxed_.empty()) return;
-  for (int64_t row = 0; row < size_; ++row) boxed_.push_back(has(row) ? unpack(row) : MetaValue());
+  for (int64_t row = 0; row < size_; ++row) boxed_.push_back(has(row) ? flat_value(row) : MetaValue());
   model_.reset();
-  packed_ = {};
+  bytes_ = {};
   ends_ = {};
 }
 
 void Column::push_back(const std::optional<MetaValue>& value) {
-  if (value && packs(*value)) {
+  if (value && fits(*value)) {
     if (!model_) {
       // The rows so far are all absent, and get their room now that its size is known.
       model_ = value;
       if (value->kind() == Kind::text) {
         ends_.resize(size_);
       } else {
-        pack(*value);
-        width_ = std::ssize(packed_);
-        packed_.assign(size_ * width_, 0);
+        push_flat(*value);
+        width_ = std::ssize(bytes_);
+        bytes_.assign(size_ * width_, 0);
       }
     }
-    pack(*value);
+    push_flat(*value);
   } else if (value || !boxed_.empty()) {
     box_all();
     boxed_.push_back(value.value_or(MetaValue()));
   } else if (model_) {
-    pack(model_->kind() == Kind::text ? MetaValue("") : *model_);
+    push_flat(model_->kind() == Kind::text ? MetaValue("") : *model_);
   }
   ++size_;
   if (!value || !absent_.empty()) {
@@ -149,9 +149,9 @@ void Column::push_back(const std::optional<MetaValue>& value) {
 }
 
 void Column::copy_row(const Column& source, int64_t row) {
-  const bool same_packing = model_ && source.model_ && width_ > 0 && absent_.empty() && packs(*source.model_);
-  if (!same_packing) return push_back(source[row]);
-  packed_.append(source.packed_, row * width_, width_);
+  const bool same_form = model_ && source.model_ && width_ > 0 && absent_.empty() && fits(*source.model_);
+  if (!same_form) return push_back(source[row]);
+  bytes_.append(source.bytes_, row * width_, width_);
   ++size_;
 }
 
@@ -174,12 +174,12 @@ void Column::take(const Column& source, std::span<int64_t> rows) {
 
 std::optional<MetaValue> Column::operator[](int64_t row) const {
   if (!has(row)) return std::nullopt;
-  return boxed_.empty() ? unpack(row) : boxed_[row];
+  return boxed_.empty() ? flat_value(row) : boxed_[row];
 }
 
 bool Column::equals(int64_t row, const Column& other, int64_t other_row) const {
   if (this == &other && row == other_row) return true;
-  if (model_ && other.model_ && packs(*other.model_)) {
+  if (model_ && other.model_ && fits(*other.model_)) {
     if (bytes_of(row) == other.bytes_of(other_row)) return true;
     // Only floats can be equal with other bytes.
     if (model_->kind() == Kind::text || model_->kind() == Kind::integer) return false;
@@ -196,13 +196,13 @@ std::optional<MetaValue::Array> Column::numbers(std::span<const int64_t> rows) c
   array.shape.insert(array.shape.begin(), std::ssize(rows));
   array.bytes.resize(rows.size() * width_);
   auto* out = reinterpret_cast<char*>(array.bytes.data());
-  for (const int64_t row : rows) out = std::copy_n(packed_.data() + row * width_, width_, out);
+  for (const int64_t row : rows) out = std::copy_n(bytes_.data() + row * width_, width_, out);
   return array;
 }
 
-std::optional<Column::Packed> Column::packed() const {
+std::optional<Column::Flat> Column::flat() const {
   if (!model_ || model_->kind() == Kind::array || !absent_.empty()) return std::nullopt;
-  return Packed{model_->kind(), std::as_bytes(std::span(packed_)), ends_};
+  return Flat{model_->kind(), std::as_bytes(std::span(bytes_)), ends_};
 }
 
 }  // namespace serrate::tensor

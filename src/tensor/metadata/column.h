@@ -23,14 +23,14 @@ inline constexpr int64_t mixed_row = -2;
 class Column {
  public:
   /// Bools, integers, reals or texts, end to end. Only texts have `ends`, which rise to the number of bytes.
-  struct Packed {
+  struct Flat {
     MetaValue::Kind kind;
     std::span<const std::byte> bytes;
     std::span<const int64_t> ends;
   };
 
   Column() = default;
-  explicit Column(const Packed& rows);
+  explicit Column(const Flat& rows);
   /// A single row, which shares the value.
   explicit Column(MetaValue value);
   /// The rows of an array whose first `row_axes` axes count them.
@@ -50,15 +50,15 @@ class Column {
   /// Whether two rows, both of which exist, hold equal values.
   bool equals(int64_t row, const Column& other, int64_t other_row) const;
 
-  /// These rows as one array, if the column packs numbers of one shape and has them all.
+  /// These rows as one array, if the column holds numbers of one shape and has them all.
   std::optional<MetaValue::Array> numbers(std::span<const int64_t> rows) const;
   /// The column itself, if it has all its rows and they are of one such kind.
-  std::optional<Packed> packed() const;
+  std::optional<Flat> flat() const;
 
  private:
-  bool packs(const MetaValue& value) const;
-  void pack(const MetaValue& value);
-  MetaValue unpack(int64_t row) const;
+  bool fits(const MetaValue& value) const;
+  void push_flat(const MetaValue& value);
+  MetaValue flat_value(int64_t row) const;
   std::string_view bytes_of(int64_t row) const;
   void box_all();
   void copy_row(const Column& source, int64_t row);
@@ -66,11 +66,11 @@ class Column {
   int64_t size_ = 0;
   /// Empty while no row is absent.
   std::vector<bool> absent_;
-  /// Empty while the rows are packed.
+  /// Empty while the rows lie end to end in `bytes_`.
   std::vector<MetaValue> boxed_;
-  /// A value with the kind, type and shape of all packed ones.
+  /// A value with the kind, type and shape of all those in `bytes_`.
   std::optional<MetaValue> model_;
-  std::string packed_;
+  std::string bytes_;
   /// Texts differ in size, so each row's end is kept. Other values take `width_` bytes each.
   std::vector<int64_t> ends_;
   int64_t width_ = 0;

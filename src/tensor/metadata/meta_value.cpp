@@ -80,7 +80,7 @@ bool equal_arrays(const MetaValue::Array& a, const MetaValue::Array& b) {
   return a.type == b.type && a.shape == b.shape && a.bytes == b.bytes && a.objects == b.objects;
 }
 
-/// The same for equal keys. Only texts and numbers are told apart.
+/// Equal keys get equal hashes. Keys that are neither texts nor numbers all hash to 0.
 size_t hash_of_key(const MetaValue& key) {
   if (key.kind() == Kind::text) return std::hash<std::string>()(key.text());
   const std::optional<Numbers> numbers = numbers_in(key);

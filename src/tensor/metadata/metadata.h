@@ -104,7 +104,7 @@ class Metadata {
   void set_geometry(std::optional<Geometry> geometry);
   /// Other entries with the same geometry.
   Metadata with_entries(std::vector<Entry> entries) const;
-  /// Whether the two have the very same entries in the same places. It says no rather than compare them one by one.
+  /// A quick test of whether the two have the same entries in the same places. It can miss entries that are equal.
   bool shares_entries(const Metadata& other) const { return keys_ == other.keys_ && placements_ == other.placements_; }
 
   /// An entry takes the place of the one with its key. `erase` says whether there was one. Both take constant time
