@@ -92,11 +92,11 @@ TEST(Broadcast, APackedOperandLendsItsTables) {
   }
 }
 
-TEST(Broadcast, EqualColumnsStayAndOneThatRepeatsYields) {
+TEST(Broadcast, EntriesJoinRowByRow) {
   const Layout rows = with_ids(rows_of({3, 1}), {7, 8});
   EXPECT_EQ(ids_of(both(rows, with_ids(dense({2, 1}), {7, 8})).layout), MetaValue(Numbers{7, 8}));
-  EXPECT_EQ(ids_of(both(rows, with_ids(dense({2, 1}), {7, 9})).layout), MetaValue());
-  EXPECT_EQ(ids_of(both(with_ids(dense({1, 1}), {5}), rows).layout), MetaValue(Numbers{7, 8}));
+  EXPECT_EQ(ids_of(both(rows, with_ids(dense({2, 1}), {7, 9})).layout), MetaValue(MetaValue::List{7, {}}));
+  EXPECT_EQ(ids_of(both(with_ids(dense({1, 1}), {8}), rows).layout), MetaValue(MetaValue::List{{}, 8}));
 }
 
 TEST(Broadcast, GridsMustAgreeUnlessOneIsAbsentOrRepeats) {
