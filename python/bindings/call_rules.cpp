@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "arguments.h"
+#include "tensor/write_log.h"
 
 namespace serrate::python {
 namespace {
@@ -21,7 +22,8 @@ bool is_tracked(nb::handle value) { return nb::hasattr(value, shadow_name()); }
 nb::object find_shadow(nb::handle x) {
   if (!is_tracked(x)) return nb::cast(Shadow(shape_of(x)));
   nb::object shadow = nb::getattr(x, shadow_name());
-  return shadow.is_none() ? x.attr("_own_shadow")() : shadow;
+  const bool is_current = !shadow.is_none() && nb::cast<const Shadow&>(shadow).checked() >= tensor::WriteLog::now();
+  return is_current ? shadow : x.attr("_own_shadow")();
 }
 
 Shadow shadow_of(nb::handle x) { return nb::cast<const Shadow&>(find_shadow(x)); }

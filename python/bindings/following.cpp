@@ -2,6 +2,7 @@
 // every operation, and in Python it would cost several times as much as a small one does.
 
 #include "call_rules.h"
+#include "tensor/write_log.h"
 
 namespace serrate::python {
 namespace {
@@ -42,10 +43,11 @@ class Follower {
     return std::any_of(items.begin(), items.end(), [&](PyObject* item) { return holds(item, wanted); });
   }
 
-  /// It lives as long as the tensor keeps it.
+  /// Null unless the tensor has one that accounts for all writes. It lives as long as the tensor keeps it.
   const Shadow* shadow_of(nb::handle value) const {
     const Shadow* shadow = nullptr;
-    return value.type().is(tracked_type_) && nb::try_cast(nb::getattr(value, shadow_name_), shadow) ? shadow : nullptr;
+    if (!value.type().is(tracked_type_) || !nb::try_cast(nb::getattr(value, shadow_name_), shadow)) return nullptr;
+    return shadow != nullptr && shadow->checked() >= tensor::WriteLog::now() ? shadow : nullptr;
   }
 
   /// The shadow that all tracked operands have, if the others do not stretch it.
@@ -54,7 +56,7 @@ class Follower {
     bool may_stretch = false;
     for (const nb::handle operand : operands) {
       if (PyFloat_Check(operand.ptr()) || PyLong_Check(operand.ptr())) continue;
-      if (PyType_IsSubtype(Py_TYPE(operand.ptr()), reinterpret_cast<PyTypeObject*>(tracked_type_.ptr())) == 0) {
+      if (!operand.type().is(tracked_type_) && !nb::hasattr(operand, shadow_name_)) {
         may_stretch = true;
         continue;
       }
@@ -75,7 +77,7 @@ class Follower {
     return nb::steal(answer);
   }
 
-  /// The result's shadow, or null where the careful way must decide.
+  /// The result's shadow, or null where `_follow` in Python has to decide.
   nb::object find(nb::handle rule, nb::handle function, nb::handle result, Arguments positional,
                   nb::handle keywords) const try {
     const Shadow* same = nullptr;
@@ -89,7 +91,7 @@ class Follower {
     if (!nb::try_cast(answer, shadow) || shadow == nullptr || !shadow->has_shape(call.shape)) return {};
     if (shadow->losses()) {
       const nb::str name(nb::getattr(function, name_name_));
-      // Python knows what a property is called.
+      // Every property's getter has this name, and `_follow` finds the property's own.
       if (name.equal(getter_name_)) return {};
       shadow->blame(name.c_str());
     }

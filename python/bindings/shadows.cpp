@@ -9,9 +9,11 @@
 #include "arguments.h"
 #include "call_rules.h"
 #include "image/matricize.h"
+#include "meta_reading.h"
 #include "meta_values.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
+#include "tensor/metadata/mixing.h"
 
 namespace serrate::python {
 namespace {
@@ -58,10 +60,10 @@ void explain_missing(nb::class_<Shadow, Meta>& type, const char* name) {
 
 void bind_state(nb::class_<Rules>& type) {
   type.def_static("blank", [](Lengths shape) { return Shadow(shape); });
-  type.def_static("untracked", [](Lengths shape, std::string_view operation) {
-    const tensor::Loss everything{.operation = std::string(operation), .is_unexplained = true};
-    return Shadow(Shadow(shape).layout(), Shadow::share({everything}));
-  });
+  type.def_static("unknown",
+                  [](Lengths shape, std::string_view operation) { return Shadow::unknown(shape, operation); });
+  type.def_static("is_blank",
+                  [](const Shadow& shadow) { return shadow.layout().metadata.empty() && !shadow.losses(); });
   type.def_static("tightened", [](const Tensor& x) {
     const tensor::Layout& layout = tensor::layout_of(x);
     return tensor::view_of(x, {tighten(layout.structure), layout.offset, layout.metadata});
@@ -86,6 +88,11 @@ void bind_state(nb::class_<Rules>& type) {
     constexpr int wrapping = 2 * max_rank;
     return Shadow::from_state(to_meta_value(state, "state", wrapping));
   });
+  type.def_static("has_mixed_grids", [](const Meta& shadow) {
+    const tensor::Layout& layout = Access::layout(shadow);
+    return layout.metadata.find(layout.structure, tensor::mixed_grid_key).has_value();
+  });
+  type.def_static("affine", [](const Shadow& shadow) { return read_affine(shadow); });
   // `meta`, `affine` and `spatial_axes` are read and written as those of a tensor are.
   type.def_static("read",
                   [](const Meta& shadow, const nb::str& name) { return nb::getattr(nb::cast(phantom(shadow)), name); });
@@ -108,8 +115,11 @@ void bind_rules(nb::class_<Rules>& type) {
   });
   type.def_static("indexed",
                   [](const Shadow& source, nb::handle key) { return rules::indexed(source, to_indices(key)); });
-  type.def_static("written", [](const Shadow& target, nb::handle key, const Shadow& values) {
-    return rules::written(target, to_indices(key), values);
+  type.def_static("off_grid", [](const Shadow& source) {
+    tensor::Layout layout = source.layout();
+    layout.metadata.set_geometry(std::nullopt);
+    layout.metadata.put(layout.structure, tensor::mixed_entry(tensor::mixed_grid_key));
+    return Shadow(std::move(layout), source.losses());
   });
   type.def_static("reshaped", [](const Shadow& source, Lengths shape) { return rules::reshaped(source, shape); });
   type.def_static("permuted", [](const Shadow& source, const std::vector<int>& axes) {
@@ -189,6 +199,7 @@ void bind_shadows(nb::module_& module) {
   bind_state(type);
   bind_rules(type);
   bind_layers(type);
+  bind_shadow_writes(module);
   bind_call_rules(module);
   bind_following(module);
 }

@@ -8,6 +8,7 @@ namespace serrate::python {
 
 /// Comes after `bind_meta`.
 void bind_shadows(nb::module_& module);
+void bind_shadow_writes(nb::module_& module);
 void bind_following(nb::module_& module);
 
 }  // namespace serrate::python

@@ -137,6 +137,22 @@ def test_copies_keep_everything(carry):
         carry(batch().sum(0)).meta["id"]
 
 
+def test_a_checkpoint_without_records_opens_where_serrate_is_not_installed(tmp_path):
+    bare = batch()
+    del bare.meta["site"]
+    numbers = {"loss": bare.mean(), "with an entry": batch().mean(), "mean": bare.mean(0), "blank": st.to_torch([1.0])}
+    torch.save(numbers, tmp_path / "a.ckpt")
+    script = """import sys, torch
+sys.modules["serrate"] = None
+assert {type(x) for x in torch.load("a.ckpt", weights_only=True).values()} == {torch.Tensor}"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    loaded = torch.load(tmp_path / "a.ckpt", weights_only=True)
+    assert [key for key in loaded if type(loaded[key]) is torch.Tensor] == ["loss", "blank"]
+    assert all(torch.equal(loaded[key], numbers[key]) for key in numbers)
+    assert loaded["with an entry"].meta == {"site": "north"}
+    assert type(copy.copy(numbers["blank"])) is st.Tensor
+
+
 def test_the_deepest_value_survives_pickling():
     x, value = batch(), np.ones(2)
     for _ in range(64):
@@ -207,6 +223,30 @@ def test_a_sample_and_a_batch_go_to_monai_and_back(monai):
     assert (third.meta["id"], third.meta["age"], third.meta["box"]) == ("p2", 9, [7, 8, 9])
     np.testing.assert_equal(third.affine.numpy(), affine_of(2))
     assert_same_but_for_monais_own(st.from_monai(images), x)
+
+
+def test_no_affine_is_invented_for_monai(monai):
+    x = scans()
+    x.affine = None
+    assert "affine" not in st.to_monai(x).meta
+    for image in (st.to_monai(x), monai.transforms.Flip(0)(st.to_monai(x[0]))):
+        back = st.from_monai(image)
+        assert (back.affine, set(back.meta) - {"space"}) == (None, {"id", "site"})
+    with pytest.raises(ValueError, match="none in sample 1; assign `affine`"):
+        st.to_monai(sr.stack([scan(0), x[1]]))
+    mean = batch().mean(0)
+    with pytest.raises(ValueError, match="different grids"):
+        st.to_monai(mean)
+    mean.affine = None
+    assert "affine" not in st.to_monai(mean).meta
+
+
+def test_reading_one_row_after_another_builds_a_column_once():
+    t = batch()
+    columns = [t.meta["id"] for _ in range(8)]
+    assert np.shares_memory(columns[-1], columns[-2])
+    t[1][:] = batch()[2]
+    assert list(t.meta["id"]) == ["p0", None, "p2"]
 
 
 def test_a_scan_that_monai_has_loaded_lies_where_ours_does(monai, tmp_path):

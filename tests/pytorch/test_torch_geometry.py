@@ -64,6 +64,7 @@ EXACT = {
     "corners": lambda t: F.interpolate(t, (17, 1, 5), mode="trilinear", align_corners=True),
     "nearest, down": lambda t: F.interpolate(t, scale_factor=0.5),
     "nearest, up and back": lambda t: F.avg_pool3d(F.interpolate(t, scale_factor=(2.0, 3.0, 1.0)), (2, 3, 1)),
+    "unshuffled": lambda t: F.pixel_unshuffle(t.unsqueeze(3), 2).mean(3),
     "pad": lambda t: F.pad(t, (1, -1, 0, 3, -2, 1, 0, 0, 0, 0), value=torch.nan),
     "permuted": lambda t: F.avg_pool3d(t.flip(2).permute(0, 1, 4, 2, 3)[:, :, 1::2], (2, 3, 1)),
     "rot90": lambda t: t.rot90(3, (4, 2)),
@@ -121,3 +122,80 @@ def test_mixing_a_spatial_axis_or_samples_leaves_no_geometry():
 def test_a_layer_gives_each_sample_of_a_view_the_grid_that_it_gets_alone(key):
     x = st.to_torch(scans()[key])
     np.testing.assert_equal(F.avg_pool3d(x, 2).affine, [F.avg_pool3d(sample, 2).affine for sample in x])
+
+
+def tokens(t):
+    return t.flatten(2).transpose(1, 2)
+
+
+def voxels(t):
+    return t.transpose(1, 2).reshape(2, -1, *SHAPE)
+
+
+def with_heads(t):
+    heads = tokens(t).unflatten(2, (3, 1)).transpose(1, 2)
+    return F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).flatten(2)
+
+
+def with_einops(t):
+    rearrange = pytest.importorskip("einops").rearrange
+    return rearrange(rearrange(t, "b c d h w -> b (d h w) c").relu(), "b (d h w) c -> b c d h w", d=12, h=10)
+
+
+RESTORED = {
+    "conv1d": lambda t: torch.nn.Conv1d(3, 5, 1)(t.flatten(2)).view(2, 5, *SHAPE),
+    "linear and norm": lambda t: voxels(F.layer_norm(torch.nn.Linear(3, 4)(tokens(t)), (4,))),
+    "group norm": lambda t: F.group_norm(t.flatten(2), 1).unflatten(2, SHAPE),
+    "residual": lambda t: voxels(tokens(t) + tokens(t.flip(2).contiguous().flip(2)[:, :, :]).relu()),
+    "two slices": lambda t: voxels(tokens(F.pad(t, (1, 0))[..., 1:]) + tokens(F.pad(t, (2, 0))[..., 2:])),
+    "channels": lambda t: voxels(torch.cat([tokens(t)[..., 1:], tokens(t)], 2)),
+    "attention": lambda t: voxels(with_heads(t)),
+    "samples in rows": lambda t: t.reshape(6, -1).relu().reshape(t.shape),
+    "two axes": lambda t: t.flatten(3).relu().view(t.shape),
+    "in two steps": lambda t: t.flatten(3).flatten(2).unflatten(2, (12, 160)).unflatten(3, (10, 16)),
+    "einops": with_einops,
+}
+
+
+@pytest.mark.parametrize("name", RESTORED)
+def test_flattening_the_spatial_axes_and_restoring_them_keeps_the_grid(name):
+    t = coordinates().float()
+    assert (t.flatten(2).affine, t.flatten(2).spatial_axes) == (None, ())
+    assert_same_record(RESTORED[name](t), t)
+
+
+@pytest.mark.parametrize("kind", [st.from_torch, st.to_torch])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.flip(3)[:, :, 1::2],
+        lambda x: x.permute(0, 1, 4, 2, 3),
+        lambda x: x[:, :, 3:4],
+        lambda x: x[:, :, :, 2:3, 5:6],
+    ],
+)
+def test_restored_voxels_lie_where_the_affine_says(kind, view):
+    x = view(kind(coordinates()))
+    y = x.reshape(2, 3, -1).transpose(1, 2).reshape(2, *x.shape[2:], 3).permute(0, 4, 1, 2, 3)
+    np.testing.assert_allclose(y.numpy(), world(y.affine, y.shape[2:]))
+
+
+MOVED = {
+    "other lengths": lambda t: t.flatten(2).view(2, 3, 16, 10, 12),
+    "flipped": lambda t: t.flatten(2).flip(2).view(t.shape),
+    "rolled": lambda t: t.flatten(2).roll(1, 2).view(t.shape),
+    "shifted": lambda t: F.pad(t.flatten(2), (1, -1)).view(t.shape),
+    "sorted": lambda t: t.flatten(2).sort(2).values.view(t.shape),
+    "not transposed back": lambda t: tokens(t).reshape(t.shape),
+    "mixed voxels": lambda t: (t.flatten(2) @ torch.ones(1920, 1920, dtype=t.dtype)).view(t.shape),
+    "with the channels": lambda t: t.flatten(1).view(t.shape),
+    "other order": lambda t: (t.flatten(2) + t.transpose(2, 4).flatten(2) + t.flatten(2)).view(t.shape),
+    "other grid": lambda t: (t.flatten(2) + t.flip(2).flatten(2)).view(t.shape) + t,
+    "written over": lambda t: t.flatten(2).copy_(t.flip(2).flatten(2)).view(t.shape),
+}
+
+
+@pytest.mark.parametrize("name", MOVED)
+def test_any_other_way_back_from_a_flat_axis_has_no_grid(name):
+    y = MOVED[name](coordinates())
+    assert (y.affine, ids(y)) == (None, ["a", "b"])

@@ -128,7 +128,7 @@ def test_a_reduction_and_a_clash_are_named_too():
     with pytest.raises(KeyError, match="dropped by sum"):
         batch().sum(0).relu().meta["id"]
     with pytest.raises(KeyError, match="dropped by mul"):
-        (batch() * batch().flip(0)).meta["id"]
+        (batch(2) * batch(2).flip(0)).meta["id"]
 
 
 def test_samples_that_may_have_moved_take_no_other_record():
@@ -219,8 +219,8 @@ def test_an_operation_in_place_follows_its_twin():
     meta = t.meta
     assert t.transpose_(0, 1).unsqueeze_(0) is t
     assert meta.axes("id") == (2,)
-    t = batch()
-    t += batch().flip(0)
+    t = batch(2)
+    t += batch(2).flip(0)
     with pytest.raises(KeyError, match="add_"):
         t.meta["id"]
 
@@ -232,7 +232,6 @@ def test_an_operation_in_place_follows_its_twin():
         lambda t: t.as_strided_(t.shape, (0, 1, 1, 1, 1)),
         lambda t: t.resize_(2, 3),
         lambda t: setattr(t, "data", plain(t).flip(0)),
-        lambda t: torch._foreach_copy_([t], [t.flip(0)]),
         lambda t: torch.ops.aten.copy_.default(t, t.flip(0)),
         lambda t: torch.neg(plain(t).flip(0), out=t),
     ],

@@ -43,3 +43,28 @@ def assert_same_record(got, expected):
     assert got.meta == expected.meta
     assert got.spatial_axes == expected.spatial_axes
     np.testing.assert_equal(got.affine, expected.affine)
+
+
+def origin(number, shape=(2, 2, 2)):
+    """A scan that is 1 in the channel of its number, and 0 in the others."""
+    values = np.zeros((4, *shape), np.float32)
+    values[number] = 1
+    return st.to_torch(sr.asarray(values, meta={"id": number}, affine=affine_of(number)))
+
+
+def origins(shape=(2, 2, 2)):
+    return torch.stack([origin(number, shape) for number in range(4)])
+
+
+def named_rows(t):
+    """The rows of a batch of `origin` that have an id. A row with an id or an affine must hold that sample alone."""
+    named = []
+    for place, row in enumerate(t):
+        sources = set(plain(row).flatten(1).any(1).nonzero().flatten().tolist())
+        if "id" in getattr(row, "meta", ()):
+            assert sources <= {row.meta["id"]}, f"row {place} has the id {row.meta['id']}, and data from {sources}"
+            named.append(place)
+        if getattr(row, "affine", None) is not None:
+            # This element tells the samples' affines apart, and no slice changes it.
+            assert all(row.affine[2, 2] == affine_of(source)[2, 2] for source in sources), f"row {place} is misplaced"
+    return named

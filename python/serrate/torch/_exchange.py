@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 import serrate as sr
-from serrate.torch._rules import shadow_of, shadows
-from serrate.torch._tensor import Tensor, adopt, plainly
+from serrate.torch._memory import give_log, take_log
+from serrate.torch._rules import plainly, shadow_of, shadows
+from serrate.torch._tensor import Tensor, adopt
 
 
 def to_torch(x: object) -> Any:
@@ -29,7 +30,9 @@ def to_torch(x: object) -> Any:
             return adopt(x.as_subclass(torch.Tensor), shadows.copy(shadow_of(x)))
     tight = shadows.tightened(sr.asarray(x))
     if None not in tight.shape:
-        return adopt(_values(tight), shadows.of(tight))
+        values = _values(tight)
+        take_log(values, tight)
+        return adopt(values, shadows.of(tight))
     nested = _nested(tight)
     nested.meta, nested.affine = tight.meta.copy(), tight.affine
     # An affine alone does not say where the spatial axes are.
@@ -53,6 +56,9 @@ def from_torch(t: Any) -> sr.Tensor:
         return _from_nested(t)
     x = _from_dense(t)
     if isinstance(t, Tensor):
+        with plainly():
+            if t.is_cpu and not t.is_neg():
+                give_log(t, x)
         shadows.give(t.meta, x)
     return x
 

@@ -20,7 +20,7 @@ rule("""
     celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish prelu relu relu6 rrelu selu silu
     softplus softshrink softsign tanhshrink threshold
     alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout feature_dropout
-    batch_norm group_norm instance_norm layer_norm local_response_norm normalize rms_norm
+    batch_norm batch_norm_elemt group_norm instance_norm layer_norm local_response_norm normalize rms_norm
     gumbel_softmax log_softmax softmax softmin
 """)(unchanged)
 
@@ -140,7 +140,7 @@ def _pad(result: Any, input: Any, pad: Any, *_: Any, **__: Any) -> Shadow:
 
 @rule("pixel_shuffle pixel_unshuffle")
 def _shuffle_pixels(result: Any, input: Any, *_: Any, **__: Any) -> Shadow:
-    return leading(input, input.ndim - 3, result.shape)
+    return shadows.resized(shadow_of(input), result.shape, -2, (), "area", False)
 
 
 @rule("channel_shuffle native_channel_shuffle")

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
 import serrate as sr
-from serrate.torch._tensor import Tensor, _restore
+from serrate.torch._tensor import STATE_ATTRIBUTE, Tensor, _restore
 
 
 def teach_pytorch() -> None:
@@ -17,6 +17,9 @@ def teach_pytorch() -> None:
     # In a worker it stacks into shared memory, with `out=`.
     default_collate_fn_map[Tensor] = collate_tensor_fn
     ForkingPickler.register(sr.Tensor, _reduce_for_process)
+    ForkingPickler.register(Tensor, Tensor._reduce_with_shadow)
+    # Unpickling a plain tensor sets each of its attributes.
+    setattr(torch.Tensor, STATE_ATTRIBUTE, property(fset=lambda values, state: _restore(values, state, {})))
     torch.serialization.add_safe_globals([_restore])
 
 

@@ -20,7 +20,7 @@ from serrate.torch._rules import (
 from serrate.torch._views import unchanged
 
 rule("""
-    abs absolute acos acosh angle arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh bernoulli
+    abs absolute acos acosh angle arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh
     bitwise_not ceil conj conj_physical cos cosh deg2rad digamma erf erfc erfinv exp exp2 expm1 fix floor frac frexp i0
     imag isfinite isinf isnan isneginf isposinf isreal lgamma log log10 log1p log2 logical_not logit mvlgamma
     nan_to_num neg negative poisson positive rad2deg real reciprocal round rsqrt sgn sigmoid sign signbit sin sinc sinh
@@ -33,7 +33,8 @@ elementwise = CallRule.elementwise()
 _reduce = CallRule.reduce()
 
 rule("""
-    add addcdiv addcmul arctan2 atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor clamp
+    add addcdiv addcmul arctan2 atan2 bernoulli
+    bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor clamp
     clamp_max clamp_min clip complex copysign div divide eq float_power floor_divide fmax fmin fmod gcd ge greater
     greater_equal gt heaviside hypot igamma igammac isclose lcm ldexp le lerp less less_equal logaddexp logaddexp2
     logical_and logical_or logical_xor lt masked_fill maximum minimum mul multiply ne nextafter not_equal polar

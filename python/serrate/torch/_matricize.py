@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 import serrate.image
-from serrate.torch._rules import shadow_of, shadows
-from serrate.torch._tensor import Tensor, adopt, plainly, untracked
+from serrate.torch._rules import plainly, shadow_of, shadows
+from serrate.torch._tensor import Tensor, adopt, untracked
 
 
 class Matricize(torch.nn.Module):  # type: ignore[misc]

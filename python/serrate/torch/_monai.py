@@ -9,8 +9,11 @@ import torch
 from torch.utils.data import default_collate
 
 from serrate.torch._exchange import to_torch
-from serrate.torch._rules import Shadow, shadows
-from serrate.torch._tensor import Tensor, adopt, plainly
+from serrate.torch._rules import Shadow, plainly, shadows
+from serrate.torch._tensor import Tensor, adopt
+
+# MONAI takes a missing affine for the identity, and its transforms then store one. This entry says not to believe it.
+_NO_GEOMETRY = "serrate_no_geometry"
 
 
 def from_monai(image: Any) -> Tensor:
@@ -41,7 +44,8 @@ def from_monai(image: Any) -> Tensor:
 def to_monai(x: object) -> Any:
     """Return a `MetaTensor` with the values, entries and affine of either of Serrate's tensors.
 
-    It is a batch if an entry or the affine lies along axis 0. Without geometry it has MONAI's default, the identity.
+    It is a batch if an entry or the affine lies along axis 0. Without geometry its `meta` has no affine. A scan
+    whose affine was lost by mixing grids is refused, since MONAI would put it at the origin.
 
     >>> x = sr.asarray(np.zeros((1, 2, 2, 2)), meta={"id": "a"}, affine=np.diag([2.0, 2, 2, 1]))
     >>> sr.torch.to_monai(x).pixdim.tolist()
@@ -54,8 +58,11 @@ def to_monai(x: object) -> Any:
     axes, affine = t.spatial_axes, t.affine
     if axes != tuple(range(t.ndim - len(axes), t.ndim)) or (affine is not None and affine.ndim > 3):
         raise ValueError(f"expected one axis of samples at most, and the spatial axes last, got {axes} of {t.ndim}")
+    _check_geometry(t, affine)
     with plainly():
         image = monai.data.MetaTensor(t.as_subclass(torch.Tensor))
+    if affine is None:
+        image.meta = {_NO_GEOMETRY: True}
     image.is_batch = (affine is not None and affine.ndim == 3) or any(0 in t.meta.axes(key) for key in t.meta)
     if not image.is_batch:
         image.meta = {**image.meta, **_monai_record(t)}
@@ -65,6 +72,15 @@ def to_monai(x: object) -> Any:
     image.meta = {key: _collate([record.get(key) for record in records]) for key in keys}
     image.applied_operations = [monai.utils.TraceKeys.NONE] * len(records)
     return image
+
+
+def _check_geometry(t: Tensor, affine: Any) -> None:
+    missing = np.flatnonzero(np.isnan(affine[..., 0, 0])) if affine is not None else []
+    if len(missing) > 0 or (affine is None and t.ndim >= 3 and shadows.has_mixed_grids(t.meta)):
+        found = f"none in sample {missing[0]}" if len(missing) > 0 else "data from different grids"
+        raise ValueError(
+            f"expected an affine for a MetaTensor, got {found}; assign `affine`, or set it to None to pass no geometry"
+        )
 
 
 def _import_monai() -> Any:
@@ -92,6 +108,8 @@ def _plain(value: Any) -> Any:
 def _sample_shadow(record: Mapping[str, Any], shape: tuple[int, ...]) -> Shadow:
     entries = _plain(record)
     affine = entries.pop("affine", None)
+    if entries.pop(_NO_GEOMETRY, False):
+        affine = None
     shadow = shadows.blank(shape) if affine is None else _placed(np.asarray(affine), shape, entries)
     shadows.write(shadow, "meta", entries)
     return shadow

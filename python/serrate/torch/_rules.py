@@ -18,6 +18,9 @@ from serrate._core import TrackedMeta as Shadow
 
 __all__ = ["RULES", "CallRule", "Rule", "Shadow", "shadows"]
 
+# Within this context PyTorch treats our tensors as plain ones, and no rule runs.
+plainly = torch._C.DisableTorchFunctionSubclass
+
 Rule = Callable[..., Shadow | list[Shadow] | None]
 RULES: dict[Any, Rule] = {}
 
@@ -59,7 +62,7 @@ def is_tracked(value: object) -> bool:
     return hasattr(value, "_shadow")
 
 
-# A blank one for a plain tensor.
+# The shadow of a tensor, up to date with all writes. A plain tensor gets a blank one.
 shadow_of = CallRule.shadow_of
 
 

@@ -11,16 +11,23 @@ import numpy.typing as npt
 import torch
 
 import serrate as sr
-from serrate._core import Follower
+from serrate._core import Follower, StorageLog
+from serrate.torch import _collectives, _memory
 from serrate.torch._maths import OPERATORS, elementwise
-from serrate.torch._rules import RULES, Shadow, shadows, shadows_in, tensors_in
+from serrate.torch._rules import RULES, Shadow, is_tracked, plainly, shadows, shadows_in, tensors_in
 from serrate.torch._views import unchanged
+from serrate.torch._writes import INDEXED_WRITES
 
-plainly = torch._C.DisableTorchFunctionSubclass
 _is_compiling, _is_tracing, _Plain = torch.compiler.is_dynamo_compiling, torch._C._is_tracing, torch.Tensor
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
 _OPERATORS_IN_PLACE = frozenset(["__setitem__", "__set__", *(f"__i{name}__" for name in OPERATORS)])
+# These work in place, but change which elements the tensor stands on, and write none.
+_RESTRIDING = frozenset(
+    "as_strided_ data resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_".split()  # noqa: SIM905
+)
+# Files have this name in them.
+STATE_ATTRIBUTE = "_shadow_state"
 
 
 class Tensor(torch.Tensor):  # type: ignore[misc]
@@ -34,7 +41,7 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
     """
 
     __module__ = "serrate.torch"
-    # None in a tensor that was made behind the rules' back.
+    # None in a tensor that no rule has seen being made, such as a result of compiled code.
     _shadow: Shadow | None = None
 
     @property
@@ -49,7 +56,7 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
     @property
     def affine(self) -> npt.NDArray[np.float64] | None:
         """The matrix from voxel to world: (4, 4) for a sample, (B, 4, 4) for a batch, or None."""
-        return shadows.read(self._own_shadow(), "affine")  # type: ignore[return-value]
+        return shadows.affine(self._own_shadow())  # type: ignore[return-value]
 
     @affine.setter
     def affine(self, affine: object) -> None:
@@ -95,6 +102,14 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
         # PyTorch does not announce this write.
         torch.real(self)[...] = values
 
+    @property
+    def imag(self) -> Any:
+        return torch.imag(self)
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        torch.imag(self)[...] = values
+
     def __format__(self, spec: str) -> str:
         # PyTorch formats a single number, such as a loss, as a number only if it is no subclass.
         is_number = self.ndim == 0 and not self.is_meta
@@ -110,7 +125,25 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
         result.__dict__.update(copy.deepcopy(self._attributes(), memo))
         return result
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __copy__(self) -> "Tensor":
+        result = adopt(self._values_alone(), shadows.copy(self._own_shadow()))
+        vars(result).update(self._attributes())
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A loss, or any tensor without a record, must open where Serrate is not installed."""
+        shadow = self._own_shadow()
+        has_record = len(shadow) > 0 or self.affine is not None
+        if has_record and self.ndim > 0:
+            return self._reduce_with_shadow()
+        values = self._values_alone()
+        vars(values).update(self._attributes())
+        if has_record or (self.ndim > 0 and not shadows.is_blank(shadow)):
+            # This remembers that samples were mixed. To PyTorch alone it is an attribute like any other.
+            vars(values)[STATE_ATTRIBUTE] = shadows.state(shadow)
+        return values.__reduce_ex__(protocol)
+
+    def _reduce_with_shadow(self) -> tuple[Any, ...]:
         # The values travel as a plain tensor, so that they take shared memory between processes.
         return _restore, (self._values_alone(), shadows.state(self._own_shadow()), self._attributes())
 
@@ -123,15 +156,16 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
 
     def _own_shadow(self) -> Shadow:
         with plainly(), _untraced():
-            shape = self.shape
-        if self._shadow is None or not shadows.has_shape(self._shadow, shape):
-            self._shadow = shadows.untracked(shape, "torch.compile, as_subclass or the like")
+            if self._shadow is None or not shadows.has_shape(self._shadow, self.shape):
+                self._shadow = shadows.unknown(self.shape, "torch.compile, as_subclass or the like")
+            _memory.catch_up(self, self._shadow)
         return self._shadow
 
     def _as_serrate(self) -> sr.Tensor:
         """What Serrate's own functions take this tensor for."""
         with plainly():
             x = sr.asarray(self.as_subclass(torch.Tensor))
+            _memory.give_log(self, x)
         shadows.give(self._own_shadow(), x)
         return x
 
@@ -143,9 +177,9 @@ _follow_quickly = Follower(Tensor, RULES, unchanged, elementwise, {"out", *_NUMP
 
 
 def _never_compile_alone(function: Any) -> None:
-    """Between graphs the compiler would make one of each call to this function, which may then call itself for ever.
+    """Stops `torch.compile` from compiling this function by itself after a graph break, which can recurse for ever.
 
-    It still traces through the function. `torch.compiler.disable` would stop that too.
+    The compiler still traces through it as part of a graph. `torch.compiler.disable` would stop that too.
     """
     frames = torch._C._dynamo.eval_frame
     # These are private to PyTorch, and a release without them must still import.
@@ -202,13 +236,23 @@ def _is_dense(value: object) -> bool:
     return isinstance(value, torch.Tensor) and not value.is_nested
 
 
+def _without_rule(func: Any, result: Any) -> Any:
+    """Shadows of unknown origin if the result may hold other data than the operands do, or else NotImplemented."""
+    if _collectives.is_collective(func):
+        _collectives.track_functional_results()
+        if isinstance(result, list | tuple):
+            return [_without_rule(func, part) for part in result]
+    # Compiled code calls these kernels, and then uses their results as buffers for other data.
+    elif func is not torch.convolution and getattr(func, "namespace", None) != "aten":
+        return NotImplemented
+    return shadows.unknown(result.shape, _name(func)) if _is_dense(result) else NotImplemented
+
+
 def _ask_rule(func: Any, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The rule's answer, or NotImplemented."""
     rule = RULES.get(func)
     if rule is None:
-        # Compiled code calls these kernels, and then uses their results as buffers for other data.
-        is_kernel = func is torch.convolution or getattr(func, "namespace", None) == "aten"
-        return shadows.untracked(result.shape, _name(func)) if is_kernel and _is_dense(result) else NotImplemented
+        return _without_rule(func, result)
     named = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items() if key != "out"} if kwargs else kwargs
     try:
         answer = rule(result, *args, **named)
@@ -228,11 +272,42 @@ def _settled(answer: Any, name: str, x: Any, args: Any, kwargs: dict[str, Any]) 
     return answer  # type: ignore[no-any-return]
 
 
-def _replace(x: Any, shadow: Shadow) -> None:
-    if x._shadow is None:
-        x._shadow = shadow
-    else:
-        shadows.become(x._shadow, shadow)
+def _restride(func: Any, target: Tensor, args: Any, kwargs: dict[str, Any]) -> None:
+    """The tensor no longer lies as its shadow says, so the shadow can only catch up with writes after the rule."""
+    own = target._shadow
+    if own is None:
+        return
+    checked = StorageLog.checked(own)
+    StorageLog.set_checked(own, StorageLog.now())
+    shadows.become(own, _settled(_ask_rule(func, target, args, kwargs), _name(func), target, args, kwargs))
+    StorageLog.set_checked(own, checked)
+
+
+def _follow_in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    name = _name(func)
+    if name.startswith("_foreach_") and args and (twin := getattr(_Plain, name.removeprefix("_foreach_"), None)):
+        for place in range(len(args[0])):
+            _follow_in_place(twin, [x[place] if isinstance(x, list | tuple) else x for x in args], kwargs)
+        return
+    for target in tensors_in([args[0] if args else tensors_in(kwargs.values())[:1]]):
+        if name.partition(".")[0] in _RESTRIDING:
+            if isinstance(target, Tensor):
+                _restride(func, target, args, kwargs)
+        # A plain target stays plain, but tensors with records may share its memory.
+        elif type(target) is _Plain or isinstance(target, Tensor):
+            _write_result(func, target, args, kwargs)
+
+
+def _write_result(func: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    answer = _ask_rule(func, target, args, kwargs)
+    if answer is None:
+        return
+    shadow = _settled(answer, _name(func), target, args, kwargs)
+    if shadow is not answer or RULES.get(func) not in INDEXED_WRITES:
+        others = (x for x in (*args, *kwargs.values()) if x is not target)
+        _memory.overwrite(target, shadow, any(map(is_tracked, others)))
+    elif isinstance(target, Tensor):
+        shadows.become(target._own_shadow(), shadow)
 
 
 def _follow(func: Any, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -242,17 +317,15 @@ def _follow(func: Any, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if result is None and isinstance(kwargs.get("out"), list | tuple):
         _follow(func, kwargs["out"], args, kwargs)
         return None
-    if type(result) is not torch.Tensor and _works_in_place(func):
-        for target in tensors_in([args[0] if args else tensors_in(kwargs.values())[:1]]):
-            if isinstance(target, Tensor):
-                answer = _ask_rule(func, target, args, kwargs)
-                if answer is not None:
-                    _replace(target, _settled(answer, _name(func), target, args, kwargs))
+    if (type(result) is not _Plain or (args and result is args[0])) and _works_in_place(func):
+        _follow_in_place(func, args, kwargs)
         return result
     if isinstance(result, torch.Tensor):
         answer = _ask_rule(func, result, args, kwargs)
         return result if answer is None else _dress(result, answer, _name(func), args, kwargs)
     if not isinstance(result, list | tuple) or not any(isinstance(part, torch.Tensor) for part in result):
+        if _collectives.is_collective(func):
+            _collectives.follow_complex(_name(func), args)
         return result
     answers = _ask_rule(func, result, args, kwargs)
     if answers is None:
@@ -269,16 +342,19 @@ def _follow(func: Any, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _dress(x: Any, answer: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     is_out = "out" in kwargs and any(x is out for out in tensors_in([kwargs["out"]]))
-    if isinstance(x, Tensor):
-        # Otherwise it is an operand that has come back as it was.
-        if is_out:
-            _replace(x, _settled(answer, name, x, args, kwargs))
-        return x
-    if type(x) is not torch.Tensor or x.is_nested:
+    if not isinstance(x, Tensor) and (type(x) is not _Plain or x.is_nested):
         return x
     if is_out:
+        shadow = _settled(answer, name, x, args, kwargs)
+        _memory.overwrite(x, shadow)
+        if isinstance(x, Tensor):
+            return x
         # PyTorch's default collate stacks into a plain tensor, and hands on what comes back.
-        return adopt(x.as_subclass(torch.Tensor), _settled(answer, name, x, args, kwargs))
+        StorageLog.set_checked(shadow, StorageLog.now())
+        return adopt(x.as_subclass(_Plain), shadow)
+    if isinstance(x, Tensor):
+        # An operand has come back as it was.
+        return x
     for operand in tensors_in((*args, *kwargs.values())):
         if x is operand:
             return x
@@ -322,5 +398,5 @@ def _compiled(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def untracked(value: Any) -> Any:
-    """A new tensor without a shadow: a back end may run some of its kernels past the rules, and others through them."""
+    """One of our tensors, of unknown origin, for a result of compiled code."""
     return value.as_subclass(Tensor) if type(value) is torch.Tensor else value

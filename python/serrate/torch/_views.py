@@ -35,11 +35,12 @@ def unchanged(result: Any, input: Any, *_: Any, **__: Any) -> Shadow | None:
     return shadows.copy(shadow_of(input)) if is_tracked(input) else None
 
 
-@rule("grad _grad _base new new_empty new_empty_strided new_full new_ones new_tensor new_zeros autograd.grad")
+@rule("grad _grad _base new new_empty new_empty_strided new_full new_ones new_zeros autograd.grad")
 def plain(result: Any, *_: Any, **__: Any) -> None:
     """The result has none of the operands' data, or belongs to someone else."""
 
 
+rule("new_tensor")(lambda result, input, data, **_: unchanged(result, data))
 rule("reshape reshape_as view_as flatten unflatten ravel")(CallRule.reshape())
 
 
@@ -139,9 +140,12 @@ def _roll(result: Any, input: Any, shifts: Any, dims: Any = None) -> Shadow:
 
 @rule("__getitem__")
 def _getitem(result: Any, input: Any, key: Any) -> Shadow | None:
-    # As in Serrate's own tensor, the metadata of an index does not count.
     if not is_tracked(input):
-        raise ValueError("only the index has metadata")
+        if not is_tracked(key) or key.dtype in (torch.bool, torch.uint8):
+            raise ValueError("only a mask, or one of several indices, has metadata")
+        # A lookup in a plain table is an embedding.
+        return leading(key, key.ndim, result.shape)
+    # As in Serrate's own tensor, the metadata of an index does not count.
     return shadows.indexed(shadow_of(input), key if type(key) in (int, slice) else plain_key(key))
 
 

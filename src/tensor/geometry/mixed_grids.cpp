@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "tensor/geometry/geometry.h"
+#include "tensor/geometry/merged_axes.h"
 #include "tensor/layout/by_value.h"
 #include "tensor/metadata/mixing.h"
 
@@ -55,7 +56,10 @@ void join_geometry(const Structure& structure, Metadata& result, std::span<const
                    GridClash on_clash) {
   if (operands.empty()) return;
   const Geometry& first = *operands[0]->geometry();
-  if (std::all_of(operands.begin(), operands.end(), [&](const Metadata* one) { return *one->geometry() == first; })) {
+  const auto is_first = [&](const Metadata* one) {
+    return *one->geometry() == first || are_same_merged_grids(structure, first, *one->geometry());
+  };
+  if (std::all_of(operands.begin(), operands.end(), is_first)) {
     result.set_geometry(first);
   } else {
     std::vector<Grid> grids;

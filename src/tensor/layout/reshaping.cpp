@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "tensor/geometry/merged_axes.h"
 #include "tensor/layout/by_value.h"
 #include "tensor/layout/layout.h"
 
@@ -100,7 +101,7 @@ void move_to_fewest_axes(Placement& placement, const Structure& structure, const
 /// For each old axis that is spatial, the new one with the same positions, or -1 if it is split or merged.
 Dims match_spatial_axes(const Layout& source, const Dims& old_shape, const Dims& shape) {
   Dims matches(old_shape.size(), -1);
-  if (source.metadata.geometry() == nullptr) return matches;
+  if (source.metadata.geometry() == nullptr || source.metadata.geometry()->is_merged()) return matches;
   const Dims old_strides = contiguous_strides(old_shape);
   const Dims strides = contiguous_strides(shape);
   int64_t next = std::ssize(shape) - 1;
@@ -126,11 +127,21 @@ void narrow_reshaped_columns(Layout& result, Metadata before, const Dims& shape)
   });
 }
 
+/// Without axes the directions are not the view's concern, while the placements still move with it.
+Geometry without_direction_axes(Geometry geometry) {
+  for (Geometry::Direction& direction : geometry.directions) direction.axis.reset();
+  return geometry;
+}
+
 Layout reshape_by_digits(Layout source, const Dims& old_shape, const Dims& shape) {
   const Dims matches = match_spatial_axes(source, old_shape, shape);
+  std::optional<Geometry> regrouped;
   if (const Geometry* geometry = source.metadata.geometry()) {
     const auto kept = std::count_if(matches.begin(), matches.end(), [](int64_t match) { return match >= 0; });
-    if (kept < std::popcount(geometry->spatial_axes())) source.metadata.set_geometry(std::nullopt);
+    if (kept < std::popcount(geometry->spatial_axes())) {
+      regrouped = regrouped_geometry(source, old_shape, shape);
+      source.metadata.set_geometry(regrouped ? std::optional(without_direction_axes(*regrouped)) : std::nullopt);
+    }
   }
   ViewBuilder view(source);
   const Formula flat = Formula::linear(0, contiguous_strides(shape));
@@ -147,6 +158,10 @@ Layout reshape_by_digits(Layout source, const Dims& old_shape, const Dims& shape
     }
   }
   Layout result = view.finish(Structure(shape));
+  if (regrouped && result.metadata.geometry() != nullptr) {
+    regrouped->placement = result.metadata.geometry()->placement;
+    result.metadata.set_geometry(std::move(regrouped));
+  }
   if (!result.metadata.empty()) narrow_reshaped_columns(result, std::move(source.metadata), shape);
   return result;
 }

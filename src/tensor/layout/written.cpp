@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "tensor/geometry/geometry.h"
+#include "tensor/geometry/merged_axes.h"
 #include "tensor/layout/layout.h"
 #include "tensor/metadata/mixing.h"
 
@@ -70,6 +71,7 @@ void write_geometry(Metadata& result, const Layout& target, const Selection& sel
   const Geometry* selected = selection.layout.metadata.geometry();
   if (selected == nullptr || values.metadata.geometry() == nullptr || *selected == *values.metadata.geometry()) return;
   if (selected->is_merged() || values.metadata.geometry()->is_merged()) {
+    if (are_same_merged_grids(values.structure, *selected, *values.metadata.geometry())) return;
     return mix_where(0, 0, [](int64_t /*ours*/, int64_t /*theirs*/) { return true; });
   }
   const std::optional<Grid> ours = grid_of(values.structure, selection.layout.metadata);

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "tensor/elements.h"
 #include "tensor/layout/description.h"
+#include "tensor/write_log.h"
 
 namespace serrate::tensor {
 namespace {
@@ -63,10 +64,14 @@ MetaValue with_arrays(const MetaValue& value) {
 
 }  // namespace
 
-Shadow::Shadow(Layout layout, Losses losses) : losses_(std::move(losses)) {
-  // No element is ever looked up, and the tables of a gather need not live on.
+Shadow::Shadow(Layout layout, Losses losses) : losses_(std::move(losses)), checked_(WriteLog::now()) {
+  // A shadow never looks up an element, and the offsets of a gather would keep its index tables alive.
   layout.offset = 0;
   Access::set_layout(*this, std::move(layout));
+}
+
+Shadow Shadow::unknown(std::span<const int64_t> shape, std::string_view operation) {
+  return Shadow({Structure(shape), 0, {}}, share({{.operation = std::string(operation), .is_unexplained = true}}));
 }
 
 Shadow::Losses Shadow::share(std::vector<Loss> losses) {

@@ -1,8 +1,9 @@
 #pragma once
 
-// The metadata of a dense tensor whose values another library computes. That library has checked the arguments and
-// knows the result's shape. These rules say what the result carries, and throw where they cannot.
+// A shadow is the metadata of a dense tensor whose values another library computes. That library has checked the
+// arguments and knows the result's shape. The rules here say what the result carries, and throw where they cannot.
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,12 +15,13 @@
 
 namespace serrate::tensor {
 
-/// An entry that was dropped on the way to a tensor.
+/// Why a tensor lacks an entry, for the message of the `KeyError`.
 struct Loss {
+  /// The empty key stands for every key: nothing is known of where the data came from.
   std::string key;
   /// Empty until `Shadow::blame` names it.
   std::string operation;
-  /// The operation has no rule, so the samples may still be there, in any order.
+  /// The operation has no rule, as opposed to having mixed samples.
   bool is_unexplained = false;
 };
 
@@ -32,7 +34,10 @@ class Shadow : public Meta {
   /// Without metadata.
   explicit Shadow(std::span<const int64_t> shape) : Shadow(Layout{Structure(shape), 0, {}}) {}
 
-  /// Puts them in order.
+  /// For data that may come from any sample. It is mixed with whatever it meets.
+  static Shadow unknown(std::span<const int64_t> shape, std::string_view operation);
+
+  /// Sorts the losses by key.
   static Losses share(std::vector<Loss> losses);
 
   const Layout& layout() const;
@@ -41,7 +46,11 @@ class Shadow : public Meta {
   const Losses& losses() const { return losses_; }
   const Loss* find_loss(std::string_view key) const;
 
-  /// Names the operation that the last rules stood for.
+  /// The time up to which it accounts for writes through other tensors, on the clock of `WriteLog`.
+  uint64_t checked() const { return checked_; }
+  void set_checked(uint64_t time) { checked_ = time; }
+
+  /// Puts the operation's name on the losses that have none yet.
   void blame(std::string_view operation);
   /// For an operation in place.
   void become(const Shadow& other);
@@ -52,6 +61,7 @@ class Shadow : public Meta {
 
  private:
   Losses losses_;
+  uint64_t checked_;
 };
 
 namespace shadows {
@@ -62,9 +72,12 @@ using Lengths = std::span<const int64_t>;
 /// The result of any rule, with a note of the operands' entries that it lacks.
 Shadow accounted(Layout layout, Operands operands, bool is_unexplained = false);
 
-/// For an operation without a rule: only entries of whole tensors stay, and only if no operand disputes them.
+/// An operand's layout for a rule with several. If its origin is unknown, it is mixed in every key that another has.
+Layout layout_among(const Shadow& operand, Operands operands);
+
+/// For an operation without a rule, which may put any element anywhere. Only entries of whole tensors stay visible.
 Shadow unexplained(Operands operands, Lengths shape);
-/// Elementwise. Operands on different grids leave no geometry.
+/// Elementwise. Samples on different grids get no geometry.
 Shadow joined(Operands operands, Lengths shape);
 /// Each axis goes to the axis of the result that `places` names, or is used up if that is -1: reductions, products.
 Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape);
@@ -72,9 +85,8 @@ Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape)
 Shadow reduced(const Shadow& source, std::span<const int> axes, Lengths shape);
 
 /// As PyTorch indexes: unlike in NumPy, integers have no say in where the axes of index arrays go.
+Selection selected_as_in_pytorch(const Layout& source, std::span<const Index> indices);
 Shadow indexed(const Shadow& source, std::span<const Index> indices);
-/// The target once the values have been written to it.
-Shadow written(const Shadow& target, std::span<const Index> indices, const Shadow& values);
 Shadow reshaped(const Shadow& source, Lengths shape);
 /// As in PyTorch, a tensor without axes takes any.
 Shadow swapped(const Shadow& source, int first, int second);

@@ -20,36 +20,7 @@ Shadow derived(Layout layout, const Shadow& source, AxisSet dropped = 0) {
   return accounted(std::move(layout), std::array{&source});
 }
 
-/// Whether an operand may hold samples of any kind, of which nothing is known any more.
-bool is_in_doubt(Operands operands, std::string_view key) {
-  return std::any_of(operands.begin(), operands.end(), [&](const Shadow* operand) {
-    const Loss* loss = operand->find_loss(key);
-    return loss != nullptr && loss->is_unexplained;
-  });
-}
-
-/// Drops the entries in doubt: those of the whole tensor, which a column would have beaten, or all.
-void drop_doubtful(Layout& layout, Operands operands, bool columns_too) {
-  if (std::none_of(operands.begin(), operands.end(), [](const Shadow* one) { return one->losses() != nullptr; }))
-    return;
-  std::vector<Entry> entries = entries_of(layout);
-  const auto goes = [&](const Entry& entry) {
-    return (columns_too || entry.placement.axes == 0) && is_in_doubt(operands, entry.key);
-  };
-  if (std::erase_if(entries, goes) > 0) layout.metadata = layout.metadata.with_entries(std::move(entries));
-}
-
 using Rule = FunctionRef<Layout(std::span<const Layout>)>;
-
-/// Metadata never stops a computation: where the operands' grids clash, the rule runs again without them.
-Layout forgiving_grids(std::vector<Layout> operands, Rule rule) {
-  try {
-    return rule(operands);
-  } catch (const Error&) {
-    for (Layout& operand : operands) operand.metadata.set_geometry(std::nullopt);
-    return rule(operands);
-  }
-}
 
 /// Whether the axes are those of `model`, with its lengths wherever it has placed anything.
 bool has_axes_of(const Layout& model, const Structure& other) {
@@ -59,19 +30,19 @@ bool has_axes_of(const Layout& model, const Structure& other) {
       [&](const Axis& a, const Axis& b) { return a.id == b.id && (!contains(placed, a.id) || a.length == b.length); });
 }
 
-/// Branches of a network meet with the same entries in the same places, whose values then need no comparing.
+/// Whether all have the very same entries in the same places, as the branches of a network do. Then no value needs to
+/// be compared.
 bool are_branches(Operands operands) {
   if (operands.empty()) return false;
   const Layout& first = operands[0]->layout();
   std::optional<std::vector<Entry>> entries;
   return std::all_of(operands.begin() + 1, operands.end(), [&](const Shadow* operand) {
     const Layout& layout = operand->layout();
-    if (operand->losses() != operands[0]->losses() || !has_axes_of(first, layout.structure)) return false;
+    if (operand->losses() != operands[0]->losses() || operand->find_loss("") != nullptr) return false;
+    if (!has_axes_of(first, layout.structure)) return false;
     if (layout.metadata.shares_entries(first.metadata)) return true;
     if (!entries) entries = entries_of(first);
-    return std::ranges::equal(entries_of(layout), *entries, [](const Entry& a, const Entry& b) {
-      return a.column == b.column && a.placement == b.placement && a.key == b.key;
-    });
+    return entries_of(layout) == *entries;
   });
 }
 
@@ -84,15 +55,16 @@ bool share_geometry(Operands operands) {
   });
 }
 
-/// Applies a rule to the grids alone of operands that `are_branches`. Gives nothing if it moves their entries.
+/// Applies a rule to the grids alone of operands that `are_branches`. Gives nothing if that moves or adds an entry.
 std::optional<Shadow> rejoined(Operands operands, Rule rule) {
   const Layout& first = operands[0]->layout();
+  if (first.metadata.find(first.structure, mixed_grid_key)) return std::nullopt;
   std::vector<Layout> grids;
   for (const Shadow* operand : operands) {
     grids.push_back({operand->layout().structure, 0, operand->layout().metadata.with_entries({})});
   }
-  Layout result = forgiving_grids(std::move(grids), rule);
-  if (!has_axes_of(first, result.structure)) return std::nullopt;
+  Layout result = rule(grids);
+  if (!has_axes_of(first, result.structure) || !entries_of(result).empty()) return std::nullopt;
   const Geometry* geometry = result.metadata.geometry();
   Metadata metadata = first.metadata;
   metadata.set_geometry(geometry != nullptr ? std::optional(*geometry) : std::nullopt);
@@ -100,13 +72,11 @@ std::optional<Shadow> rejoined(Operands operands, Rule rule) {
 }
 
 /// Applies a rule for several operands.
-Shadow combined(Operands operands, Rule rule, bool drops_doubtful) {
+Shadow combined(Operands operands, Rule rule) {
   if (std::optional<Shadow> quick = are_branches(operands) ? rejoined(operands, rule) : std::nullopt) return *quick;
   std::vector<Layout> layouts;
-  for (const Shadow* operand : operands) layouts.push_back(operand->layout());
-  Layout layout = forgiving_grids(std::move(layouts), rule);
-  if (drops_doubtful) drop_doubtful(layout, operands, false);
-  return accounted(std::move(layout), operands);
+  for (const Shadow* operand : operands) layouts.push_back(layout_among(*operand, operands));
+  return accounted(rule(layouts), operands);
 }
 
 /// Branches on one grid, joined along an axis that carries nothing, have only that axis to lengthen.
@@ -147,7 +117,9 @@ int place_of_arrays(std::span<const Index> indices, int rank) {
   return place.value_or(0);
 }
 
-Selection select(const Layout& source, std::span<const Index> indices) {
+}  // namespace
+
+Selection selected_as_in_pytorch(const Layout& source, std::span<const Index> indices) {
   Selection selection = selected(source, indices);
   if (selection.array_axes == 0) return selection;
   const Structure& structure = selection.layout.structure;
@@ -158,14 +130,12 @@ Selection select(const Layout& source, std::span<const Index> indices) {
   return selection;
 }
 
-}  // namespace
-
 Shadow accounted(Layout layout, Operands operands, bool is_unexplained) {
   std::unordered_set<std::string> settled;
-  for (Entry& entry : entries_of(layout)) settled.insert(std::move(entry.key));
+  for (Entry& entry : layout.metadata.visible_entries(layout.structure)) settled.insert(std::move(entry.key));
   std::vector<Loss> losses;
   for (const Shadow* operand : operands) {
-    for (Entry& entry : entries_of(operand->layout())) {
+    for (Entry& entry : operand->layout().metadata.visible_entries(operand->layout().structure)) {
       if (settled.insert(entry.key).second) losses.push_back({std::move(entry.key), {}, is_unexplained});
     }
   }
@@ -178,22 +148,31 @@ Shadow accounted(Layout layout, Operands operands, bool is_unexplained) {
   return Shadow(std::move(layout), Shadow::share(std::move(losses)));
 }
 
-Shadow unexplained(Operands operands, Lengths shape) {
-  std::vector<Entry> whole;
-  std::unordered_set<std::string> columns;
-  for (const Shadow* operand : operands) {
-    for (Entry& entry : entries_of(operand->layout())) {
-      if (entry.placement.axes == 0) {
-        whole.push_back(std::move(entry));
-      } else {
-        columns.insert(std::move(entry.key));
-      }
-    }
+Layout layout_among(const Shadow& operand, Operands operands) {
+  Layout layout = operand.layout();
+  if (operand.find_loss("") == nullptr) return layout;
+  const auto mix = [&](std::string_view key) {
+    if (!layout.metadata.find(layout.structure, key)) layout.metadata.put(layout.structure, mixed_entry(key));
+  };
+  for (const Shadow* other : operands) {
+    for (const Entry& entry : entries_of(other->layout())) mix(entry.key);
+    if (other->layout().metadata.geometry() != nullptr && layout.metadata.geometry() == nullptr) mix(mixed_grid_key);
   }
-  std::erase_if(whole, [&](const Entry& entry) { return columns.contains(entry.key); });
+  return layout;
+}
+
+Shadow unexplained(Operands operands, Lengths shape) {
+  std::vector<Entry> entries;
+  for (const Shadow* operand : operands) {
+    const Layout layout = layout_among(*operand, operands);
+    for (Entry& entry : fold_entries(layout.structure, entries_of(layout), layout.structure.ids())) {
+      entries.push_back(std::move(entry));
+    }
+    // The operation may have moved the voxels.
+    if (layout.metadata.geometry() != nullptr) entries.push_back(mixed_entry(mixed_grid_key));
+  }
   Layout layout{Structure(shape), 0, {}};
-  layout.metadata = join_entries(layout.structure, whole);
-  drop_doubtful(layout, operands, true);
+  layout.metadata = join_entries(layout.structure, entries);
   return accounted(std::move(layout), operands, true);
 }
 
@@ -212,10 +191,9 @@ Shadow joined(Operands operands, Lengths shape) {
     std::vector<const Layout*> pointers;
     for (const Layout& one : all) pointers.push_back(&one);
     pointers.push_back(&target);
-    return broadcast(pointers).layout;
+    return broadcast(pointers, GridClash::forget).layout;
   };
-  return combined(
-      distinct, [&](std::span<const Layout> all) { return with_joined_paths(all, rule); }, true);
+  return combined(distinct, [&](std::span<const Layout> all) { return with_joined_paths(all, rule); });
 }
 
 Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape) {
@@ -264,21 +242,9 @@ Shadow reduced(const Shadow& source, std::span<const int> axes, Lengths shape) {
 }
 
 Shadow indexed(const Shadow& source, std::span<const Index> indices) {
-  Layout layout = select(source.layout(), indices).layout;
+  Layout layout = selected_as_in_pytorch(source.layout(), indices).layout;
   follow_slice(source.layout(), layout);
   return derived(std::move(layout), source);
-}
-
-Shadow written(const Shadow& target, std::span<const Index> indices, const Shadow& values) {
-  if (&target.layout() == &values.layout() && indices.empty()) return target;
-  const Selection selection = select(target.layout(), indices);
-  const Structure& structure = selection.layout.structure;
-  // Values may have more axes than their place if the first ones have length 1.
-  const std::vector<Index> firsts(std::max(0, values.layout().structure.rank() - structure.rank()), 0);
-  const Layout spread = stretched(tensor::indexed(values.layout(), firsts), structure);
-  Layout layout{target.layout().structure, 0, tensor::written(target.layout(), selection, spread)};
-  drop_doubtful(layout, std::array{&values}, true);
-  return accounted(std::move(layout), std::array{&target});
 }
 
 Shadow reshaped(const Shadow& source, Lengths shape) {
@@ -305,14 +271,16 @@ Shadow rolled(const Shadow& source, int64_t shift, int axis) {
 }
 
 Shadow stacked(Operands samples, int axis) {
+  const auto has_losses = [](const Shadow* sample) { return sample->losses() != nullptr; };
   std::vector<const Layout*> layouts;
-  bool has_losses = false;
-  for (const Shadow* sample : samples) {
-    layouts.push_back(&sample->layout());
-    has_losses = has_losses || sample->losses();
-  }
-  Layout layout = tensor::stacked(layouts, axis, {});
-  return has_losses ? accounted(std::move(layout), samples) : Shadow(std::move(layout));
+  for (const Shadow* sample : samples) layouts.push_back(&sample->layout());
+  Shadow result(tensor::stacked(layouts, axis, {}));
+  if (std::none_of(samples.begin(), samples.end(), has_losses)) return result;
+  // The first result has the keys of all samples, so an unknown one need not look at each of the others.
+  std::vector<Layout> marked;
+  for (const Shadow* sample : samples) marked.push_back(layout_among(*sample, std::array<const Shadow*, 1>{&result}));
+  std::ranges::transform(marked, layouts.begin(), [](const Layout& layout) { return &layout; });
+  return accounted(tensor::stacked(layouts, axis, {}), samples);
 }
 
 Shadow concatenated(Operands parts, int axis) {
@@ -320,10 +288,9 @@ Shadow concatenated(Operands parts, int axis) {
   const auto rule = [axis](std::span<const Layout> all) {
     std::vector<Layout> numbered;
     for (const Layout& part : all) numbered.push_back(renumbered(part));
-    return tensor::concatenated(numbered, axis).layout;
+    return tensor::concatenated(numbered, axis, GridClash::forget).layout;
   };
-  return combined(
-      parts, [&](std::span<const Layout> all) { return with_joined_paths(all, rule, axis); }, false);
+  return combined(parts, [&](std::span<const Layout> all) { return with_joined_paths(all, rule, axis); });
 }
 
 Shadow regridded(const Shadow& source, Lengths shape, std::span<const std::optional<AxisMap>> maps,
