@@ -1,4 +1,4 @@
-// Our product with packed weights against oneDNN's, which gets a primitive made for the exact number of rows.
+// Our product with prepared weights against oneDNN's, which gets a primitive made for the exact number of rows.
 
 #include <fmt/core.h>
 
@@ -48,11 +48,11 @@ class PeerLayer {
 #endif
     storage_ = serrate::allocate(static_cast<int64_t>(chosen.weights_desc().get_size()));
     memory given(weights.description(memory::format_tag::ab), engine, weights.data());
-    memory packed(chosen.weights_desc(), engine, storage_.get());
-    dnnl::reorder(given, packed).execute(dnnl::stream(engine), given, packed);
+    memory prepared(chosen.weights_desc(), engine, storage_.get());
+    dnnl::reorder(given, prepared).execute(dnnl::stream(engine), given, prepared);
     product_ = dnnl::matmul(chosen);
     arguments_ = {{DNNL_ARG_SRC, memory(x, engine, nullptr)},
-                  {DNNL_ARG_WEIGHTS, packed},
+                  {DNNL_ARG_WEIGHTS, prepared},
                   {DNNL_ARG_DST, memory(out, engine, nullptr)}};
   }
 
@@ -82,12 +82,12 @@ double median(std::vector<double> values) {
 bool compare(int64_t rows, int rounds) {
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const dnnl::stream stream(engine);
-  std::vector<serrate::kernels::PackedMatrix> ours;
+  std::vector<serrate::kernels::PreparedMatrix> ours;
   std::vector<PeerLayer> theirs;
   double operations = 0;
   for (int layer = 0; layer < 36; ++layer) {
     const Matrix weights(layer % 6 == 5 ? 1536 : 384, layer % 6 == 4 ? 1536 : 384);
-    ours.emplace_back(serrate::kernels::contiguous(weights.data(), serrate::DType::float32, weights.shape));
+    ours.emplace_back(serrate::contiguous(weights.data(), serrate::DType::float32, weights.shape));
     theirs.emplace_back(engine, weights, rows);
     operations += static_cast<double>(2 * rows * weights.shape[0] * weights.shape[1]);
   }
@@ -99,7 +99,7 @@ bool compare(int64_t rows, int rounds) {
   std::vector<double> ratios;
   for (int round = 0; round < rounds; ++round) {
     our_rates.push_back(operations / seconds([&] {
-                          for (const auto& layer : ours) layer.multiply(our_out.data(), x.data(), rows, {});
+                          for (const auto& layer : ours) layer.multiply({our_out.data(), x.data()}, rows, {});
                         }));
     their_rates.push_back(operations / seconds([&] {
                             for (const PeerLayer& layer : theirs) layer.multiply(stream, their_out.data(), x.data());

@@ -1,16 +1,24 @@
-# serrate_layer(name USES lower layers... PRIVATE third-party libraries... HEADERS those without code...) builds
-# src/<name>.
+# serrate_layer(name USES lower layers... PRIVATE libraries... HEADERS those without code... EXCEPT subfolders...)
+# builds src/<name>.
 #
-# A layer is included through a folder that holds nothing but a link to it, so including a layer that it
-# does not use fails the build.
-function(serrate_layer name)
-  cmake_parse_arguments(layer "" "" "USES;PRIVATE;HEADERS" ${ARGN})
-  set(folder ${PROJECT_SOURCE_DIR}/src/${name})
+# A layer is included through a folder that holds nothing but a link to it, so including a layer that it does not use
+# fails the build. It can include what it USES, and what those use. What is PRIVATE to it is hidden from the layers
+# above, which is how the graph, the importer and the passes are kept from the kernels.
+#
+# A subfolder that is named in EXCEPT is a layer of its own: `backends/cpu` builds the target serrate_backends_cpu.
+function(serrate_layer path)
+  cmake_parse_arguments(layer "" "" "USES;PRIVATE;HEADERS;EXCEPT" ${ARGN})
+  string(REPLACE "/" "_" name ${path})
+  set(folder ${PROJECT_SOURCE_DIR}/src/${path})
   set(view ${PROJECT_BINARY_DIR}/layers/${name})
-  file(MAKE_DIRECTORY ${view})
-  file(CREATE_LINK ${folder} ${view}/${name} SYMBOLIC)
+  cmake_path(GET path PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${view}/${parent})
+  file(CREATE_LINK ${folder} ${view}/${path} SYMBOLIC)
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  foreach(subfolder ${layer_EXCEPT})
+    list(FILTER sources EXCLUDE REGEX "/src/${path}/${subfolder}/")
+  endforeach()
   if(NOT name STREQUAL "kernels")
     serrate_units(sources ${sources})
   endif()

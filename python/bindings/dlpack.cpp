@@ -41,14 +41,14 @@ Tensor aligned_copy(Buffer buffer) {
 
 template <class... Traits>
 nb::object make_exporter(const Block& block) {
-  const kernels::Strided& strided = block.strided;
+  const Strided& strided = block.strided;
   const std::vector<size_t> shape(strided.shape.begin(), strided.shape.end());
   return nb::ndarray<nb::array_api, Traits...>(strided.data, shape.size(), shape.data(), storage_owner(block.owner),
                                                strided.strides.data(), to_dlpack_dtype(strided.dtype))
       .cast(nb::rv_policy::reference);
 }
 
-bool has_negative_stride(const kernels::Strided& strided) {
+bool has_negative_stride(const Strided& strided) {
   return std::any_of(strided.strides.begin(), strided.strides.end(), [](int64_t stride) { return stride < 0; });
 }
 

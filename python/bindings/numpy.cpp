@@ -43,7 +43,7 @@ std::optional<Buffer> describe(const Py_buffer& view, DType dtype) {
 
 template <class... Traits>
 nb::object make_array(const Block& block, nb::dlpack::dtype bits) {
-  const kernels::Strided& strided = block.strided;
+  const Strided& strided = block.strided;
   const std::vector<size_t> shape(strided.shape.begin(), strided.shape.end());
   return nb::ndarray<nb::numpy, Traits...>(strided.data, shape.size(), shape.data(), storage_owner(block.owner),
                                            strided.strides.data(), bits)
@@ -142,7 +142,7 @@ nb::capsule storage_owner(const Tensor& x) {
 
 Block to_block(const Tensor& x, std::optional<bool> copy) {
   constexpr std::string_view action = "make one rectangular array (to_padded() and unbind() can)";
-  std::optional<kernels::Strided> own = tensor::as_strided(x, action);
+  std::optional<Strided> own = tensor::as_strided(x, action);
   // A default tensor has no storage, and NumPy wants an address even for nothing.
   if (own && own->data != nullptr && copy != true) return {x, std::move(*own), false};
   if (copy == false) fail(ErrorKind::value, "cannot avoid a copy: the elements do not form one strided block");

@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include "base/strided.h"
 #include "bindings.h"
-#include "kernels/strided.h"
 
 namespace serrate::python {
 
@@ -38,7 +38,7 @@ nb::capsule storage_owner(const Tensor& x);
 /// A tensor's elements as one block: its own where they form one, else a copy.
 struct Block {
   Tensor owner;
-  kernels::Strided strided;
+  Strided strided;
   bool copied = false;
 };
 /// With `copy`, always or never copies. Throws where lengths differ.

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int64_t basic_steps = 1 << 20;
 constexpr int64_t most_typings = 128;
+constexpr int64_t basic_folded_bytes = int64_t{256} << 20;
+constexpr int64_t most_folds_of_weights = 32;
 
 struct OutOfSteps {};
 
@@ -23,6 +25,10 @@ thread_local Account account;
 }  // namespace
 
 int64_t steps_to_allow(int64_t steps_of_graph) { return basic_steps + most_typings * steps_of_graph; }
+
+int64_t bytes_to_allow(int64_t bytes_of_weights) {
+  return basic_folded_bytes + most_folds_of_weights * bytes_of_weights;
+}
 
 void with_budget(Budget budget, FunctionRef<void()> build) {
   const Account outer = account;

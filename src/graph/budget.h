@@ -19,6 +19,8 @@ struct Budget {
 
 /// Enough for a graph of this many steps to be typed many times over.
 int64_t steps_to_allow(int64_t steps_of_graph);
+/// Enough for weights of this many bytes to be widened from int8, scaled and transposed, one after the other.
+int64_t bytes_to_allow(int64_t bytes_of_weights);
 
 /// Throws an `ErrorKind::model` if `build` runs out of steps.
 void with_budget(Budget budget, FunctionRef<void()> build);

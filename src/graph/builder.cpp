@@ -263,6 +263,7 @@ std::optional<ValueIds> Builder::fold(const ops::Operator& op, const ValueIds& i
   const bool is_view = op.is_view(in, types[0]) && in[0].count() == types[0].count();
   if (is_view && in[0].shape == types[0].shape) return ValueIds{inputs[0]};
   ValueIds results;
+  if (!widens_weights_ && op.widens_weights(in)) return std::nullopt;
   if (const auto constants = fold_constants(op, in, types)) {
     for (const ops::Constant& result : *constants) results.push_back(constant(result));
     return results;

@@ -31,6 +31,9 @@ class Builder {
   ValueId constant(const ops::Constant& constant);
   ValueId integers(const Dims& values) { return constant(ops::Constant::integers(values)); }
 
+  /// From now on folds quantised weights to floats. By default they are left for a back end to use as they are.
+  void widen_weights() { widens_weights_ = true; }
+
   /// The label of the nodes that follow.
   void set_label(std::string label) { label_ = std::move(label); }
   const std::string& label() const { return label_; }
@@ -62,6 +65,7 @@ class Builder {
   ValueId from_contents(const Type& type, const Lengths& contents);
 
   ShapeChains chains_;
+  bool widens_weights_ = false;
   Graph graph_;
   ops::Findings findings_;
   std::string label_;

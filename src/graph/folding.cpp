@@ -66,7 +66,7 @@ std::optional<std::vector<Lengths>> move_contents(const ops::Operator& op, const
 
 std::optional<std::vector<Constant>> fold_constants(const ops::Operator& op, const ops::Inference& in,
                                                     const ops::Types& types) {
-  if (in.size() == 0 || dynamic_cast<const Control*>(&op) != nullptr || op.widens_weights(in)) return std::nullopt;
+  if (in.size() == 0 || dynamic_cast<const Control*>(&op) != nullptr) return std::nullopt;
   std::vector<Strided> inputs(in.size());
   int64_t given = 0;
   for (size_t index = 0; index < in.size(); ++index) {

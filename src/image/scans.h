@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/strided.h"
 #include "image/grids.h"
-#include "kernels/strided.h"
 #include "serrate/tensor.h"
 #include "tensor/geometry/source_grid.h"
 
@@ -51,7 +51,7 @@ struct Voxels {
   explicit Voxels(const Tensor& scan);
 
   Tensor owner;
-  kernels::Strided block;
+  Strided block;
 };
 
 /// Uninitialised and row-major, with the entries of `scan` that lie on no spatial axis.

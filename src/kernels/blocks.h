@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

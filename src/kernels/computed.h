@@ -3,7 +3,7 @@
 // Kernels that are written for float32 and float64 alone take the other types through these.
 
 #include "base/memory.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

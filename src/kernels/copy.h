@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/strided.h"
 #include "kernels/blocks.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "base/function_ref.h"
+#include "base/strided.h"
 #include "kernels/blocks.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 

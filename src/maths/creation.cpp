@@ -31,8 +31,8 @@ template <class T>
 Tensor progression(T start, T step, int64_t count, DType dtype) {
   const Dims shape = {count};
   const Tensor result = allocate_tensor(dtype_of<T>(), contiguous_layout(tensor::Structure(shape)));
-  kernels::fill_range(kernels::contiguous(tensor::Access::data(result).get(), dtype_of<T>(), shape),
-                      kernels::contiguous(&start, dtype_of<T>(), {}), kernels::contiguous(&step, dtype_of<T>(), {}));
+  kernels::fill_range(contiguous(tensor::Access::data(result).get(), dtype_of<T>(), shape),
+                      contiguous(&start, dtype_of<T>(), {}), contiguous(&step, dtype_of<T>(), {}));
   return dtype == result.dtype() ? result : result.astype(dtype);
 }
 
@@ -59,7 +59,7 @@ Tensor eye(int64_t rows, std::optional<int64_t> columns, int64_t diagonal, DType
   Tensor result = ones({rows, columns.value_or(rows)}, dtype);
   const Dims shape = {1, rows, columns.value_or(rows)};
   for (const bool upper : {true, false}) {
-    kernels::keep_triangle(kernels::contiguous(tensor::Access::data(result).get(), dtype, shape), diagonal, upper);
+    kernels::keep_triangle(contiguous(tensor::Access::data(result).get(), dtype, shape), diagonal, upper);
   }
   return result;
 }

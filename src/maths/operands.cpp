@@ -89,7 +89,7 @@ std::optional<Tensor> apply_to_plain(const kernels::Elementwise& function, DType
     if (!all[0]->stretch_to(*all[k])) return std::nullopt;
   }
   Tensor result = all[0]->allocate(dtype);
-  run_on<kernels::Strided>(function, operands.size() + 1, [&](size_t k) { return all[k]->strided(); });
+  run_on<Strided>(function, operands.size() + 1, [&](size_t k) { return all[k]->strided(); });
   return result;
 }
 
@@ -101,7 +101,7 @@ void run(const kernels::Elementwise& function, const tensor::Structure& structur
   if (std::all_of(all.begin(), all.end(), is_flat)) {
     const int64_t count = structure.count(structure.ids());
     if (count == 0) return;
-    return run_on<kernels::Strided>(function, all.size(), [&](size_t k) -> kernels::Strided {
+    return run_on<Strided>(function, all.size(), [&](size_t k) -> Strided {
       const bool moves = !all[k].offset.is_constant();
       const int64_t start = all[k].offset.constant() - (moves ? all[0].offset.constant() : 0);
       return {all[k].data + start * itemsize(all[k].dtype), all[k].dtype, {count}, {moves ? 1 : 0}};
@@ -112,7 +112,7 @@ void run(const kernels::Elementwise& function, const tensor::Structure& structur
   if (outer != 0)
     return run_on<kernels::Blocks>(function, all.size(), [&](size_t k) { return blocks_of(structure, outer, all[k]); });
   const Dims shape = rectangular_shape(structure, "compute");
-  run_on<kernels::Strided>(function, all.size(), [&](size_t k) { return strided_block(structure, shape, all[k]); });
+  run_on<Strided>(function, all.size(), [&](size_t k) { return strided_block(structure, shape, all[k]); });
 }
 
 }  // namespace
@@ -168,7 +168,7 @@ Tensor apply(const kernels::Elementwise& function, DType result, std::span<const
     const int64_t count = model->numel();
     Tensor out = tensor::Access::with_data(*model, allocate(checked_multiply(count, itemsize(result))), result);
     data[0] = tensor::Access::data(out).get();
-    run_on<kernels::Strided>(function, operands.size() + 1, [&](size_t k) -> kernels::Strided {
+    run_on<Strided>(function, operands.size() + 1, [&](size_t k) -> Strided {
       return {data[k], types[k], {count}, {k == 0 || operands[k - 1]->get<Tensor>() != nullptr ? 1 : 0}};
     });
     return out;
@@ -208,8 +208,8 @@ bool apply_in_place(kernels::Binary function, const Tensor& target, const Operan
   }
   tensor::check_writable(target);
   if (x == nullptr) write_number(in->data(), dtype, other);
-  const kernels::Strided block = out->strided();
-  const kernels::Strided operand = in->strided();
+  const Strided block = out->strided();
+  const Strided operand = in->strided();
   kernels::Elementwise(function, dtype)(std::array{&block, &block, &operand});
   return true;
 }

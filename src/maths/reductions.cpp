@@ -61,7 +61,7 @@ Tensor reduce_plain(Reduction reduction, const tensor::Plain& x, DType dtype, Ax
   Tensor result = out.allocate(dtype);
   tensor::Plain target = x.reduced(axes, true);
   target.make_contiguous();
-  kernels::Strided block = target.strided();
+  Strided block = target.strided();
   block.data = out.data();
   block.dtype = dtype;
   kernels::reduce(reduction, block, x.strided());
@@ -100,8 +100,7 @@ Tensor variance(const Tensor& x, AxisSet axes, bool keepdims, double ddof) {
   Tensor plain = view_of(x, {layout.structure, layout.offset, {}});
   if (is_half(x.dtype())) plain = plain.astype(DType::float32);
   const Tensor deviations = plain - reduce_axes(Reduction::mean, plain, axes, true);
-  const kernels::Strided flat =
-      kernels::contiguous(tensor::elements_of(deviations).data, deviations.dtype(), Dims{deviations.numel()});
+  const Strided flat = contiguous(tensor::elements_of(deviations).data, deviations.dtype(), Dims{deviations.numel()});
   kernels::binary(kernels::Binary::multiply, flat, flat, flat);
 
   Tensor squares = deviations;

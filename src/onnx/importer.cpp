@@ -13,9 +13,6 @@
 namespace serrate::onnx {
 namespace {
 
-/// Folding may take this much, and a multiple of the weights: int8 ones may be widened, scaled and transposed in turn.
-constexpr int64_t basic_folded_bytes = int64_t{256} << 20;
-constexpr int64_t most_folds_of_weights = 32;
 /// A prediction only saves time, so it folds little.
 constexpr int64_t predicted_bytes = int64_t{16} << 20;
 
@@ -69,7 +66,7 @@ void measure(const FileGraph& file, graph::Budget& size) {
 graph::Budget budget_for(const File& file) {
   graph::Budget size{0, 0};
   measure(file, size);
-  return {graph::steps_to_allow(size.steps), basic_folded_bytes + most_folds_of_weights * size.bytes};
+  return {graph::steps_to_allow(size.steps), graph::bytes_to_allow(size.bytes)};
 }
 
 Imported import_once(const File& file, Guesses& guesses, const Observer& observer) {

@@ -9,6 +9,28 @@
 #include "onnx/reading/order.h"
 
 namespace serrate::onnx {
+namespace {
+
+/// Whether the value is a quantised constant turned into floats, and then at most cast or rearranged.
+bool is_widened_weight(const graph::Builder& graph, ValueId id) {
+  constexpr int most_nodes = 8;
+  for (int count = 0; count < most_nodes; ++count) {
+    const graph::Node* node = graph.producer(id);
+    if (node == nullptr || node->inputs.empty() || node->outputs.size() != 1) return false;
+    std::vector<const ops::Operand*> operands;
+    for (const ValueId input : node->inputs) {
+      if (!operands.empty() && input != graph::omitted && !graph[input].is_constant()) return false;
+      operands.push_back(input != graph::omitted ? &graph[input] : nullptr);
+    }
+    ops::Findings ignored;
+    if (node->op->widens_weights(ops::Inference(operands, ignored))) return true;
+    if (!node->op->moves(0) && !node->op->repeats_input()) return false;
+    id = node->inputs[0];
+  }
+  return false;
+}
+
+}  // namespace
 
 ValueId Level::input(const std::string& name, graph::Type type) {
   std::string unique = shown(name);
@@ -40,6 +62,12 @@ ValueId Level::capture(ValueId outer_id, const std::string& name) {
     return copies_[outer_id] = context.add(std::move(copy));
   }
   if (outer_id == graph::omitted || is_object(outer_id)) return outer_id;
+  if (is_widened_weight(outer_->graph, outer_id)) {
+    // As an input it would no longer be a weight, so the body widens it for itself.
+    graph::Node node = *outer_->graph.producer(outer_id);
+    for (ValueId& id : node.inputs) id = capture(id, name);
+    return copies_[outer_id] = graph.add(node.op, node.inputs)[0];
+  }
   const graph::Value& value = outer_->graph[outer_id];
   if (!value.is_constant()) captured_.push_back(outer_id);
   return copies_[outer_id] = value.is_constant() ? graph.constant(value.constant()) : input(name, value);

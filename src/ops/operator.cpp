@@ -50,7 +50,7 @@ Strided around_axes(const Strided& block, size_t first, size_t last) {
   const std::span<const int64_t> shape = block.shape;
   const Dims merged = {element_count(shape.first(first)), element_count(shape.subspan(first, last + 1 - first)),
                        element_count(shape.subspan(last + 1))};
-  return kernels::contiguous(block.data, block.dtype, merged);
+  return contiguous(block.data, block.dtype, merged);
 }
 
 double extent(const Type& type) {

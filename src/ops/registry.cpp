@@ -14,7 +14,6 @@ Family elementwise_operators();
 Family feature_operators();
 Family gather_operators();
 Family index_operators();
-Family layer_operators();
 Family linear_algebra_operators();
 Family matmul_operators();
 Family movement_operators();
@@ -48,7 +47,6 @@ std::unordered_map<std::string_view, Registration> all_operators() {
   add(feature_operators());
   add(gather_operators());
   add(index_operators());
-  add(layer_operators());
   add(linear_algebra_operators());
   add(matmul_operators());
   add(movement_operators());

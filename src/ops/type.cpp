@@ -18,7 +18,7 @@ Constant Constant::empty(DType dtype, Dims shape) {
 
 Constant Constant::scalar(DType dtype, double value) {
   Constant constant = empty(dtype, {});
-  kernels::copy(constant.block(), kernels::contiguous(&value, DType::float64, {}));
+  kernels::copy(constant.block(), contiguous(&value, DType::float64, {}));
   return constant;
 }
 
@@ -41,13 +41,13 @@ std::optional<Dims> Operand::known_integers() const {
   const int64_t length = count().constant();
   // Enough for two numbers on every axis.
   if (length > int64_t{2} * max_rank) return std::nullopt;
-  return read_integers(kernels::contiguous(data, dtype, Dims{length}));
+  return read_integers(contiguous(data, dtype, Dims{length}));
 }
 
 std::optional<double> Operand::scalar() const {
   if (data == nullptr || count() != 1) return std::nullopt;
   double value = 0;
-  kernels::copy(kernels::contiguous(&value, DType::float64, {}), kernels::contiguous(data, dtype, {}));
+  kernels::copy(contiguous(&value, DType::float64, {}), contiguous(data, dtype, {}));
   return value;
 }
 
@@ -72,11 +72,11 @@ std::string lengths_text(std::span<const Expr> lengths) {
   return text + "]";
 }
 
-Dims read_integers(const kernels::Strided& block) {
+Dims read_integers(const Strided& block) {
   const auto count = static_cast<size_t>(element_count(block.shape));
   if (block.dtype == DType::int64) return Dims(std::span(block.as<const int64_t>(), count));
   Dims numbers(count);
-  kernels::copy(kernels::contiguous(numbers.data(), DType::int64, block.shape), block);
+  kernels::copy(contiguous(numbers.data(), DType::int64, block.shape), block);
   return numbers;
 }
 

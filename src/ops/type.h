@@ -6,17 +6,16 @@
 
 #include "base/dims.h"
 #include "base/memory.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
 #include "symbolic/expr.h"
 
-namespace serrate {
-using kernels::contiguous;
-using kernels::Strided;
-}  // namespace serrate
+namespace serrate::kernels {
+using serrate::contiguous;
+using serrate::Strided;
+}  // namespace serrate::kernels
 
 namespace serrate::ops {
 
-using kernels::Strided;
 using symbolic::Expr;
 using Lengths = std::vector<Expr>;
 

@@ -1,6 +1,10 @@
 #pragma once
 
+// The fusions that every device wants. A plan applies `fuse`, and then lets its back end lower the graph. The back end
+// chooses layouts and kernels, and calls `fuse_layers` once it has done so.
+
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,15 +25,17 @@ inline bool is_off(const RuleNames& off, std::string_view name) {
   return off.contains(name) || off.contains(all_rules);
 }
 
-/// Turns each float32 product with constant weights into a `linear` node that holds them packed. It comes before the
-/// graph is typed for particular inputs, so that all its versions share one copy. The nodes multiply in `precision`.
-void pack_weights(Graph& graph, const RuleNames& off, DType precision);
+/// Turns each product with a constant matrix of float32 or of bytes into a `linear` or an `integer_linear` node. No
+/// rule moves the weights of such a node or reads their elements, so a back end may take them off the host.
+void find_linear_layers(Graph& graph);
 
-/// Does the same for convolutions, which stay as they are but for the attribute `filters`.
-void pack_filters(Graph& graph, const RuleNames& off);
+/// Applies those of the rules that are not `off`, in order, to a graph whose shape chains are folded.
+void apply_rules(std::span<const Rule> rules, Graph& graph, const RuleNames& off, Applied& applied);
 
-/// Applies all fusion rules but those that are `off`, to a graph whose shape chains are folded.
-Applied fuse(Graph& graph, const RuleNames& off);
+/// Finds the operators that exporters spell out: norms, GELU, rotary embeddings, attention and `index_put`.
+void fuse(Graph& graph, const RuleNames& off, Applied& applied);
+/// Cancels transposes, and takes what follows each `ops::Layer` into its epilogue.
+void fuse_layers(Graph& graph, const RuleNames& off, Applied& applied);
 
 // The rules, in the order in which they apply.
 std::vector<Rule> scatter_rules();
@@ -37,15 +43,22 @@ std::vector<Rule> activation_rules();
 std::vector<Rule> norm_rules();
 Rule expansion_rule();
 Rule window_mask_rule();
+Rule rotary_rule();
 Rule attention_rule();
-std::vector<Rule> layer_rules();
-Rule layout_rule();
-std::vector<Rule> finishing_rules();
+std::vector<Rule> group_norm_rules();
+Rule affine_rule();
 std::vector<Rule> view_rules();
 Rule attention_layout_rule();
 std::vector<Rule> linear_rules();
+std::vector<Rule> epilogue_rules();
 
 /// Whether `row`, apart from leading axes of length 1, has exactly the last `axes` lengths of `whole`.
 bool spans_last_axes(const graph::Type& row, const graph::Type& whole, size_t axes);
+
+/// The elements of a float32 constant, each repeated so that there are `count`. Their number must divide it.
+std::vector<float> repeated(const graph::Value& constant, int64_t count);
+/// The same for a node's optional input, with `fallback` for an omitted one. Nothing unless it is a float32 constant.
+std::optional<std::vector<float>> per_channel(const Graph& graph, const graph::Node& node, size_t input,
+                                              int64_t channels, float fallback);
 
 }  // namespace serrate::passes

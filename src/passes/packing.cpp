@@ -68,6 +68,7 @@ class Placer {
       placement.reason = obstacle(node, rows, placement.carrier);
       if (placement.reason.empty()) return {.mode = Mode::packed, .rows = rows, .carrier = placement.carrier};
     }
+    if (packs && node.op->takes_offsets()) return {.mode = Mode::by_offsets};
     return placement;
   }
 

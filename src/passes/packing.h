@@ -25,6 +25,8 @@ struct Placement {
     view,
     /// It runs once, over the rows of all samples.
     packed,
+    /// It runs once for all samples, whatever their shapes, and is told where each lies.
+    by_offsets,
     per_sample,
   };
 

@@ -155,8 +155,6 @@ int apply(const Rule& rule, Graph& graph, graph::ShapeChains chains) {
     return may_match(*rule.pattern.part, node.op->name()) &&
            Search(graph, node.outputs[0], [](const Match::Captures&) { return true; }).run(rule.pattern);
   };
-  const auto has_need = [&](const graph::Node& node) { return node.op->attributes().has(rule.needs); };
-  if (!rule.needs.empty() && std::none_of(graph.nodes.begin(), graph.nodes.end(), has_need)) return 0;
   if (std::none_of(graph.nodes.begin(), graph.nodes.end(), matches)) return 0;
 
   int count = 0;

@@ -2,6 +2,7 @@
 
 // Shapes of subgraphs, and rules that replace them.
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -41,6 +42,14 @@ Pattern through(std::string name, std::vector<Pattern> inputs);
 /// The first of these that leads to a match.
 Pattern either(std::vector<Pattern> choices);
 
+/// A pattern of one node, for a rule that walks a `Graph` or a `Builder` by itself. Null unless the value comes from
+/// that operator.
+template <class Source>
+const graph::Node* made_by(const Source& graph, ValueId id, std::string_view name) {
+  const graph::Node* node = id != graph::omitted ? graph.producer(id) : nullptr;
+  return node != nullptr && node->op->name() == name ? node : nullptr;
+}
+
 /// What a pattern captured in the source graph, and the graph under construction.
 class Match {
  public:
@@ -52,6 +61,8 @@ class Match {
   const Graph& source() const { return source_; }
   graph::Rewriter& target() const { return target_; }
   ValueId root() const { return root_; }
+  /// The node that the rule replaces.
+  const graph::Node& node() const { return *source_.producer(root_); }
 
   bool has(std::string_view name) const { return id(name) != graph::omitted; }
   /// In the source graph.
@@ -74,9 +85,9 @@ struct Rule {
   std::string name;
   Pattern pattern;
   /// Builds the replacement in the target graph, or declines.
-  std::optional<ValueId> (*rewrite)(const Match&);
-  /// For a pattern that matches widely: an attribute that some node must have, or the graph is passed over.
-  std::string needs = {};
+  std::function<std::optional<ValueId>(const Match&)> rewrite;
+  /// For a pattern that matches widely: what must hold of some node, or the graph is passed over without a copy.
+  bool (*needs)(const Graph&, const graph::Node&) = nullptr;
 };
 
 /// Rewrites every match, and returns how many there were.

@@ -41,7 +41,7 @@ class Sizer {
 
   void set_data(ValueId id, const Bytes& data) {
     graph_.values[id].memory = data;
-    graph_.values[id].data = data.get();
+    if (graph_.values[id].device == ops::Device::host) graph_.values[id].data = data.get();
   }
 
   ValueIds add_graph(const graph::Graph& source, std::span<const ValueId> inputs) {

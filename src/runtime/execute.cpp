@@ -29,7 +29,7 @@ onnx::Decisions corrected(onnx::Decisions known, const ops::GuardFailure& failur
 
 Execution execute(const Program& program, VariantPointer variant, std::span<const ops::Constant> inputs,
                   const std::vector<size_t>& outputs, const std::stop_token& stop, Timings* timings) {
-  std::vector<kernels::Strided> blocks;
+  std::vector<Strided> blocks;
   blocks.reserve(inputs.size());
   for (const ops::Constant& input : inputs) blocks.push_back(input.block());
   for (std::set<onnx::Decisions> tried;;) {

@@ -1,24 +1,15 @@
 #include "serrate/model.h"
 
-#include <cstdlib>
-
+#include "backends/cpu/cpu_backend.h"
 #include "base/fail.h"
 #include "base/fork_delay.h"
 #include "base/parallel.h"
 #include "base/warnings.h"
 #include "graph/builder.h"
-#include "kernels/products/bfloat16_linear.h"
 #include "runtime/program.h"
 
 namespace serrate {
 namespace {
-
-bool can_use_bfloat16() {
-  const char* emulates = std::getenv("SERRATE_EMULATE_BFLOAT16");
-  const kernels::BFloat16Products products = kernels::bfloat16_products();
-  if (products == kernels::BFloat16Products::emulated) return emulates != nullptr && std::string_view(emulates) == "1";
-  return products == kernels::BFloat16Products::native;
-}
 
 /// Checks the options, and replaces a precision that this processor lacks.
 ModelOptions settled(ModelOptions options) {
@@ -26,7 +17,7 @@ ModelOptions settled(ModelOptions options) {
   if (options.precision != "float32" && options.precision != "bfloat16") {
     fail(ErrorKind::model, R"(expected precision "float32" or "bfloat16", got "{}")", options.precision);
   }
-  if (options.precision == "bfloat16" && !can_use_bfloat16()) {
+  if (options.precision == "bfloat16" && !backends::cpu::has_bfloat16()) {
     warn("bfloat16 needs a processor with AVX-512 BF16 or AMX, so this model runs in float32");
     options.precision = "float32";
   }

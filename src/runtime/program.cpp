@@ -5,8 +5,10 @@ namespace serrate::runtime {
 Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
     : options_(options),
       weight_files_(file.weight_files),
+      context_(options),
       cache_(std::move(file), context_, options, std::move(edit)),
-      signature_(loaded().signature()) {
+      signature_(loaded().signature()),
+      workspaces_(*context_.backend) {
   // The plans that most calls take are compiled now, so that the first call is as quick as the rest.
   loaded().plans(Feeds(signature_.inputs().size())).first();
   const graph::Graph& graph = usual_map_plan().graph();
@@ -22,11 +24,7 @@ Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
 const Signature& Signature::of(const Model& model) { return Program::of(model).signature(); }
 
 std::string Program::explain() const {
-  const std::string precision = options_.precision == "float32"
-                                    ? ""
-                                    : "Linear layers with constant weights multiply in bfloat16 and add in float32, "
-                                      "and are marked below. No other node changes its precision.\n";
-  return precision + context_.fallbacks.text() + usual_map_plan().explain();
+  return context_.backend->remarks() + context_.fallbacks.text() + usual_map_plan().explain();
 }
 
 const Plan& Program::usual_map_plan() const {

@@ -4,8 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "backends/workspace.h"
 #include "runtime/plan_cache.h"
-#include "runtime/plans/workspace.h"
 #include "serrate/model.h"
 
 namespace serrate::runtime {
@@ -28,7 +28,7 @@ class Program {
   std::optional<int> threads() const { return options_.threads; }
   const PlanContext& context() const { return context_; }
   const PlanCache& cache() const { return cache_; }
-  WorkspacePool& workspaces() const { return workspaces_; }
+  backends::WorkspacePool& workspaces() const { return workspaces_; }
 
  private:
   /// The plan that `map` takes for batches of the declared ranks.
@@ -39,7 +39,7 @@ class Program {
   PlanContext context_;
   PlanCache cache_;
   Signature signature_;
-  mutable WorkspacePool workspaces_;
+  mutable backends::WorkspacePool workspaces_;
 };
 
 /// For each plan, the operator of each node and the seconds that it took.

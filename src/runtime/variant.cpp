@@ -5,7 +5,6 @@
 #include "base/fail.h"
 #include "base/fork_delay.h"
 #include "base/plain_text.h"
-#include "graph/control.h"
 #include "onnx/importer.h"
 
 namespace serrate::runtime {
@@ -61,16 +60,8 @@ graph::Graph as_declared(const graph::Graph& imported) {
   }
 }
 
-/// Does what all plans share, to the graph and to the bodies in it.
-graph::Graph prepare(graph::Graph graph, const Switches& switches, DType precision) {
-  for (graph::Node& node : graph.nodes) {
-    const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
-    if (control == nullptr) continue;
-    std::vector<graph::Body> bodies = control->bodies();
-    for (graph::Body& body : bodies) body.graph = prepare(std::move(body.graph), switches, precision);
-    node.op = control->with(std::move(bodies));
-  }
-  passes::pack_weights(graph, switches.off, precision);
+graph::Graph with_prepared_weights(graph::Graph graph, const PlanContext& context) {
+  context.backend->prepare(graph, context.weights, context.switches.off);
   return graph;
 }
 
@@ -80,8 +71,7 @@ Variant::Variant(VariantKey key, const onnx::File& file, onnx::Imported imported
                  const ModelOptions& options)
     : key_(std::move(key)),
       context_(context),
-      graph_(prepare(std::move(imported.graph), context.switches,
-                     options.precision == "bfloat16" ? DType::bfloat16 : DType::float32)),
+      graph_(with_prepared_weights(std::move(imported.graph), context)),
       repairs_(std::move(imported.repairs)),
       assumed_(std::move(imported.assumed)),
       signature_(describe(file)),

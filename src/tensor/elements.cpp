@@ -104,8 +104,8 @@ std::pair<int64_t, int64_t> block_extent(const kernels::Blocks& blocks, int64_t 
   return {lowest, highest};
 }
 
-kernels::Strided strided_block(const Structure& structure, Dims shape, const Elements& elements) {
-  kernels::Strided block{elements.data, elements.dtype, std::move(shape), Dims(structure.rank())};
+Strided strided_block(const Structure& structure, Dims shape, const Elements& elements) {
+  Strided block{elements.data, elements.dtype, std::move(shape), Dims(structure.rank())};
   const Dims& strides = elements.offset.strides();
   for (int number = 0; number < structure.rank(); ++number) {
     if (structure[number].id < std::ssize(strides)) block.strides[number] = strides[structure[number].id];
@@ -126,9 +126,9 @@ void copy_elements(const Structure& structure, const Elements& out, const Elemen
 
 void fill_contiguous(const Tensor& x, const void* value, DType dtype) {
   uint64_t converted = 0;
-  const kernels::Strided one = kernels::contiguous(&converted, x.dtype(), {});
-  kernels::copy(one, kernels::contiguous(value, dtype, {}));
-  kernels::copy(kernels::contiguous(Access::data(x).get(), x.dtype(), Dims{x.numel()}), one);
+  const Strided one = contiguous(&converted, x.dtype(), {});
+  kernels::copy(one, contiguous(value, dtype, {}));
+  kernels::copy(contiguous(Access::data(x).get(), x.dtype(), Dims{x.numel()}), one);
 }
 
 std::optional<std::byte*> contiguous_start(const Tensor& x) {
@@ -139,7 +139,7 @@ std::optional<std::byte*> contiguous_start(const Tensor& x) {
   return Access::data(x).get() + *start * itemsize(x.dtype());
 }
 
-std::optional<kernels::Strided> as_strided(const Tensor& x, std::string_view action) {
+std::optional<Strided> as_strided(const Tensor& x, std::string_view action) {
   const Layout& layout = layout_of(x);
   Dims shape = rectangular_shape(layout.structure, action);
   std::optional<Formula> offset = linear_form(layout.structure, shape, layout.offset);

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "kernels/blocks.h"
+#include "kernels/strided.h"
 #include "serrate/tensor.h"
 #include "tensor/layout/layout.h"
 

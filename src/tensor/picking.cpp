@@ -108,7 +108,7 @@ std::optional<Tensor> taken(const Tensor& x, const Tensor& rows) {
   Dims shape = indices->strided().shape;
   for (const Plain::Axis& axis : source->axes().subspan(1)) shape.push_back(axis.length);
   Bytes data = allocate(checked_multiply(element_count(shape), itemsize(x.dtype())));
-  kernels::gather(kernels::contiguous(data.get(), x.dtype(), shape), source->strided(), indices->strided(), 0);
+  kernels::gather(contiguous(data.get(), x.dtype(), shape), source->strided(), indices->strided(), 0);
   return from_dense(std::move(data), x.dtype(), shape);
 }
 

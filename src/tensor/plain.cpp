@@ -59,8 +59,8 @@ std::optional<Plain> Plain::of(const Tensor& x) {
   return plain;
 }
 
-kernels::Strided Plain::strided() const {
-  kernels::Strided block{data_, dtype_, Dims(rank_), Dims(rank_)};
+Strided Plain::strided() const {
+  Strided block{data_, dtype_, Dims(rank_), Dims(rank_)};
   for (int number = 0; number < rank_; ++number) {
     block.shape[number] = axes_[number].length;
     block.strides[number] = axes_[number].stride;

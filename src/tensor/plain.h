@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 #include "serrate/tensor.h"
 #include "tensor/layout/formula.h"
 
@@ -37,7 +37,7 @@ class Plain {
   /// Does not check for room, so add only the axes of another `Plain`.
   void push_back(const Axis& axis) { axes_[rank_++] = axis; }
 
-  kernels::Strided strided() const;
+  Strided strided() const;
   int64_t count() const;
   bool is_contiguous() const;
   /// Gives the axes row-major strides.

@@ -123,9 +123,9 @@ void SampleReader::read(int64_t sample, std::byte* out) const {
     std::memcpy(out, first, count * state.element_size);
     return;
   }
-  kernels::Strided block{first, dtype, shape(sample), {}};
+  Strided block{first, dtype, shape(sample), {}};
   for (const PerSample& stride : state.strides) block.strides.push_back(stride[sample]);
-  kernels::copy(kernels::contiguous(out, dtype, block.shape), block);
+  kernels::copy(contiguous(out, dtype, block.shape), block);
 }
 
 Tensor from_samples(Bytes data, DType dtype, int64_t count, std::vector<std::vector<int64_t>> lengths) {

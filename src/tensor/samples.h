@@ -9,7 +9,7 @@
 
 #include "base/dims.h"
 #include "base/memory.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
 #include "serrate/tensor.h"
 
 namespace serrate::tensor {

@@ -138,11 +138,11 @@ Tensor Tensor::astype(DType dtype) const {
   if (layout.structure.is_numbering(layout.offset)) {
     const int64_t count = numel();
     Bytes data = allocate(checked_multiply(count, itemsize(dtype)));
-    kernels::copy({data.get(), dtype, {count}, {1}}, kernels::Strided{data_.get(), dtype_, {count}, {1}});
+    kernels::copy({data.get(), dtype, {count}, {1}}, Strided{data_.get(), dtype_, {count}, {1}});
     return Access::with_data(*this, std::move(data), dtype);
   }
   if (std::optional<Plain> plain = Plain::of(*this)) {
-    const kernels::Strided source = plain->strided();
+    const Strided source = plain->strided();
     Tensor result = plain->allocate(dtype);
     kernels::copy(plain->strided(), source);
     return result;
@@ -181,7 +181,7 @@ void Tensor::read_item(void* out, DType dtype) const {
   if (numel() != 1) {
     fail(ErrorKind::value, "expected one element, got {} in shape {}", numel(), Access::structure(*this).text());
   }
-  kernels::copy(kernels::contiguous(out, dtype, {}), kernels::contiguous(contiguous_bytes(dtype_).data(), dtype_, {}));
+  kernels::copy(contiguous(out, dtype, {}), contiguous(contiguous_bytes(dtype_).data(), dtype_, {}));
 }
 
 void Tensor::expect_ndim(int expected) const {

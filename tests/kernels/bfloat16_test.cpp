@@ -52,16 +52,17 @@ TEST_F(BFloat16Linear, EqualsFloat32OnRoundedFactors) {
       RandomFloats weights(random, {sizes[1], sizes[2]});
       const RandomFloats bias(random, {sizes[2]});
       const RandomFloats residual(random, {rows, sizes[2]});
-      const PackedMatrix packed(weights.block(), DType::bfloat16);
+      const PreparedMatrix prepared(weights.block(), DType::bfloat16);
       weights.values = rounded(weights.values);
-      for (const Epilogue& epilogue : {Epilogue{},
-                                       {bias.values.data()},
-                                       {nullptr, residual.values.data()},
-                                       {bias.values.data(), residual.values.data(), Unary::relu}}) {
+      for (const int parts : {0, 1, 2, 3}) {
+        Epilogue epilogue;
+        if (parts % 2 == 1) epilogue.shift = bias.values;
+        if (parts == 3) epilogue.low = 0;
+        const float* added = parts >= 2 ? residual.values.data() : nullptr;
         std::vector<float> got(residual.values.size(), NAN);
         std::vector<float> expected(got.size());
-        packed.multiply(got.data(), x.values.data(), rows, epilogue);
-        PackedMatrix(weights.block()).multiply(expected.data(), rounded(x.values).data(), rows, epilogue);
+        prepared.multiply({got.data(), x.values.data(), added}, rows, epilogue);
+        PreparedMatrix(weights.block()).multiply({expected.data(), rounded(x.values).data(), added}, rows, epilogue);
         for (size_t k = 0; k < got.size(); ++k) ASSERT_NEAR(got[k], expected[k], 2e-4) << "at " << k;
       }
     }
@@ -76,12 +77,12 @@ TEST_F(BFloat16Linear, ARowDoesNotDependOnThoseThatComeWithIt) {
   for (const int64_t depth : {33, 1100}) {
     RandomFloats x(random, {rows, depth});
     for (int64_t row = 1; row < rows; row += 2) x.values[row * depth] = NAN;
-    const PackedMatrix packed(RandomFloats(random, {depth, columns}).block(), DType::bfloat16);
+    const PreparedMatrix prepared(RandomFloats(random, {depth, columns}).block(), DType::bfloat16);
     std::vector<float> together(rows * columns);
-    packed.multiply(together.data(), x.values.data(), rows, {.activation = Unary::relu});
+    prepared.multiply({together.data(), x.values.data()}, rows, {.low = 0});
     for (int64_t row = 0; row < rows; row += 5) {
       std::vector<float> alone(columns);
-      packed.multiply(alone.data(), &x.values[row * depth], 1, {.activation = Unary::relu});
+      prepared.multiply({alone.data(), &x.values[row * depth]}, 1, {.low = 0});
       for (int64_t column = 0; column < columns; ++column) {
         const float value = together[row * columns + column];
         ASSERT_TRUE(row % 2 == 1 ? std::isnan(value) : std::abs(value - alone[column]) <= tolerance)
@@ -94,13 +95,13 @@ TEST_F(BFloat16Linear, ARowDoesNotDependOnThoseThatComeWithIt) {
 TEST_F(BFloat16Linear, ThreadsShareItFromTheFirstCall) {
   constexpr int64_t rows = 90;
   const RandomFloats x(random, {rows, 100});
-  const PackedMatrix packed(RandomFloats(random, {100, 130}).block(), DType::bfloat16);
+  const PreparedMatrix prepared(RandomFloats(random, {100, 130}).block(), DType::bfloat16);
   std::vector<std::vector<float>> results(4, std::vector<float>(rows * 130));
   std::vector<std::thread> threads;
   for (int index = 0; index < std::ssize(results); ++index) {
     threads.emplace_back([&, index] {
       const ThreadScope scope(index + 1);
-      packed.multiply(results[index].data(), x.values.data(), rows, {});
+      prepared.multiply({results[index].data(), x.values.data()}, rows, {});
     });
   }
   for (std::thread& thread : threads) thread.join();

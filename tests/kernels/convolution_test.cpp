@@ -31,8 +31,8 @@ struct Case {
   Case(std::mt19937& random, int64_t samples, int64_t in, int64_t in_places, int64_t out, int64_t out_places)
       : x(random, {samples, in, in_places}),
         residual(random, {samples, out, out_places}),
-        finish{RandomFloats(random, {out}).values, RandomFloats(random, {out}).values,
-               RandomFloats(random, {out}).values},
+        epilogue{RandomFloats(random, {out}).values, RandomFloats(random, {out}).values,
+                 RandomFloats(random, {out}).values},
         sums(residual.values.size()) {}
 
   static std::vector<double> wide(const RandomFloats& floats) { return {floats.values.begin(), floats.values.end()}; }
@@ -51,14 +51,14 @@ struct Case {
     if (channels_last) out = transposed(out, shape[0], shape[2], shape[1]);
     for (size_t k = 0; k < out.size(); ++k) {
       const size_t channel = k / shape[2] % shape[1];
-      const double value = sums[k] * finish.scale[channel] + finish.shift[channel] + residual.values[k];
-      ASSERT_NEAR(out[k], value < 0 ? value * finish.slopes[channel] : value, 5e-4) << "at " << k;
+      const double value = sums[k] * epilogue.scale[channel] + epilogue.shift[channel] + residual.values[k];
+      ASSERT_NEAR(out[k], value < 0 ? value * epilogue.slopes[channel] : value, 5e-4) << "at " << k;
     }
   }
 
   RandomFloats x;
   RandomFloats residual;
-  Finish finish;
+  Epilogue epilogue;
   std::vector<double> sums;
 };
 
@@ -90,9 +90,9 @@ TEST(Convolution, EveryMethodEqualsFloat64) {
       convolve(shape, Case::block(layer.sums), Case::block(Case::wide(layer.x)), Case::block(Case::wide(weights)), {});
 
       const Filters filters(shape, Bytes(Bytes(), reinterpret_cast<std::byte*>(weights.values.data())));
-      layer.check(true, [&](const LayerData& data) { filters.convolve(shape, data, layer.finish); });
+      layer.check(true, [&](const LayerData& data) { filters.convolve(shape, data, layer.epilogue); });
       if (!is_narrow(shape)) continue;
-      const std::array layers = {NarrowLayer{shape, filters.weights(), &layer.finish}};
+      const std::array layers = {NarrowLayer{shape, filters.weights(), &layer.epilogue}};
       layer.check(false, [&](const LayerData& data) { convolve_narrow(layers, data, spare); });
     }
   });
@@ -108,7 +108,7 @@ TEST(GroupNorm, BothLayoutsEqualFloat64) {
       group_norm(norm, Case::block(layer.sums), Case::block(Case::wide(layer.x)), {}, {});
       for (const bool channels_last : {false, true}) {
         norm.channels_last = channels_last;
-        layer.check(channels_last, [&](const LayerData& data) { group_norm(norm, data, layer.finish); });
+        layer.check(channels_last, [&](const LayerData& data) { group_norm(norm, data, layer.epilogue); });
       }
     }
   });

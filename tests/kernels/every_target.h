@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 #include "kernels/targets.h"
 // clang-format off
 #include <hwy/targets.h>

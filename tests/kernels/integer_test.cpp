@@ -35,12 +35,12 @@ void expect_exact_product(const IntegerKernel& kernel, DType left, DType right, 
   const RandomBytes a_zeros(random, left, {rows, 1});
   const RandomBytes b_zeros(random, right, {columns});
   const RandomFloats scales(random, {columns});
-  const PackedIntegers packed(b.block(), b_zeros.block(), kernel);
+  const PreparedIntegers prepared(b.block(), b_zeros.block(), kernel);
   std::vector<int32_t> exact(rows * columns);
   std::vector<float> scaled(exact.size());
-  packed.multiply(reinterpret_cast<std::byte*>(exact.data()), a.block(), a_zeros.block());
-  packed.multiply(reinterpret_cast<std::byte*>(scaled.data()), a.block(), a_zeros.block(),
-                  {0.5F, scales.values.data()});
+  prepared.multiply(reinterpret_cast<std::byte*>(exact.data()), a.block(), a_zeros.block());
+  prepared.multiply(reinterpret_cast<std::byte*>(scaled.data()), a.block(), a_zeros.block(),
+                    {0.5F, scales.values.data()});
   for (int64_t place = 0; place < rows * columns; ++place) {
     const int64_t row = place / columns;
     const int64_t column = place % columns;
@@ -52,7 +52,7 @@ void expect_exact_product(const IntegerKernel& kernel, DType left, DType right, 
   }
 }
 
-TEST(PackedIntegers, ProductsAreExactWithAndWithoutVnni) {
+TEST(PreparedIntegers, ProductsAreExactWithAndWithoutVnni) {
   on_every_target([] {
     for (const bool pairs : {false, true}) {
       for (const Dims& sizes : {Dims{1, 1, 1}, Dims{7, 64, 65}, Dims{14, 35, 19}}) {
@@ -101,9 +101,9 @@ void expect_exact_convolution(std::mt19937& random, bool pairs) {
   };
   convolve(shape, wide(expected), wide(centred(x, zero)), wide(centred(weights, zeros)), {});
 
-  const IntegerFilters packed(shape, weights.block(), zeros.block(), pairs);
+  const IntegerFilters prepared(shape, weights.block(), zeros.block(), pairs);
   std::vector<int32_t> sums(expected.size());
-  packed.convolve(shape, contiguous(sums.data(), DType::int32, out_shape), x.block(), zero.block());
+  prepared.convolve(shape, contiguous(sums.data(), DType::int32, out_shape), x.block(), zero.block());
   ASSERT_EQ(std::vector<double>(sums.begin(), sums.end()), expected);
 
   const RandomBytes bytes(random, any_type(), out_shape);
@@ -111,8 +111,8 @@ void expect_exact_convolution(std::mt19937& random, bool pairs) {
   RandomFloats factors(random, {filters});
   for (float& factor : factors.values) factor /= 300;
   const int32_t bias = 1234;
-  packed.convolve(shape, bytes.block(), x.block(), zero.block(),
-                  {contiguous(&bias, DType::int32, Dims{}), factors.block(), out_zero.block()});
+  prepared.convolve(shape, bytes.block(), x.block(), zero.block(),
+                    {contiguous(&bias, DType::int32, Dims{}), factors.block(), out_zero.block()});
   const float lowest = bytes.dtype == DType::int8 ? -128 : 0;
   for (int64_t k = 0; k < std::ssize(sums); ++k) {
     const float whole = std::rint(static_cast<float>(sums[k] + bias) * factors.values[k / out_shape[2] % filters]);

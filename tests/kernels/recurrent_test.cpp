@@ -38,17 +38,17 @@ TEST(RotatePairs, AQuarterTurnSwapsEachPairAndLeavesTheRest) {
   const std::vector<float> x = {1, 2, 3, 4, 5};
   const std::vector<float> cosines = {0, 0};
   const std::vector<float> sines = {1, 1};
-  const auto turned = [&](bool interleaved) {
+  const auto rotated = [&](Pairing pairing) {
     std::vector<float> out(x.size());
     const auto block = [](const std::vector<float>& values, const Dims& shape) {
       return contiguous(values.data(), DType::float32, shape);
     };
     rotate_pairs(block(out, {1, 1, 1, 5}), block(x, {1, 1, 1, 5}), block(cosines, {1, 1, 2}), block(sines, {1, 1, 2}),
-                 interleaved);
+                 pairing);
     return out;
   };
-  EXPECT_EQ(turned(true), (std::vector<float>{-2, 1, -4, 3, 5}));
-  EXPECT_EQ(turned(false), (std::vector<float>{-3, -4, 1, 2, 5}));
+  EXPECT_EQ(rotated(Pairing::neighbours), (std::vector<float>{-2, 1, -4, 3, 5}));
+  EXPECT_EQ(rotated(Pairing::halves), (std::vector<float>{-3, -4, 1, 2, 5}));
 }
 
 }  // namespace

@@ -57,8 +57,8 @@ TEST(Linear, EqualsAPlainProductForEverySizeOfEdge) {
       const RandomFloats bias(random, {columns});
       const RandomFloats residual(random, {sizes[0], columns});
       std::vector<float> out(residual.values.size());
-      PackedMatrix(weights.block())
-          .multiply(out.data(), x.values.data(), sizes[0], {bias.values.data(), residual.values.data(), Unary::relu});
+      PreparedMatrix(weights.block())
+          .multiply({out.data(), x.values.data(), residual.values.data()}, sizes[0], {.shift = bias.values, .low = 0});
       for (int64_t place = 0; place < std::ssize(out); ++place) {
         double sum = bias.values[place % columns] + residual.values[place];
         for (int64_t k = 0; k < depth; ++k) {

@@ -11,7 +11,7 @@ from graphs import Graph, assert_same, check, load, planned
 
 RULES = [
     *["filters", "group_norm", "fused_norm", "narrow_conv", "channels_last"],
-    *["layer_affine", "layer_residual", "layer_activation", "layer_chain"],
+    *["layer_affine", "residual", "activation", "layer_chain"],
 ]
 
 

@@ -65,7 +65,7 @@ def assert_runs_packed(model, layers):
     assert (len(nodes["attention"]), len(nodes["linear"])) == (layers, 6 * layers)
     assert len(nodes["layer_norm"]) == 2 * layers + 1
     assert all(line.endswith("# packed") for line in nodes["linear"] + nodes["layer_norm"])
-    assert sum("activation=gelu" in line for line in nodes["linear"]) == layers
+    assert sum("epilogue=bias+gelu" in line for line in nodes["linear"]) == layers
     assert not {"matmul", "softmax", "reshape", "shape", "erf", "transpose"} & set(nodes)
     assert len(nodes["add"]) <= 5  # Embeddings and positions, but no bias or residual.
 

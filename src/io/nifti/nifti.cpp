@@ -87,8 +87,7 @@ Tensor arrange_voxels(Bytes voxels, const NiftiHeader& header) {
   if (header.slope != 1 || header.intercept != 0) {
     const Dims flat{element_count(header.file_shape())};
     const Bytes stored = std::exchange(voxels, allocate(flat[0] * itemsize(DType::float32)));
-    kernels::map_intensity(kernels::contiguous(voxels.get(), DType::float32, flat),
-                           kernels::contiguous(stored.get(), dtype, flat),
+    kernels::map_intensity(contiguous(voxels.get(), DType::float32, flat), contiguous(stored.get(), dtype, flat),
                            {.factor = header.slope, .offset = header.intercept});
     dtype = DType::float32;
   }

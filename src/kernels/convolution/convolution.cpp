@@ -14,7 +14,7 @@ namespace {
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 16;
 constexpr int64_t unfolded_places = 128;
-/// For fewer, copying the windows costs as much as multiplying them.
+/// For fewer, copying the receptive fields costs as much as multiplying them.
 constexpr int64_t least_unfolded_channels = 4;
 
 /// Where one tap joins the input to the result along one axis.
@@ -105,7 +105,8 @@ void unfold_tap(const Convolution& shape, const std::array<Overlap, 3>& overlaps
   }
 }
 
-/// Copies the windows of a few places into a matrix, and multiplies the weights by that. It is not for transposes.
+/// Copies the receptive fields of a few places into a matrix, and multiplies the weights by that. It is not for
+/// transposes.
 template <class T>
 void convolve_unfolded(const Convolution& shape, DType dtype, T* out, const T* x, const T* weights, const T* bias) {
   const int64_t taps = shape.taps();
@@ -114,8 +115,8 @@ void convolve_unfolded(const Convolution& shape, DType dtype, T* out, const T* x
   const int64_t blocks = (shape.out_places() + unfolded_places - 1) / unfolded_places;
   parallel_for(shape.batch * shape.groups * blocks, 1, [&](int64_t begin, int64_t end) {
     const Bytes memory = allocate((depth + rows) * unfolded_places * int64_t{sizeof(T)});
-    T* windows = reinterpret_cast<T*>(memory.get());
-    T* sums = windows + depth * unfolded_places;
+    T* fields = reinterpret_cast<T*>(memory.get());
+    T* sums = fields + depth * unfolded_places;
     for (int64_t part = begin; part < end; ++part) {
       const Interval places = share(shape.out_places(), part % blocks, blocks);
       const int64_t count = places.end - places.begin;
@@ -123,13 +124,13 @@ void convolve_unfolded(const Convolution& shape, DType dtype, T* out, const T* x
       for (int64_t tap = 0; tap < taps; ++tap) {
         const std::array<Overlap, 3> overlaps = overlaps_of(shape, tap);
         for (int64_t channel = 0; channel < shape.in_channels; ++channel) {
-          unfold_tap(shape, overlaps, places, windows + (channel * taps + tap) * count,
+          unfold_tap(shape, overlaps, places, fields + (channel * taps + tap) * count,
                      x + (index * shape.in_channels + channel) * shape.in_places());
         }
       }
       const int64_t first = index % shape.groups * rows;
       matmul(contiguous(sums, dtype, Dims{rows, count}), contiguous(weights + first * depth, dtype, Dims{rows, depth}),
-             contiguous(windows, dtype, Dims{depth, count}));
+             contiguous(fields, dtype, Dims{depth, count}));
       for (int64_t row = 0; row < rows; ++row) {
         const T added = bias != nullptr ? bias[first + row] : T{0};
         std::transform(sums + row * count, sums + (row + 1) * count,

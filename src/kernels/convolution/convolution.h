@@ -3,13 +3,13 @@
 #include <array>
 #include <cstdint>
 
+#include "base/strided.h"
 #include "kernels/intervals.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 
-/// Tap `k` of window `i` lies at `i * stride + k * dilation - before`. Windows are the places of the result and taps
-/// lie in the input, or the other way round if the convolution is transposed.
+/// Place `i` of the result reads tap `k` of the kernel at place `i * stride + k * dilation - before` of the input. In a
+/// transposed convolution the input and the result change roles.
 struct ConvolutionAxis {
   int64_t in = 1;
   int64_t out = 1;

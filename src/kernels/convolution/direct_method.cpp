@@ -1,11 +1,11 @@
-// Convolution as a matrix product whose rows are read in place, through a table of windows.
+// Convolution as a matrix product whose rows are read in place, through a table of receptive fields.
 
 #include <algorithm>
 #include <vector>
 
 #include "base/parallel.h"
 #include "kernels/convolution/filters.h"
-#include "kernels/convolution/windows.h"
+#include "kernels/convolution/receptive_fields.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/direct_method.cpp"
@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 namespace {
 
-static_assert(most_rows == WindowTable::most_rows);
+static_assert(most_rows == FieldTable::most_rows);
 
 // A panel of weights and the inputs of a block of places stay in the second-level cache together.
 constexpr int64_t panel_floats = 96 << 10;
@@ -27,7 +27,7 @@ constexpr int64_t weights_ahead = 1024;
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 18;
 
-using Segments = std::span<const WindowTable::Segment>;
+using Segments = std::span<const FieldTable::Segment>;
 
 /// Some channels of the result, whose weights lie as (tap, input channel, vectors).
 struct Panel {
@@ -55,7 +55,7 @@ struct GatheredTile {
   static void run(const Product& product, float* out) {
     Sums<Rows, Vectors> sums;
     const float* fetch = product.fetch;
-    for (const WindowTable::Segment& segment : product.segments) {
+    for (const FieldTable::Segment& segment : product.segments) {
       std::array<const float*, Rows> rows;  // NOLINT(cppcoreguidelines-pro-type-member-init)
       SERRATE_UNROLL_ROWS for (int row = 0; row < Rows; ++row) rows[row] = segment.rows[row];
       const float* weights = product.weights + segment.tap * product.channels * Vectors * lanes;
@@ -80,7 +80,7 @@ struct GatheredTile {
 template <bool IsWhole>
 void multiply_depthwise(const Product& product, int64_t columns, float* out) {
   Sums<most_rows, 1> sums;
-  for (const WindowTable::Segment& segment : product.segments) {
+  for (const FieldTable::Segment& segment : product.segments) {
     const Floats weights = load(product.weights + segment.tap * lanes);
     SERRATE_UNROLL_ROWS for (int row = 0; row < most_rows; ++row) {
       const float* x = segment.rows[row] + product.first_in;
@@ -109,12 +109,12 @@ class Direct : public Method {
       }
     }
     data_ = allocate((size + weights_ahead) * int64_t{sizeof(float)});
-    for (const Panel& panel : panels_) pack(shape, weights, panel);
+    for (const Panel& panel : panels_) prepare(shape, weights, panel);
   }
 
-  bool convolve(const Convolution& shape, const LayerData& data, const Finish& finish) const override {
-    const Windows windows(shape, data.x);
-    const int64_t places = windows.places(0);
+  bool convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const override {
+    const ReceptiveFields fields(shape, data.x);
+    const int64_t places = fields.places(0);
     const int64_t columns = shape.groups * shape.out_channels;
     // A pointer for each of twelve rows would leave too few registers.
     const int64_t rows = std::min<int64_t>(tile_rows(panels_[0].vectors), panels_[0].vectors > 1 ? 10 : most_rows);
@@ -125,29 +125,29 @@ class Direct : public Method {
     const int64_t most_places = std::clamp<int64_t>(block_floats / (shape.groups * channels_), 200, 256);
     const int64_t most_tiles = std::clamp<int64_t>(most_segments / shape.taps(), 1, divide_up(most_places, rows));
     // With few places the weights are most of the traffic, so threads share out the panels and each is read once.
-    const bool shares_panels = windows.phases() == 1 && places * channels_ < depth_ * columns && places < 1024;
+    const bool shares_panels = fields.phases() == 1 && places * channels_ < depth_ * columns && places < 1024;
     const int64_t strips = shares_panels ? std::min<int64_t>(threads, std::ssize(panels_)) : 1;
     const int64_t blocks = std::min(tiles, round_up(divide_up(tiles, most_tiles), threads / strips));
 
-    std::vector<WindowTable> tables(threads);
+    std::vector<FieldTable> tables(threads);
     const ThreadScope scope(static_cast<int>(threads));
     parallel_each(blocks * strips, [&](int64_t part, int worker) {
       const Interval block = share(tiles, part / strips, blocks);
       const auto [first, last] = share(std::ssize(panels_), part % strips, strips);
-      for (int64_t phase = 0; phase < windows.phases(); ++phase) {
-        const Interval range{block.begin * rows, std::min(windows.places(phase), block.end * rows)};
+      for (int64_t phase = 0; phase < fields.phases(); ++phase) {
+        const Interval range{block.begin * rows, std::min(fields.places(phase), block.end * rows)};
         if (range.begin >= range.end) continue;
-        windows.fill(tables[worker], phase, range, rows);
-        multiply(tables[worker], std::span(panels_).subspan(first, last - first), data, finish);
+        fields.fill(tables[worker], phase, range, rows);
+        multiply(tables[worker], std::span(panels_).subspan(first, last - first), data, epilogue);
       }
     });
     return true;
   }
 
  private:
-  float* packed(const Panel& panel) const { return reinterpret_cast<float*>(data_.get()) + panel.offset; }
+  float* weights_of(const Panel& panel) const { return reinterpret_cast<float*>(data_.get()) + panel.offset; }
 
-  void pack(const Convolution& shape, const float* weights, const Panel& panel) const {
+  void prepare(const Convolution& shape, const float* weights, const Panel& panel) const {
     const int64_t taps = shape.taps();
     const int64_t width = panel.vectors * lanes;
     const int64_t within = panel.first_out % shape.out_channels;
@@ -158,7 +158,7 @@ class Direct : public Method {
     const int64_t channel_step = shape.is_transposed ? shape.out_channels * taps : taps;
     for (int64_t channel = 0; channel < channels_; ++channel) {
       for (int64_t tap = 0; tap < taps; ++tap) {
-        float* row = packed(panel) + (tap * channels_ + channel) * width;
+        float* row = weights_of(panel) + (tap * channels_ + channel) * width;
         for (int64_t column = 0; column < width; ++column) {
           row[column] = column < panel.columns ? first[column * column_step + channel * channel_step + tap] : 0;
         }
@@ -166,15 +166,15 @@ class Direct : public Method {
     }
   }
 
-  void multiply(const WindowTable& table, std::span<const Panel> panels, const LayerData data,
-                const Finish& finish) const {
+  void multiply(const FieldTable& table, std::span<const Panel> panels, const LayerData data,
+                const Epilogue& epilogue) const {
     HWY_ALIGN std::array<float, lanes * most_rows * most_vectors>
         sums;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     for (const Panel& panel : panels) {
       const Panel& next = &panel == &panels.back() ? panel : (&panel)[1];
       const int64_t step = &next == &panel ? 0 : std::min(divide_up(next.vectors * lanes, table.size), line_floats);
-      Product product{{}, 0, channels_, panel.first_in, packed(panel), packed(next), step};
-      for (const WindowTable::Tile& tile : std::span(table.tiles).first(table.size)) {
+      Product product{{}, 0, channels_, panel.first_in, weights_of(panel), weights_of(next), step};
+      for (const FieldTable::Tile& tile : std::span(table.tiles).first(table.size)) {
         product.segments = Segments(table.segments).subspan(tile.first_segment, tile.segment_count);
         product.length = tile.taps_in_segment * channels_;
         for (int64_t row = 0; row < tile.rows; ++row)
@@ -185,22 +185,22 @@ class Direct : public Method {
         } else {
           find_tile<GatheredTile>(tile.rows, panel.vectors)(product, sums.data());
         }
-        write_results(sums.data(), tile, panel, data, finish);
+        write_results(sums.data(), tile, panel, data, epilogue);
         product.fetch += step * product.length * tile.segment_count;
       }
     }
   }
 
-  HWY_INLINE static void write_results(const float* sums, const WindowTable::Tile& tile, const Panel panel,
-                                       const LayerData& data, const Finish& finish) {
+  HWY_INLINE static void write_results(const float* sums, const FieldTable::Tile& tile, const Panel panel,
+                                       const LayerData& data, const Epilogue& epilogue) {
     const int64_t width = panel.vectors * lanes;
     const int64_t rows = tile.rows;
     for (int64_t column = 0; column < width; column += lanes) {
       const int64_t channel = panel.first_out + column;
       const int64_t count = panel.columns - column;
-      const Finisher finisher(finish, channel, count);
+      const ResultWriter writer(epilogue, channel, count);
       for (int64_t row = 0; row < rows; ++row) {
-        finisher.write(load(sums + row * width + column), data, tile.places[row] + channel, count);
+        writer.write(load(sums + row * width + column), data, tile.places[row] + channel, count);
       }
     }
   }

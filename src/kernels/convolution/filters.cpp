@@ -33,9 +33,9 @@ Filters::Filters(const Convolution& shape, Bytes weights) : shape_(shape), weigh
   ready(winograd_repays(0) ? winograd_ : direct_);
 }
 
-const Method& Filters::ready(const Packed& packed) const {
-  std::call_once(packed.once, [&] { packed.method = packed.make(shape_, weights()); });
-  return *packed.method;
+const Method& Filters::ready(const LazyMethod& lazy) const {
+  std::call_once(lazy.once, [&] { lazy.method = lazy.make(shape_, weights()); });
+  return *lazy.method;
 }
 
 bool Filters::winograd_repays(int64_t places) const {
@@ -47,10 +47,13 @@ bool Filters::winograd_repays(int64_t places) const {
           places >= least_winograd_places);
 }
 
-void Filters::convolve(const Convolution& shape, const LayerData& data, const Finish& finish) const {
+void Filters::convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const {
   if (shape.batch == 0 || shape.out_places() == 0) return;
-  if (winograd_repays(shape.batch * shape.out_places()) && ready(winograd_).convolve(shape, data, finish)) return;
-  ready(direct_).convolve(shape, data, finish);
+  const int64_t places = shape.batch * shape.out_places();
+  if (!winograd_repays(places) || !ready(winograd_).convolve(shape, data, epilogue)) {
+    ready(direct_).convolve(shape, data, epilogue);
+  }
+  apply_curve(epilogue, data.out, places * shape.groups * shape.out_channels);
 }
 
 }  // namespace serrate::kernels

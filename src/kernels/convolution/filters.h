@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "kernels/convolution/convolution.h"
-#include "kernels/convolution/finish.h"
+#include "kernels/epilogue.h"
 
 namespace serrate::kernels {
 
@@ -19,8 +19,8 @@ class Method {
   Method& operator=(const Method&) = delete;
   virtual ~Method() = default;
 
-  /// Returns false if the results are not to be trusted.
-  virtual bool convolve(const Convolution& shape, const LayerData& data, const Finish& finish) const = 0;
+  /// It leaves out the epilogue's curve. Returns false if the results are not to be trusted.
+  virtual bool convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const = 0;
 };
 
 /// Takes any shape, and never returns false.
@@ -29,7 +29,7 @@ std::unique_ptr<Method> direct_method(const Convolution& shape, const float* wei
 /// infinities into NaN, so it returns false where it meets either.
 std::unique_ptr<Method> winograd_method(const Convolution& shape, const float* weights);
 
-/// The weights of one convolution, packed for the methods that suit its shape.
+/// The weights of one convolution, prepared for the methods that suit its shape.
 class Filters {
  public:
   /// Whether the methods are quicker than `convolve` for weights and settings of this shape. Its lengths do not count.
@@ -43,22 +43,22 @@ class Filters {
   const float* weights() const { return reinterpret_cast<const float*>(weights_.get()); }
 
   /// For arrays whose channels lie last.
-  void convolve(const Convolution& shape, const LayerData& data, const Finish& finish) const;
+  void convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const;
 
  private:
-  /// A method that packs its weights when it is first needed.
-  struct Packed {
+  /// A method that prepares its weights when it is first needed.
+  struct LazyMethod {
     std::unique_ptr<Method> (*make)(const Convolution&, const float*);
     mutable std::once_flag once;
     mutable std::unique_ptr<Method> method;
   };
-  const Method& ready(const Packed& packed) const;
+  const Method& ready(const LazyMethod& lazy) const;
   bool winograd_repays(int64_t places) const;
 
   Convolution shape_;
   Bytes weights_;
-  Packed direct_{direct_method};
-  Packed winograd_{winograd_method};
+  LazyMethod direct_{direct_method};
+  LazyMethod winograd_{winograd_method};
 };
 
 }  // namespace serrate::kernels

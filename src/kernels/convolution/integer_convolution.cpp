@@ -43,11 +43,11 @@ IntegerFilters::IntegerFilters(const Convolution& shape, const Strided& weights,
       sums_(filters_) {
   for (int32_t& zero : zeros_) zero -= weights.dtype == DType::uint8 ? top_bit : 0;
   has_zeros_ = std::any_of(zeros_.begin(), zeros_.end(), [](int32_t zero) { return zero != 0; });
-  if (words_ > 0) kernel_->group == 2 ? pack<int16_t>(shape, weights) : pack<int8_t>(shape, weights);
+  if (words_ > 0) kernel_->group == 2 ? prepare<int16_t>(shape, weights) : prepare<int8_t>(shape, weights);
 }
 
 template <class Element>
-void IntegerFilters::pack(const Convolution& shape, const Strided& weights) {
+void IntegerFilters::prepare(const Convolution& shape, const Strided& weights) {
   constexpr int64_t group = sizeof(int32_t) / sizeof(Element);
   const int32_t flip = weights.dtype == DType::uint8 ? 0 : top_bit;
   const int64_t taps = shape.taps();
@@ -68,10 +68,10 @@ void IntegerFilters::pack(const Convolution& shape, const Strided& weights) {
 /// One call. An image is one group of one sample.
 class IntegerFilters::Run {
  public:
-  Run(const IntegerFilters& packed, const Convolution& shape, const Strided& out, const Strided& x, const Strided& zero,
-      const Requantization& requantization)
-      : packed_(packed),
-        kernel_(*packed.kernel_),
+  Run(const IntegerFilters& prepared, const Convolution& shape, const Strided& out, const Strided& x,
+      const Strided& zero, const Requantization& requantization)
+      : prepared_(prepared),
+        kernel_(*prepared.kernel_),
         shape_(shape),
         out_(out),
         layout_(shape, kernel_.group, kernel_.lanes, kernel_.vectors),
@@ -80,17 +80,17 @@ class IntegerFilters::Run {
                .limit = x.as<uint8_t>() + element_count(x.shape),
                .flip = x.dtype == DType::int8 ? top_bit : uint8_t{0},
                .padding = *zero.as<uint8_t>()},
-        addends_(for_each_filter<int32_t>(requantization.bias, packed.filters_)) {
+        addends_(for_each_filter<int32_t>(requantization.bias, prepared.filters_)) {
     const uint32_t unsigned_zero = input_.padding ^ input_.flip;
     for (size_t filter = 0; filter < addends_.size(); ++filter) {
-      addends_[filter] = static_cast<int32_t>(addends_[filter] - unsigned_zero * packed.sums_[filter]);
+      addends_[filter] = static_cast<int32_t>(addends_[filter] - unsigned_zero * prepared.sums_[filter]);
     }
     if (requantization.zero.data == nullptr) return;
-    factors_ = for_each_filter<float>(requantization.factors, packed.filters_);
+    factors_ = for_each_filter<float>(requantization.factors, prepared.filters_);
     out_zero_ = for_each_filter<int32_t>(requantization.zero, 1)[0];
   }
 
-  int64_t image_work() const { return shape_.out_places() * shape_.out_channels * (packed_.words_ + 1); }
+  int64_t image_work() const { return shape_.out_places() * shape_.out_channels * (prepared_.words_ + 1); }
 
   void convolve(Interval images) const {
     const Bytes memory =
@@ -120,17 +120,17 @@ class IntegerFilters::Run {
     const int64_t places = shape_.out_places();
     const Tiling tiling{.rows = shape_.out_channels,
                         .tile_rows = kernel_.rows,
-                        .block_rows = block_words / (packed_.words_ + 1),
+                        .block_rows = block_words / (prepared_.words_ + 1),
                         .panels = layout_.panels(),
                         .threads = image_work() / thread_work};
     for_each_block(tiling, [&](Interval filters, Interval panels) {
       WordProduct product{.filters = {first + filters.begin, first + filters.end},
                           .image = words,
                           .offsets = layout_.offsets(),
-                          .weights = packed_.weights_.data(),
+                          .weights = prepared_.weights_.data(),
                           .addends = addends_.data(),
-                          .weight_zeros = packed_.has_zeros_ ? packed_.zeros_.data() : nullptr,
-                          .ones = packed_.weights_.data() + packed_.filters_ * packed_.words_,
+                          .weight_zeros = prepared_.has_zeros_ ? prepared_.zeros_.data() : nullptr,
+                          .ones = prepared_.weights_.data() + prepared_.filters_ * prepared_.words_,
                           .out = out_.data + (image * shape_.out_channels - first) * places * itemsize(out_.dtype),
                           .places = places,
                           .factors = factors_.empty() ? nullptr : factors_.data(),
@@ -143,7 +143,7 @@ class IntegerFilters::Run {
     });
   }
 
-  const IntegerFilters& packed_;
+  const IntegerFilters& prepared_;
   const WordKernel& kernel_;
   const Convolution& shape_;
   const Strided& out_;

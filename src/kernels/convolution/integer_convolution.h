@@ -17,7 +17,7 @@ struct Requantization {
   Strided zero;
 };
 
-/// The int8 or uint8 weights of a convolution, packed for exact products with its input.
+/// The int8 or uint8 weights of a convolution, prepared for exact products with its input.
 class IntegerFilters {
  public:
   /// `weights` is row-major and laid out as in ONNX. `zeros` has its type, and one element or one for each filter.
@@ -32,7 +32,7 @@ class IntegerFilters {
   class Run;
 
   template <class Element>
-  void pack(const Convolution& shape, const Strided& weights);
+  void prepare(const Convolution& shape, const Strided& weights);
 
   const WordKernel* kernel_;
   int64_t filters_;

@@ -32,10 +32,10 @@ std::optional<Problem> describe(const Convolution& shape, bool has_bias) {
   Problem problem;
   for (const ConvolutionAxis& axis : shape.axes) {
     const int64_t span = (axis.taps - 1) * axis.dilation + 1;
-    const int64_t windows = shape.is_transposed ? axis.in : axis.out;
+    const int64_t positions = shape.is_transposed ? axis.in : axis.out;
     const int64_t covered = shape.is_transposed ? axis.out : axis.in;
-    const int64_t after = (windows - 1) * axis.stride + span - axis.before - covered;
-    // Its kernels are unreliable where a window lies wholly in the padding, or is wider than what it slides over.
+    const int64_t after = (positions - 1) * axis.stride + span - axis.before - covered;
+    // oneDNN is unreliable where the kernel lies wholly in the padding, or is wider than what it slides over.
     if (axis.before >= span || after >= span || span > covered || (shape.is_transposed && after < 0)) {
       return std::nullopt;
     }

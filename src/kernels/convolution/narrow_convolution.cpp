@@ -72,7 +72,7 @@ constexpr auto narrow_tiles(std::integer_sequence<int, Shapes...> /*shapes*/) {
   return std::array{multiply_tile<Shapes / most_vectors + 1, Shapes % most_vectors + 1>...};
 }
 
-/// The planes of a layer's input that its windows reach, as (plane, row, channel, padded line). The zeros after each
+/// The planes of a layer's input that its kernel reaches, as (plane, row, channel, padded line). The zeros after each
 /// line are also the padding before the next.
 class Ring {
  public:
@@ -134,7 +134,7 @@ struct Target {
 
 class Stage {
  public:
-  explicit Stage(const NarrowLayer& layer) : shape_(layer.shape), finish_(*layer.finish), input_(shape_) {
+  explicit Stage(const NarrowLayer& layer) : shape_(layer.shape), epilogue_(*layer.epilogue), input_(shape_) {
     const ConvolutionAxis& width = shape_.axes[2];
     for (int64_t channel = 0; channel < shape_.in_channels; ++channel) {
       for (int64_t tap = 0; tap < width.taps; ++tap) {
@@ -216,17 +216,17 @@ class Stage {
       tiles[(channels - 1) * most_vectors + vectors - 1]({lines, offsets_, &weights_[first], all, input_.row_size()}, x,
                                                          sums.data());
       for (int64_t k = 0; k < channels; ++k) {
-        const Finisher finisher(finish_, first + k);
+        const ResultWriter writer(epilogue_, first + k);
         const int64_t line = place + (first + k) * target.channel_stride;
         for (int64_t done = 0; done < count; done += lanes) {
-          finisher.write(load(&sums[k * vectors * lanes + done]), target.data, line + done, count - done);
+          writer.write(load(&sums[k * vectors * lanes + done]), target.data, line + done, count - done);
         }
       }
     }
   }
 
   const Convolution& shape_;
-  const Finish& finish_;
+  const Epilogue& epilogue_;
   Ring input_;
   std::vector<int64_t> offsets_;
   std::vector<float> weights_;
@@ -326,6 +326,8 @@ bool is_narrow(const Convolution& shape) {
 
 void convolve_narrow(std::span<const NarrowLayer> layers, const LayerData& data, SpareMemory& spare) {
   HWY_DYNAMIC_DISPATCH(run_narrow)(layers, data, spare);
+  const Convolution& last = layers.back().shape;
+  apply_curve(*layers.back().epilogue, data.out, last.batch * last.out_channels * last.out_places());
 }
 
 }  // namespace serrate::kernels

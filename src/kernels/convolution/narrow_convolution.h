@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernels/convolution/convolution.h"
-#include "kernels/convolution/finish.h"
+#include "kernels/epilogue.h"
 #include "kernels/spare_memory.h"
 
 namespace serrate::kernels {
@@ -17,11 +17,12 @@ struct NarrowLayer {
   Convolution shape;
   /// As in ONNX.
   const float* weights;
-  const Finish* finish;
+  const Epilogue* epilogue;
 };
 
 /// Takes the input through layers that follow one another, a plane at a time, so that of the values between them only
-/// the planes that the next windows reach are ever held. Channels lie on axis 1, and the residual is the last layer's.
+/// the planes that the next kernel reaches are ever held. Channels lie on axis 1, and the residual is the last layer's.
+/// Only the last layer may have a curve.
 void convolve_narrow(std::span<const NarrowLayer> layers, const LayerData& data, SpareMemory& spare);
 
 }  // namespace serrate::kernels

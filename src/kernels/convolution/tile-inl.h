@@ -10,7 +10,7 @@
 #include <array>
 #include <utility>
 
-#include "kernels/convolution/finish.h"
+#include "kernels/epilogue.h"
 #include "kernels/intervals.h"
 #include "kernels/simd-inl.h"
 
@@ -89,28 +89,28 @@ HWY_INLINE auto find_tile(int64_t rows, int64_t vectors) {
   return tiles[(vectors - 1) * (most_rows / 2) + (rows - 1) / 2];
 }
 
-/// A `Finish` in registers.
-class Finisher {
+/// Takes sums through an `Epilogue`, but for its curve, without leaving the registers.
+class ResultWriter {
  public:
   /// For `count` channels side by side, or as many as a vector holds.
-  HWY_INLINE Finisher(const Finish& finish, int64_t channel, int64_t count)
-      : scale_(load_some(&finish.scale[channel], count)),
-        shift_(load_some(&finish.shift[channel], count)),
-        slopes_(finish.slopes.empty() ? scale_ : load_some(&finish.slopes[channel], count)),
-        low_(splat(finish.low)),
-        high_(splat(finish.high)),
-        leaks_(!finish.slopes.empty()),
-        clamps_(finish.clamps()) {}
+  HWY_INLINE ResultWriter(const Epilogue& epilogue, int64_t channel, int64_t count)
+      : scale_(load_some(&epilogue.scale[channel], count)),
+        shift_(load_some(&epilogue.shift[channel], count)),
+        slopes_(epilogue.slopes.empty() ? scale_ : load_some(&epilogue.slopes[channel], count)),
+        low_(splat(epilogue.low)),
+        high_(splat(epilogue.high)),
+        leaks_(!epilogue.slopes.empty()),
+        clamps_(epilogue.clamps()) {}
 
   /// For one channel in all lanes.
-  HWY_INLINE Finisher(const Finish& finish, int64_t channel)
-      : scale_(splat(finish.scale[channel])),
-        shift_(splat(finish.shift[channel])),
-        slopes_(finish.slopes.empty() ? scale_ : splat(finish.slopes[channel])),
-        low_(splat(finish.low)),
-        high_(splat(finish.high)),
-        leaks_(!finish.slopes.empty()),
-        clamps_(finish.clamps()) {}
+  HWY_INLINE ResultWriter(const Epilogue& epilogue, int64_t channel)
+      : scale_(splat(epilogue.scale[channel])),
+        shift_(splat(epilogue.shift[channel])),
+        slopes_(epilogue.slopes.empty() ? scale_ : splat(epilogue.slopes[channel])),
+        low_(splat(epilogue.low)),
+        high_(splat(epilogue.high)),
+        leaks_(!epilogue.slopes.empty()),
+        clamps_(epilogue.clamps()) {}
 
   HWY_INLINE Floats scaled(Floats sums) const { return hn::MulAdd(sums, scale_, shift_); }
 

@@ -44,11 +44,11 @@ float* scratch(int64_t count) {
 /// Some patches of a plane, in some planes. Each patch of each plane is a row of the products.
 class Box {
  public:
-  Box(const Convolution& shape, const LayerData& data, const Finish& finish, const WinogradWeights& weights,
+  Box(const Convolution& shape, const LayerData& data, const Epilogue& epilogue, const WinogradWeights& weights,
       Interval patches, Interval planes)
       : shape_(shape),
         data_(data),
-        finish_(finish),
+        epilogue_(epilogue),
         weights_(weights),
         planes_(planes),
         count_(patches.end - patches.begin) {
@@ -224,17 +224,17 @@ class Box {
     for (int64_t column = 0; column < width; column += lanes) {
       const int64_t channel = panel * weights_.width + column;
       const int64_t count = channels - channel;
-      const Finisher finisher(finish_, channel, count);
+      const ResultWriter writer(epilogue_, channel, count);
       for_each_row(band, [&](int64_t row, const Patch patch, int64_t plane) HWY_ATTR {
         Floats results[2][2];  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
         from_products(products + row * width + column, product_stride, results);
         const Floats all = hn::Add(hn::Add(results[0][0], results[0][1]), hn::Add(results[1][0], results[1][1]));
         probe = hn::MulAdd(all, splat(0), probe);
         const int64_t place = patch.out + plane * plane_size + channel;
-        finisher.write(results[0][0], data, place, count);
-        if (patch.has_right) finisher.write(results[0][1], data, place + channels, count);
-        if (patch.has_below) finisher.write(results[1][0], data, place + line, count);
-        if (patch.has_right && patch.has_below) finisher.write(results[1][1], data, place + line + channels, count);
+        writer.write(results[0][0], data, place, count);
+        if (patch.has_right) writer.write(results[0][1], data, place + channels, count);
+        if (patch.has_below) writer.write(results[1][0], data, place + line, count);
+        if (patch.has_right && patch.has_below) writer.write(results[1][1], data, place + line + channels, count);
       });
     }
     return sum_of_lanes(probe) == 0;
@@ -242,7 +242,7 @@ class Box {
 
   const Convolution& shape_;
   const LayerData& data_;
-  const Finish& finish_;
+  const Epilogue& epilogue_;
   const WinogradWeights& weights_;
   Interval planes_;
   /// Patches in a plane.
@@ -265,7 +265,7 @@ class Winograd : public Method {
   Winograd(const Convolution& shape, const float* weights)
       : weights_(shape, weights, panel_vectors(shape.out_channels), lanes) {}
 
-  bool convolve(const Convolution& shape, const LayerData& data, const Finish& finish) const override {
+  bool convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const override {
     const int64_t depth = shape.axes[0].out;
     const int64_t patches = shape.batch * divide_up(shape.axes[1].out, 2) * divide_up(shape.axes[2].out, 2);
     const int64_t rows = depth * patches;
@@ -284,7 +284,7 @@ class Winograd : public Method {
     parallel_each(slabs * blocks * strips, [&](int64_t part, int /*worker*/) {
       if (!is_finite) return;
       const int64_t box = part / strips;
-      if (!Box(shape, data, finish, weights_, share(patches, box % blocks, blocks), share(depth, box / blocks, slabs))
+      if (!Box(shape, data, epilogue, weights_, share(patches, box % blocks, blocks), share(depth, box / blocks, slabs))
                .run(share(weights_.panels(), part % strips, strips))) {
         is_finite = false;
       }

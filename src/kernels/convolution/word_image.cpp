@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/fail.h"
-#include "kernels/convolution/windows.h"
+#include "kernels/convolution/receptive_fields.h"
 
 namespace serrate::kernels {
 namespace {

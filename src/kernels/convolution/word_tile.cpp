@@ -97,8 +97,8 @@ constexpr auto tile_table(std::index_sequence<Vectors...>) {
 }
 
 /// Turns one filter's sums into int32 or bytes at `out`, which may be `sums`.
-HWY_INLINE void finish_row(const WordProduct& product, int64_t filter, std::byte* out, const int32_t* sums,
-                           const int32_t* image_sums) {
+HWY_INLINE void requantize_row(const WordProduct& product, int64_t filter, std::byte* out, const int32_t* sums,
+                               const int32_t* image_sums) {
   const int64_t width = product.panel.vectors * lanes;
   const Words addend = repeated(product.addends[filter]);
   const int32_t zero = product.weight_zeros != nullptr ? product.weight_zeros[filter] : 0;
@@ -119,7 +119,7 @@ HWY_INLINE void finish_row(const WordProduct& product, int64_t filter, std::byte
   }
 }
 
-/// Finishes the sums of some filters, which lie a tile's width apart, and writes those that are results.
+/// Requantises the sums of some filters, which lie a tile's width apart, and writes those that are results.
 void write_results(const WordProduct& given, Interval filters, int32_t* sums, const int32_t* image_sums) {
   const WordProduct product = given;
   const int64_t size = product.factors != nullptr ? 1 : sizeof(int32_t);
@@ -129,8 +129,8 @@ void write_results(const WordProduct& given, Interval filters, int32_t* sums, co
   const bool is_whole = first.count == product.panel.vectors * lanes;
   const auto row_of = [sums](int64_t row) { return reinterpret_cast<std::byte*>(sums + row * tile_words); };
   for (int64_t row = 0; row < filters.size(); ++row) {
-    finish_row(product, filters.begin + row, is_whole ? out + row * stride + first.out * size : row_of(row),
-               sums + row * tile_words, image_sums);
+    requantize_row(product, filters.begin + row, is_whole ? out + row * stride + first.out * size : row_of(row),
+                   sums + row * tile_words, image_sums);
   }
   if (is_whole) return;
   for (const ResultRun run : product.panel.runs) {

@@ -2,7 +2,7 @@
 
 // The activations that take parameters, or that only networks use.
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

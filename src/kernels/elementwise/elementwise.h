@@ -3,9 +3,9 @@
 #include <array>
 #include <span>
 
+#include "base/strided.h"
 #include "kernels/blocks.h"
 #include "kernels/loop.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 #include "serrate/dtype.h"
 
 namespace serrate::kernels {

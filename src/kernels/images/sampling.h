@@ -3,8 +3,8 @@
 // Reading images between their pixels. All blocks are row-major and laid out as in ONNX, with one to three spatial
 // axes.
 
+#include "base/strided.h"
 #include "kernels/convolution/convolution.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 

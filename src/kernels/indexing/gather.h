@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

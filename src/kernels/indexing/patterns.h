@@ -2,7 +2,7 @@
 
 // Kernels whose results follow from positions. All blocks are row-major.
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

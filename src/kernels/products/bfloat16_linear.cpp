@@ -60,16 +60,16 @@ class BFloat16Method final : public LinearMethod {
     const OneThread thread;
     layout_ = describe(buckets[0], matrix(even_depth_, width_, memory::data_type::bf16, memory::format_tag::any))
                   .weights_desc();
-    pack(weights);
+    prepare(weights);
   }
 
-  void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const override try {
+  void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const override try {
     const Tiling tiling{.rows = rows,
                         .tile_rows = block_step,
                         .block_rows = std::clamp(block_elements / even_depth_, buckets[1], 2 * buckets[0]),
                         .panels = std::ssize(strips_),
                         .threads = rows * depth_ * columns_ / thread_work};
-    for_each_block(tiling, [&](Interval block, Interval strips) { multiply_block(out, x, block, strips, epilogue); });
+    for_each_block(tiling, [&](Interval block, Interval strips) { multiply_block(data, block, strips, epilogue); });
   } catch (const dnnl::error& error) {
     fail(ErrorKind::value, "oneDNN cannot multiply in bfloat16: {}", error.what());
   }
@@ -101,7 +101,7 @@ class BFloat16Method final : public LinearMethod {
 
   Interval columns_of(int64_t strip) const { return {strip * width_, std::min(columns_, (strip + 1) * width_)}; }
 
-  void pack(const Strided& weights) {
+  void prepare(const Strided& weights) {
     const int64_t count = divide_up(columns_, width_);
     const int64_t size = round_up(static_cast<int64_t>(layout_.get_size()), 64);
     data_ = allocate(checked_multiply(count, size));
@@ -116,8 +116,8 @@ class BFloat16Method final : public LinearMethod {
            {weights.data + columns.begin * weights.strides[1] * int64_t{sizeof(float)}, DType::float32, shape,
             weights.strides});
       round_rows(rounded.data(), width_, floats.data(), depth_, columns.size());
-      memory& packed = strips_.emplace_back(borrowed(layout_, data_.get() + strip * size));
-      dnnl::reorder(plain, packed).execute(stream, plain, packed);
+      memory& prepared = strips_.emplace_back(borrowed(layout_, data_.get() + strip * size));
+      dnnl::reorder(plain, prepared).execute(stream, plain, prepared);
       stream.wait();
     }
   }
@@ -145,7 +145,7 @@ class BFloat16Method final : public LinearMethod {
     return products;
   }
 
-  void multiply_block(float* out, const float* x, Interval rows, Interval strips, const Epilogue& epilogue) const {
+  void multiply_block(const LayerData& data, Interval rows, Interval strips, const Epilogue& epilogue) const {
     const OneThread thread;
     std::vector<Product> products = cover(rows);
     size_t scratchpad_bytes = 0;
@@ -160,7 +160,7 @@ class BFloat16Method final : public LinearMethod {
     auto* rounded = reinterpret_cast<BFloat16*>(block.data.get());
     auto* sums = reinterpret_cast<float*>(block.data.get() + x_bytes);
 
-    round_rows(rounded, even_depth_, x + rows.begin * depth_, rows.size(), depth_);
+    round_rows(rounded, even_depth_, data.x + rows.begin * depth_, rows.size(), depth_);
     std::fill(rounded + rows.size() * even_depth_, rounded + padded * even_depth_, BFloat16());
     for (auto& [part, bucket, arguments] : products) {
       arguments = {{DNNL_ARG_SRC, borrowed(bucket->x, rounded + (part.begin - rows.begin) * even_depth_)},
@@ -173,7 +173,7 @@ class BFloat16Method final : public LinearMethod {
         arguments[DNNL_ARG_WEIGHTS] = strips_[strip];
         bucket->primitive.execute(stream, arguments);
         stream.wait();
-        finish_block(out, {sums, width_, part, columns_of(strip), columns_}, epilogue);
+        write_block(data, {sums, width_, part, columns_of(strip), columns_}, epilogue);
       }
     }
     spare.keep(std::move(block));
@@ -209,7 +209,7 @@ BFloat16Products bfloat16_products() {
 std::unique_ptr<LinearMethod> bfloat16_method(const Strided& weights) try {
   return std::make_unique<BFloat16Method>(weights);
 } catch (const dnnl::error& error) {
-  fail(ErrorKind::value, "oneDNN cannot pack weights for bfloat16: {}", error.what());
+  fail(ErrorKind::value, "oneDNN cannot prepare weights for bfloat16: {}", error.what());
 }
 
 }  // namespace serrate::kernels

@@ -52,20 +52,20 @@ void round_each_row(uint16_t* out, int64_t out_stride, const float* x, int64_t r
   }
 }
 
-void finish_each_row(float* out, const SumBlock& block, const Epilogue& epilogue) {
+void write_each_row(const LayerData& data, const SumBlock& block, const Epilogue& epilogue) {
   const auto add = [](Floats first, auto... rest) HWY_ATTR {
     ((first = hn::Add(first, rest)), ...);
     return first;
   };
-  const UnaryRun activation = epilogue.activation ? float_run(*epilogue.activation) : nullptr;
-  const float* bias = epilogue.bias != nullptr ? epilogue.bias + block.columns.begin : nullptr;
+  float* const out = data.out;
+  const RowActivation activation(epilogue, block.columns.begin);
+  const float* bias = epilogue.shift.empty() ? nullptr : &epilogue.shift[block.columns.begin];
   const int64_t count = block.columns.size();
   const float* sums = block.sums;
   for (int64_t row = block.rows.begin; row < block.rows.end; ++row, sums += block.sum_stride) {
     const int64_t place = row * block.out_stride + block.columns.begin;
-    if (row + rows_ahead < block.rows.end)
-      fetch_row(out, epilogue.residual, place + rows_ahead * block.out_stride, count);
-    const float* residual = epilogue.residual != nullptr ? epilogue.residual + place : nullptr;
+    if (row + rows_ahead < block.rows.end) fetch_row(out, data.residual, place + rows_ahead * block.out_stride, count);
+    const float* residual = data.residual != nullptr ? data.residual + place : nullptr;
     if (bias != nullptr && residual != nullptr) {
       transform(out + place, count, add, sums, bias, residual);
     } else if (bias != nullptr || residual != nullptr) {
@@ -73,7 +73,7 @@ void finish_each_row(float* out, const SumBlock& block, const Epilogue& epilogue
     } else {
       transform(out + place, count, add, sums);
     }
-    if (activation != nullptr) activation(out + place, out + place, count);
+    activation(out + place, count);
   }
 }
 
@@ -84,14 +84,14 @@ HWY_AFTER_NAMESPACE();
 namespace serrate::kernels {
 
 HWY_EXPORT(round_each_row);
-HWY_EXPORT(finish_each_row);
+HWY_EXPORT(write_each_row);
 
 void round_rows(BFloat16* out, int64_t out_stride, const float* x, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(round_each_row)(reinterpret_cast<uint16_t*>(out), out_stride, x, rows, columns);
 }
 
-void finish_block(float* out, const SumBlock& block, const Epilogue& epilogue) {
-  HWY_DYNAMIC_DISPATCH(finish_each_row)(out, block, epilogue);
+void write_block(const LayerData& data, const SumBlock& block, const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(write_each_row)(data, block, epilogue);
 }
 
 }  // namespace serrate::kernels

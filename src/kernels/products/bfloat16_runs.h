@@ -22,7 +22,7 @@ struct SumBlock {
   int64_t out_stride;
 };
 
-/// Takes the block through the epilogue to its place in `out`.
-void finish_block(float* out, const SumBlock& block, const Epilogue& epilogue);
+/// Takes the block through the epilogue to its place in the result.
+void write_block(const LayerData& data, const SumBlock& block, const Epilogue& epilogue);
 
 }  // namespace serrate::kernels

@@ -74,7 +74,7 @@ Strided matrix_of(const Strided& operand, const Dims& result_shape, int64_t inde
 
 }  // namespace
 
-PackedIntegers::PackedIntegers(const Strided& weights, const Strided& zeros, const IntegerKernel& kernel)
+PreparedIntegers::PreparedIntegers(const Strided& weights, const Strided& zeros, const IntegerKernel& kernel)
     : kernel_(&kernel),
       depth_(weights.shape[0]),
       columns_(weights.shape[1]),
@@ -88,11 +88,11 @@ PackedIntegers::PackedIntegers(const Strided& weights, const Strided& zeros, con
   for (int64_t column = 0; column < columns_; ++column) zeros_[column] -= offset;
   has_zeros_ = std::any_of(zeros_.begin(), zeros_.end(), [](int32_t zero) { return zero != 0; });
   std::memset(data_.get(), 0, words_ * panels_ * kernel.width * sizeof(int32_t));
-  kernel.group == 2 ? pack<int16_t>(weights, offset) : pack<int8_t>(weights, offset);
+  kernel.group == 2 ? prepare<int16_t>(weights, offset) : prepare<int8_t>(weights, offset);
 }
 
 template <class Element>
-void PackedIntegers::pack(const Strided& weights, int32_t offset) {
+void PreparedIntegers::prepare(const Strided& weights, int32_t offset) {
   constexpr int64_t group = sizeof(int32_t) / sizeof(Element);
   const int64_t width = kernel_->width;
   for (int64_t first = 0; first < columns_; first += width) {
@@ -111,8 +111,8 @@ void PackedIntegers::pack(const Strided& weights, int32_t offset) {
   }
 }
 
-void PackedIntegers::multiply(std::byte* out, const Strided& x, const Strided& zeros, const ProductScales& scales,
-                              const Epilogue& epilogue) const {
+void PreparedIntegers::multiply(std::byte* out, const Strided& x, const Strided& zeros, const ProductScales& scales,
+                                const Epilogue& epilogue, const float* residual) const {
   const int64_t rows = x.shape[0];
   if (rows == 0 || columns_ == 0) return;
   const LeftSide left(x, zeros, kernel_->group, has_zeros_);
@@ -140,9 +140,9 @@ void PackedIntegers::multiply(std::byte* out, const Strided& x, const Strided& z
                          .out_stride = columns_,
                          .scale = scales.all,
                          .column_scales = from(scales.columns, column),
-                         .bias = from(epilogue.bias, column),
-                         .addend = from(epilogue.residual, place),
-                         .activation = epilogue.activation ? float_run(*epilogue.activation) : nullptr});
+                         .bias = epilogue.shift.empty() ? nullptr : &epilogue.shift[column],
+                         .addend = from(residual, place),
+                         .activation = RowActivation(epilogue, column)});
     }
   });
 }
@@ -153,15 +153,15 @@ void integer_matmul(const Strided& out, const Strided& a, const Strided& b, cons
   const int64_t size = out.shape[out.shape.size() - 2] * out.shape.back();
   const int64_t grain = thread_work / (size * a.shape.back() + 1);
   parallel_for(element_count(out.shape) / size, grain, [&](int64_t begin, int64_t end) {
-    std::optional<PackedIntegers> packed;
+    std::optional<PreparedIntegers> prepared;
     std::pair<const std::byte*, const std::byte*> source;
     for (int64_t index = begin; index < end; ++index) {
       const auto part = [&](const Strided& operand) { return matrix_of(operand, out.shape, index); };
       const Strided right = part(b);
       const Strided zeros = part(b_zeros);
-      if (!packed || source.first != right.data || source.second != zeros.data) packed.emplace(right, zeros);
+      if (!prepared || source.first != right.data || source.second != zeros.data) prepared.emplace(right, zeros);
       source = {right.data, zeros.data};
-      packed->multiply(part(out).data, part(a), part(a_zeros));
+      prepared->multiply(part(out).data, part(a), part(a_zeros));
     }
   });
 }

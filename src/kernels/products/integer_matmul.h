@@ -18,22 +18,22 @@ struct ProductScales {
 };
 
 /// The right side of a product, stored in the order in which the product reads it.
-class PackedIntegers {
+class PreparedIntegers {
  public:
   /// `weights` is row-major (depth, columns). `zeros` has its type, and broadcasts to (1, columns).
-  PackedIntegers(const Strided& weights, const Strided& zeros, const IntegerKernel& kernel = integer_kernel());
+  PreparedIntegers(const Strided& weights, const Strided& zeros, const IntegerKernel& kernel = integer_kernel());
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 
   /// `x` is row-major (rows, depth), and `zeros` has its type and broadcasts to (rows, 1). `out` is row-major int32,
-  /// or float32 if there are scales. The epilogue needs scales.
+  /// or float32 if there are scales. An epilogue or a residual needs scales.
   void multiply(std::byte* out, const Strided& x, const Strided& zeros, const ProductScales& scales = {},
-                const Epilogue& epilogue = {}) const;
+                const Epilogue& epilogue = {}, const float* residual = nullptr) const;
 
  private:
   template <class Element>
-  void pack(const Strided& weights, int32_t offset);
+  void prepare(const Strided& weights, int32_t offset);
 
   const IntegerKernel* kernel_;
   int64_t depth_;

@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t panel_width = word_tile_vectors * lanes;
 
 /// Turns the sums of some rows, which lie a panel's width apart, into results.
-void finish_rows(const IntegerPanelProduct& given, int64_t first_row, int64_t rows, const int32_t* sums) {
+void write_rows(const IntegerPanelProduct& given, int64_t first_row, int64_t rows, const int32_t* sums) {
   const IntegerPanelProduct product = given;
   for (int64_t column = 0; column < product.columns; column += lanes) {
     const int64_t count = std::min(lanes, product.columns - column);
@@ -46,9 +46,8 @@ void finish_rows(const IntegerPanelProduct& given, int64_t first_row, int64_t ro
       count == lanes ? store(value, out) : store_first(value, out, count);
     }
   }
-  for (int64_t row = first_row; row < first_row + rows && product.activation != nullptr; ++row) {
-    float* out = static_cast<float*>(product.out) + row * product.out_stride;
-    product.activation(out, out, product.columns);
+  for (int64_t row = first_row; row < first_row + rows; ++row) {
+    product.activation(static_cast<float*>(product.out) + row * product.out_stride, product.columns);
   }
 }
 
@@ -78,7 +77,7 @@ void multiply_panel(const IntegerPanelProduct& product) {
   for (int64_t row = 0; row < product.rows;) {
     const int64_t rows = next_tile(product.rows - row, word_tile_rows);
     tiles[rows - 1](product.a + row * product.words * sizeof(int32_t), product.b, product.words, sums.data());
-    finish_rows(product, row, rows, sums.data());
+    write_rows(product, row, rows, sums.data());
     row += rows;
   }
 }

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "kernels/elementwise/float_runs.h"
+#include "kernels/epilogue.h"
 
 namespace serrate::kernels {
 
@@ -33,7 +33,7 @@ struct IntegerPanelProduct {
   const float* column_scales = nullptr;
   const float* bias = nullptr;
   const float* addend = nullptr;
-  UnaryRun activation = nullptr;
+  RowActivation activation;
 };
 
 struct IntegerKernel {

@@ -22,11 +22,11 @@ constexpr int64_t thread_work = 1 << 18;
 class FloatMethod final : public LinearMethod {
  public:
   explicit FloatMethod(const Strided& weights);
-  void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const override;
+  void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const override;
 
  private:
   float* panel(int64_t first_depth, int64_t index) const;
-  void multiply_block(float* out, const float* x, Interval rows, Interval panels, const Epilogue& epilogue) const;
+  void multiply_block(const LayerData& data, Interval rows, Interval panels, const Epilogue& epilogue) const;
 
   const PanelKernel* kernel_;
   int64_t depth_;
@@ -62,9 +62,8 @@ float* FloatMethod::panel(int64_t first_depth, int64_t index) const {
   return reinterpret_cast<float*>(data_.get()) + rows_before * kernel_->width;
 }
 
-void FloatMethod::multiply_block(float* out, const float* x, Interval rows, Interval panels,
+void FloatMethod::multiply_block(const LayerData& data, Interval rows, Interval panels,
                                  const Epilogue& epilogue) const {
-  const UnaryRun activation = epilogue.activation ? float_run(*epilogue.activation) : nullptr;
   const int64_t width = kernel_->width;
   for (int64_t first = 0; first < depth_; first += slab_) {
     const bool is_last = first + slab_ >= depth_;
@@ -73,17 +72,17 @@ void FloatMethod::multiply_block(float* out, const float* x, Interval rows, Inte
       PanelProduct product{.rows = rows.size(),
                            .columns = std::min(width, columns_ - index * width),
                            .depth = std::min(slab_, depth_ - first),
-                           .a = x + rows.begin * depth_ + first,
+                           .a = data.x + rows.begin * depth_ + first,
                            .a_stride = depth_,
                            .b = panel(first, index),
                            .b_stride = width,
-                           .out = out + place,
+                           .out = data.out + place,
                            .out_stride = columns_,
-                           .addend = out + place,
-                           .activation = is_last ? activation : nullptr};
+                           .addend = data.out + place,
+                           .activation = is_last ? RowActivation(epilogue, index * width) : RowActivation()};
       if (first == 0) {
-        product.bias = epilogue.bias != nullptr ? epilogue.bias + index * width : nullptr;
-        product.addend = epilogue.residual != nullptr ? epilogue.residual + place : nullptr;
+        product.bias = epilogue.shift.empty() ? nullptr : &epilogue.shift[index * width];
+        product.addend = data.residual != nullptr ? data.residual + place : nullptr;
       }
       const bool wraps = index + 1 == panels.end;
       product.upcoming = wraps ? panel(is_last ? 0 : first + slab_, panels.begin) : panel(first, index + 1);
@@ -93,18 +92,18 @@ void FloatMethod::multiply_block(float* out, const float* x, Interval rows, Inte
   }
 }
 
-void FloatMethod::multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const {
+void FloatMethod::multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const {
   const Tiling tiling{.rows = rows,
                       .tile_rows = kernel_->rows,
                       .block_rows = block_floats / slab_,
                       .panels = panels_,
                       .threads = rows * depth_ * columns_ / thread_work};
-  for_each_block(tiling, [&](Interval block, Interval panels) { multiply_block(out, x, block, panels, epilogue); });
+  for_each_block(tiling, [&](Interval block, Interval panels) { multiply_block(data, block, panels, epilogue); });
 }
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(const Strided& weights, DType precision)
+PreparedMatrix::PreparedMatrix(const Strided& weights, DType precision)
     : depth_(weights.shape[0]),
       columns_(weights.shape[1]),
       method_(precision == DType::bfloat16 ? bfloat16_method(weights) : std::make_unique<FloatMethod>(weights)) {}

@@ -2,20 +2,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
-#include "kernels/elementwise/elementwise.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
+#include "kernels/epilogue.h"
 
 namespace serrate::kernels {
-
-/// What follows the product `x × weights`, in this order. A residual has the result's shape.
-struct Epilogue {
-  const float* bias = nullptr;
-  const float* residual = nullptr;
-  /// One that has a `float_run`.
-  std::optional<Unary> activation;
-};
 
 /// One way to multiply by some weights, which it holds in its own order.
 class LinearMethod {
@@ -25,23 +16,24 @@ class LinearMethod {
   LinearMethod& operator=(const LinearMethod&) = delete;
   virtual ~LinearMethod() = default;
 
-  virtual void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const = 0;
+  virtual void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const = 0;
 };
 
 /// Float32 weights, stored in the order in which the product reads them. Any number of rows runs at full speed, and
 /// in float32 each row's result is the same whatever rows come with it.
-class PackedMatrix {
+class PreparedMatrix {
  public:
   /// `weights` has shape (depth, columns), and neither is 0. Both factors are rounded to `precision`: float32, or
   /// bfloat16 unless `bfloat16_products()` are missing.
-  explicit PackedMatrix(const Strided& weights, DType precision = DType::float32);
+  explicit PreparedMatrix(const Strided& weights, DType precision = DType::float32);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 
-  /// `x` is (rows, depth) and `out` is (rows, columns), both row-major.
-  void multiply(float* out, const float* x, int64_t rows, const Epilogue& epilogue) const {
-    if (rows > 0) method_->multiply(out, x, rows, epilogue);
+  /// `x` is (rows, depth) and `out` is (rows, columns), both row-major. The columns are the channels of the epilogue,
+  /// which has no scale.
+  void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const {
+    if (rows > 0) method_->multiply(data, rows, epilogue);
   }
 
  private:

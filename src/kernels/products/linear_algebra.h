@@ -2,7 +2,7 @@
 
 // Factorisations of the matrices in the last two axes of row-major blocks of floats. They compute in float64.
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

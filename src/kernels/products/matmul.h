@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

@@ -28,7 +28,7 @@ struct Fetch {
 };
 
 template <int Rows, int Vectors>
-HWY_INLINE void finish_tile(const PanelProduct& product, int64_t first_row, Floats (&sums)[Rows][Vectors]) {
+HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row, Floats (&sums)[Rows][Vectors]) {
   const int64_t stride = product.out_stride;
   const int64_t last = product.columns - (Vectors - 1) * lanes;
   const float* scales = product.row_scale;
@@ -77,7 +77,7 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, Fetch fetch) 
     b += b_stride;
     fetch.next += fetch.step;
   }
-  finish_tile<Rows, Vectors>(product, first_row, sums);
+  store_tile<Rows, Vectors>(product, first_row, sums);
 }
 
 using Tile = void (*)(const PanelProduct&, int64_t, Fetch);
@@ -114,8 +114,7 @@ void multiply_panel(const PanelProduct& product) {
     by_rows[rows - 1](product, row, fetch);
     fetch.next += fetch.step * product.depth;
     for (const int64_t end = row + rows; row < end; ++row) {
-      float* out = product.out + row * product.out_stride;
-      if (product.activation != nullptr) product.activation(out, out, product.columns);
+      product.activation(product.out + row * product.out_stride, product.columns);
     }
   }
 }

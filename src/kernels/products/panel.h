@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "base/function_ref.h"
-#include "kernels/elementwise/float_runs.h"
+#include "kernels/epilogue.h"
 #include "kernels/intervals.h"
 
 namespace serrate::kernels {
@@ -32,7 +32,7 @@ struct PanelProduct {
   const float* bias = nullptr;
   const float* row_scale = nullptr;
   const float* addend = nullptr;
-  UnaryRun activation = nullptr;
+  RowActivation activation;
 
   /// What the next call will read, fetched into the cache little by little meanwhile.
   const float* upcoming = nullptr;
@@ -52,7 +52,7 @@ struct PanelKernel {
 /// The kernel for this processor.
 const PanelKernel& panel_kernel();
 
-/// The sizes of a product with packed weights.
+/// The sizes of a product with prepared weights.
 struct Tiling {
   int64_t rows;
   int64_t tile_rows;

@@ -78,21 +78,21 @@ class Normalization {
         piece_(round_up(piece_floats / width_ + 1, block_)),
         pieces_(divide_up(norm.places, piece_)) {}
 
-  void run(const Finish& finish) const {
+  void run(const Epilogue& epilogue) const {
     std::vector<Moments> moments(strips_ * pieces_ * width_);
     for_each_piece([&](int64_t strip, int64_t piece, int64_t place, int64_t rows) {
       measure(data_.x + place, rows, &moments[(strip * pieces_ + piece) * width_]);
     });
     std::vector<float> means(norm_.batch * norm_.channels);
-    std::vector<Finish> finishes(norm_.batch, finish);
+    std::vector<Epilogue> epilogues(norm_.batch, epilogue);
     for (int64_t sample = 0; sample < norm_.batch; ++sample) {
       for (int64_t group = 0; group < norm_.groups; ++group) {
-        settle(&moments[sample * norm_.channels * pieces_], group, &means[sample * norm_.channels], finishes[sample]);
+        settle(&moments[sample * norm_.channels * pieces_], group, &means[sample * norm_.channels], epilogues[sample]);
       }
     }
     for_each_piece([&](int64_t strip, int64_t /*piece*/, int64_t place, int64_t rows) {
       const int64_t first = strip * width_;
-      apply(place, rows, &means[first], finishes[first / norm_.channels], first % norm_.channels);
+      apply(place, rows, &means[first], epilogues[first / norm_.channels], first % norm_.channels);
     });
   }
 
@@ -121,7 +121,7 @@ class Normalization {
   }
 
   /// Finds a group's mean as a float, and takes the rest of the norm into the scale and the shift.
-  void settle(const Moments* moments, int64_t group, float* means, Finish& finish) const {
+  void settle(const Moments* moments, int64_t group, float* means, Epilogue& epilogue) const {
     const int64_t size = norm_.channels / norm_.groups;
     Moments total;
     for (int64_t channel = group * size; channel < (group + 1) * size; ++channel) {
@@ -135,21 +135,21 @@ class Normalization {
     const double mean = total.sum / count;
     const double factor = 1 / std::sqrt(std::max(total.squares / count - mean * mean, 0.0) + norm_.epsilon);
     for (int64_t channel = group * size; channel < (group + 1) * size; ++channel) {
-      const double scale = factor * finish.scale[channel];
+      const double scale = factor * epilogue.scale[channel];
       means[channel] = static_cast<float>(mean);
-      finish.scale[channel] = static_cast<float>(scale);
-      finish.shift[channel] = static_cast<float>(finish.shift[channel] + (means[channel] - mean) * scale);
+      epilogue.scale[channel] = static_cast<float>(scale);
+      epilogue.shift[channel] = static_cast<float>(epilogue.shift[channel] + (means[channel] - mean) * scale);
     }
   }
 
-  void apply(int64_t place, int64_t rows, const float* means, const Finish& finish, int64_t channel) const {
+  void apply(int64_t place, int64_t rows, const float* means, const Epilogue& epilogue, int64_t channel) const {
     const LayerData data = data_;
     const int64_t width = width_;
     if (width == 1) {
-      const Finisher finisher(finish, channel);
+      const ResultWriter writer(epilogue, channel);
       const Floats mean = splat(*means);
       for (int64_t left = rows; left > 0; left -= lanes, place += lanes) {
-        finisher.write(hn::Sub(load_some(data.x + place, left), mean), data, place, left);
+        writer.write(hn::Sub(load_some(data.x + place, left), mean), data, place, left);
       }
       return;
     }
@@ -158,10 +158,10 @@ class Normalization {
     for (int64_t first = 0; first < rows; first += band) {
       const int64_t end = place + std::min(first + band, rows) * width;
       for (int64_t column = 0; column < width; column += lanes) {
-        const Finisher finisher(finish, column, width - column);
+        const ResultWriter writer(epilogue, column, width - column);
         const Floats mean = load_some(means + column, width - column);
         for (int64_t at = place + first * width + column; at < end; at += width) {
-          finisher.write(hn::Sub(load_some(data.x + at, width - column), mean), data, at, width - column);
+          writer.write(hn::Sub(load_some(data.x + at, width - column), mean), data, at, width - column);
         }
       }
     }
@@ -179,8 +179,8 @@ class Normalization {
 
 }  // namespace
 
-void normalize_floats(const GroupNorm& norm, const LayerData& data, const Finish& finish) {
-  if (norm.batch * norm.channels * norm.places > 0) Normalization(norm, data).run(finish);
+void normalize_floats(const GroupNorm& norm, const LayerData& data, const Epilogue& epilogue) {
+  if (norm.batch * norm.channels * norm.places > 0) Normalization(norm, data).run(epilogue);
 }
 
 }  // namespace serrate::kernels::HWY_NAMESPACE
@@ -191,8 +191,9 @@ namespace serrate::kernels {
 
 HWY_EXPORT(normalize_floats);
 
-void group_norm(const GroupNorm& norm, const LayerData& data, const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(normalize_floats)(norm, data, finish);
+void group_norm(const GroupNorm& norm, const LayerData& data, const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(normalize_floats)(norm, data, epilogue);
+  apply_curve(epilogue, data.out, norm.batch * norm.channels * norm.places);
 }
 
 }  // namespace serrate::kernels

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "kernels/convolution/finish.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
+#include "kernels/epilogue.h"
 
 namespace serrate::kernels {
 
@@ -14,7 +14,7 @@ struct GroupNorm {
   /// It divides the channels.
   int64_t groups = 1;
   double epsilon = 0;
-  /// Only for the form that takes a `Finish`.
+  /// Only for the form that takes an `Epilogue`.
   bool channels_last = false;
 };
 
@@ -23,6 +23,6 @@ struct GroupNorm {
 void group_norm(const GroupNorm& norm, const Strided& out, const Strided& x, const Strided& scale,
                 const Strided& shift);
 
-void group_norm(const GroupNorm& norm, const LayerData& data, const Finish& finish);
+void group_norm(const GroupNorm& norm, const LayerData& data, const Epilogue& epilogue);
 
 }  // namespace serrate::kernels

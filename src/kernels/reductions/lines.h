@@ -2,8 +2,8 @@
 
 // Kernels that walk along one axis in order. They take *lines*: blocks with exactly that axis.
 
+#include "base/strided.h"
 #include "kernels/blocks.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 

@@ -2,8 +2,8 @@
 
 // Kernels that compare the elements along a line.
 
+#include "base/strided.h"
 #include "kernels/blocks.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/strided.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 

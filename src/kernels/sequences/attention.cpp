@@ -173,11 +173,11 @@ int64_t keys_in_reach(const AttentionOptions& options, const Head& head, int64_t
   return reach;
 }
 
-/// Runs blocks of queries one after another, in one piece of scratch memory.
+/// Runs blocks of queries one after another, in one piece of scratch memory of `scratch_bytes`.
 class Worker {
  public:
   Worker(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
-         const AttentionOptions& options)
+         const AttentionOptions& options, std::byte* scratch)
       : options_(options),
         kernel_(panel_kernel()),
         out_stride_(out.strides[1]),
@@ -188,18 +188,16 @@ class Worker {
         key_width_(queries.shape[3]),
         value_width_(values.shape[3]),
         padded_width_(round_up(value_width_, lanes)),
-        memory_(allocate(checked_multiply((1 + key_width_ + key_count_) * kernel_.width + key_count_ * padded_width_,
-                                          sizeof(float)))),
-        shares_(reinterpret_cast<float*>(memory_.get())),
+        shares_(reinterpret_cast<float*>(scratch)),
         queries_(shares_ + kernel_.width),
         scores_(queries_ + key_width_ * kernel_.width),
         values_(scores_ + key_count_ * kernel_.width) {}
 
   /// For at most a panel's width of queries.
   void run(const Head& head, int64_t first, int64_t count) {
-    if (head.values != packed_values_) pack_values(head);
+    if (head.values != gathered_values_) gather_values(head);
     const int64_t stride = round_up(count, lanes);
-    pack_queries(head.queries + first * query_stride_, count, stride);
+    transpose_queries(head.queries + first * query_stride_, count, stride);
     int64_t keys = keys_in_reach(options_, head, first, count, key_count_);
     if (!find_weights(head, first, count, keys)) find_weights(head, first, count, keys = key_count_);
     mix_values(head.out + first * out_stride_, count, stride, keys);
@@ -229,8 +227,8 @@ class Worker {
   }
 
   /// Close together the rows no longer compete for the same few cache sets.
-  void pack_values(const Head& head) {
-    packed_values_ = head.values;
+  void gather_values(const Head& head) {
+    gathered_values_ = head.values;
     for (int64_t key = 0; key < key_count_; ++key) {
       const float* row = head.values + key * value_stride_;
       for (int64_t column = 0; column < value_width_; column += lanes) {
@@ -240,7 +238,7 @@ class Worker {
   }
 
   /// Transposes and scales.
-  void pack_queries(const float* rows, int64_t count, int64_t stride) const {
+  void transpose_queries(const float* rows, int64_t count, int64_t stride) const {
     for (int64_t k = 0; k < key_width_; ++k) store(splat(0), queries_ + (k + 1) * stride - lanes);
     const float scale = options_.scale;
     const int64_t width = key_width_;
@@ -276,13 +274,12 @@ class Worker {
   int64_t key_width_;
   int64_t value_width_;
   int64_t padded_width_;
-  Bytes memory_;
   float* shares_;
   float* queries_;
   float* scores_;
   float* values_;
   /// Where `values_` came from.
-  const float* packed_values_ = nullptr;
+  const float* gathered_values_ = nullptr;
 };
 
 }  // namespace
@@ -290,8 +287,8 @@ class Worker {
 /// Runs some of the items, of which each head has `shares`. These take its blocks of queries in turn, which evens out
 /// the work under a causal mask.
 void attend(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
-            const AttentionOptions& options, int64_t shares, Interval items) {
-  Worker worker(out, queries, keys, values, options);
+            const AttentionOptions& options, int64_t shares, Interval items, std::byte* scratch) {
+  Worker worker(out, queries, keys, values, options, scratch);
   const int64_t heads = out.shape[2];
   const int64_t block = panel_kernel().width;
   for (int64_t item = items.begin; item < items.end; ++item) {
@@ -313,6 +310,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace serrate::kernels {
 
+namespace {
+
+/// A row of shares, a block of queries, their scores against all keys, and the values of one head.
+int64_t scratch_bytes(const Strided& queries, const Strided& values) {
+  const PanelKernel& kernel = panel_kernel();
+  const int64_t keys = values.shape[1];
+  return checked_multiply((1 + queries.shape[3] + keys) * kernel.width + keys * round_up(values.shape[3], kernel.lanes),
+                          sizeof(float));
+}
+
+}  // namespace
+
 HWY_EXPORT(attend);
 
 void attention(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
@@ -324,8 +333,11 @@ void attention(const Strided& out, const Strided& queries, const Strided& keys, 
   const int64_t heads = out.shape[0] * out.shape[2];
   const int64_t threads = available_threads();
   const int64_t shares = std::min(threads / std::gcd(heads, threads), divide_up(out.shape[1], panel_kernel().width));
+  const int64_t size = scratch_bytes(queries, values);
+  const Bytes first_scratch = options.scratch(size);
   parallel_for(heads * shares, scores_per_thread / (scores + 1), [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(attend)(out, queries, keys, values, options, shares, {begin, end});
+    const Bytes scratch = begin == 0 ? first_scratch : allocate(size);
+    HWY_DYNAMIC_DISPATCH(attend)(out, queries, keys, values, options, shares, {begin, end}, scratch.get());
   });
 }
 

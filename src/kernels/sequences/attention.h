@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
-#include "kernels/strided.h"
+#include "base/memory.h"
+#include "base/strided.h"
 
 namespace serrate::kernels {
 
@@ -42,6 +44,8 @@ struct AttentionOptions {
   float scale = 1;
   std::span<const ScoreEdit> edits;
   Guard guard = Guard::none;
+  /// Gives the first thread its working memory. It is called once, on the caller's thread.
+  std::function<Bytes(int64_t)> scratch = allocate;
 };
 
 /// `softmax(edits(scale * queries × keysᵀ)) × values` for each head. All four are float32 of shape (batch, length,

@@ -203,7 +203,7 @@ StateWeights::StateWeights(Cell cell, const Strided& weights) {
     start += bytes;
     Part& part = parts_.emplace_back();
     if (weights.dtype == DType::float32) {
-      part.packed.emplace(transposed);
+      part.prepared.emplace(transposed);
       continue;
     }
     part.memory = allocate(bytes);
@@ -213,8 +213,8 @@ StateWeights::StateWeights(Cell cell, const Strided& weights) {
 }
 
 void StateWeights::multiply(size_t part, void* out, const void* states, int64_t rows) const {
-  const auto& [packed, memory, plain] = parts_[part];
-  if (packed) return packed->multiply(static_cast<float*>(out), static_cast<const float*>(states), rows, {});
+  const auto& [prepared, memory, plain] = parts_[part];
+  if (prepared) return prepared->multiply({static_cast<float*>(out), static_cast<const float*>(states)}, rows, {});
   matmul(contiguous(out, plain.dtype, Dims{rows, plain.shape[1]}),
          contiguous(states, plain.dtype, Dims{rows, plain.shape[0]}), plain);
 }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "base/strided.h"
 #include "kernels/products/linear.h"
-#include "kernels/strided.h"
 
 namespace serrate::kernels {
 
@@ -48,7 +48,7 @@ class StateWeights {
 
  private:
   struct Part {
-    std::optional<PackedMatrix> packed;
+    std::optional<PreparedMatrix> prepared;
     /// Float64 weights, transposed.
     Bytes memory;
     Strided plain;

@@ -2,10 +2,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/convolution/integer_convolution.h"
 #include "onnx/translation.h"
-#include "ops/prepared.h"
-#include "ops/shape_rules/convolving.h"
 
 namespace serrate::onnx {
 namespace {
@@ -112,7 +109,6 @@ ValueIds quantized_matmul(Site& site) {
 
 /// `further` are the inputs that follow the zero points.
 ValueId integer_convolution(Site& site, Operand x, Operand weights, const ValueIds& further = {}) {
-  graph::Builder& graph = site.graph;
   ValueIds inputs = {site[x.data], site[weights.data]};
   for (const Operand operand : {x, weights}) {
     const graph::Type type = site.type(operand.data);
@@ -123,14 +119,7 @@ ValueId integer_convolution(Site& site, Operand x, Operand weights, const ValueI
     inputs.push_back(zero_point(site, operand.zero, type.dtype, 0));
   }
   for (const ValueId input : further) inputs.push_back(input);
-  // This node checks the shapes, and is dropped if one with packed weights takes its place.
-  const ValueId plain = graph.add("integer_conv", inputs, site.attributes);
-  if (!graph[inputs[1]].is_constant() || !graph[inputs[3]].is_constant()) return plain;
-  const Constant filters = graph[inputs[1]].constant();
-  const kernels::Convolution shape = ops::Convolving(false, site.attributes).describe(filters.shape);
-  site.attributes.set("packed", ops::prepare<kernels::IntegerFilters>(graph[inputs[1]].text(), shape, filters.block(),
-                                                                      graph[inputs[3]].constant().block()));
-  return graph.add("integer_conv", inputs, site.attributes);
+  return site.graph.add("integer_conv", inputs, site.attributes);
 }
 
 ValueIds conv_integer(Site& site) { return {integer_convolution(site, {0, 2}, {1, 3})}; }

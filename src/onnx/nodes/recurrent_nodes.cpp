@@ -4,15 +4,13 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/sequences/recurrent.h"
 #include "onnx/composing.h"
 #include "onnx/translation.h"
-#include "ops/prepared.h"
 
 namespace serrate::onnx {
 namespace {
 
-using kernels::Cell;
+enum class Cell { plain, gru, lstm };
 
 enum Input : size_t { sequences, input_weights, state_weights, biases, lengths, state, memory, peepholes };
 
@@ -113,10 +111,6 @@ class RecurrentNode {
     if (direction == 1) attributes.set("second", 1);
     if (direction == 1 || direction_ == 1) attributes.set("reverse", 1);
     const ValueId weights = share(state_weights, direction);
-    const graph::Value& known = graph_[weights];
-    if (known.is_constant() && known.shape[0] == known.shape[1] * kernels::gate_count(cell_)) {
-      attributes.set("packed", ops::prepare<kernels::StateWeights>(known.text(), cell_, known.constant().block()));
-    }
     const ValueId counts = site_.has(lengths) ? cast_to(site_, site_[lengths], DType::int64) : graph::omitted;
     return graph_.add(ops::make(site_.target, attributes),
                       {gates, weights, counts, share(state, direction), share(memory, direction), extra});

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/fail.h"
 #include "kernels/sequences/attention.h"
 #include "kernels/sequences/rotary.h"
+#include "ops/chunk.h"
 #include "ops/operator.h"
 
 namespace serrate::ops {
 namespace {
 
+using kernels::Pairing;
 using kernels::ScoreEdit;
 
 /// Inputs: queries, keys and values of (batch, length, heads, width), and then for each of the `edits` its mask and its
@@ -54,6 +57,18 @@ class Attention : public Operator {
   }
 
   void evaluate(const Call& call) const override {
+    for_each_sample(call, [&](const Call& sample) { attend(sample); });
+  }
+
+  bool takes_offsets() const override { return true; }
+  std::vector<Rows> rows(const Inference& in, const Type& /*out*/) const override {
+    return {{Dims(in.size(), 3), 3, false}};
+  }
+
+ private:
+  static constexpr size_t first_mask = 3;
+
+  void attend(const Call& call) const {
     const auto operand = [&](size_t index) {
       return Strided{call[index].data, DType::float32, ordered(index, call[index].shape),
                      ordered(index, call[index].strides)};
@@ -63,16 +78,10 @@ class Attention : public Operator {
       ScoreEdit& edit = edits[(index - first_mask) / 2];
       ((index - first_mask) % 2 == 0 ? edit.mask : edit.ends) = call[index];
     }
-    kernels::attention(call.out(), operand(0), operand(1), operand(2),
-                       {.scale = scale_, .edits = edits, .guard = guard_});
+    kernels::AttentionOptions options{.scale = scale_, .edits = edits, .guard = guard_};
+    if (call.context != nullptr) options.scratch = [&](int64_t size) { return call.context->scratch(size); };
+    kernels::attention(call.out(), operand(0), operand(1), operand(2), options);
   }
-
-  std::vector<Rows> rows(const Inference& in, const Type& /*out*/) const override {
-    return {{Dims(in.size(), 3), 3, false}};
-  }
-
- private:
-  static constexpr size_t first_mask = 3;
 
   template <class Numbers>
   Numbers ordered(size_t input, Numbers numbers) const {
@@ -87,34 +96,41 @@ class Attention : public Operator {
   std::vector<ScoreEdit> edits_;
 };
 
-/// Inputs: (batch, length, heads, width), and the cosines and sines of (batch, length, pairs).
+/// Inputs: (batch, length, heads, width), and the cosines and sines of (batch or 1, length, pairs). With
+/// `per_element` these have an entry for each element of a head, and not for each pair.
 class RotatePairs : public Operator {
  public:
   explicit RotatePairs(const Attributes& attributes)
-      : turned_(attributes.integer("rotary_embedding_dim", 0)), interleaved_(attributes.flag("interleaved")) {}
+      : rotated_(attributes.integer("rotary_embedding_dim", 0)),
+        pairing_(attributes.flag("interleaved")   ? Pairing::neighbours
+                 : attributes.flag("per_element") ? Pairing::halves_with_own_angles
+                                                  : Pairing::halves) {}
 
   Types infer(const Inference& in) const override {
     const Lengths& shape = in[0].shape;
-    if (turned_ < 0 || provably_less(shape[3], turned_)) {
-      fail(ErrorKind::value, "cannot turn {} elements of a head of {}", turned_, shape[3].text());
+    if (rotated_ < 0 || provably_less(shape[3], rotated_)) {
+      fail(ErrorKind::value, "cannot rotate {} elements of a head of {}", rotated_, shape[3].text());
     }
     for (const size_t index : {1, 2}) {
       in.expect_rank(index, 3, 3);
-      for (const size_t axis : {0, 1}) in.same(shape[axis], in[index].shape[axis], "the numbers of tokens and angles");
-      in.same(in[index].shape[2] * 2, turned_ > 0 ? turned_ : shape[3], "twice the angles and the elements to turn");
+      if (in[1].shape[0] != 1 || in[2].shape[0] != 1)
+        in.same(shape[0], in[index].shape[0], "the numbers of tokens and angles");
+      in.same(shape[1], in[index].shape[1], "the numbers of tokens and angles");
+      in.same(in[index].shape[2] * (pairing_ == Pairing::halves_with_own_angles ? 1 : 2),
+              rotated_ > 0 ? rotated_ : shape[3], "twice the angles and the elements to rotate");
     }
     return {in[0]};
   }
 
   void evaluate(const Call& call) const override {
-    kernels::rotate_pairs(call.out(), call[0], call[1], call[2], interleaved_);
+    kernels::rotate_pairs(call.out(), call[0], call[1], call[2], pairing_);
   }
 
   std::vector<Rows> rows(const Inference& /*in*/, const Type& /*out*/) const override { return {{{2, 1, 1}, 2}}; }
 
  private:
-  int64_t turned_;
-  bool interleaved_;
+  int64_t rotated_;
+  Pairing pairing_;
 };
 
 }  // namespace

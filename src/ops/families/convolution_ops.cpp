@@ -3,7 +3,7 @@
 #include "base/fail.h"
 #include "kernels/reductions/group_norm.h"
 #include "ops/axis_link.h"
-#include "ops/operator.h"
+#include "ops/layer.h"
 #include "ops/shape_rules/convolving.h"
 
 namespace serrate::ops {
@@ -84,12 +84,45 @@ class GroupNorm : public Operator {
   bool is_per_group_;
 };
 
+/// A float32 `group_norm` whose scale and shift are in its epilogue. Inputs: the data, and optionally a residual.
+class FusedNorm : public Layer {
+ public:
+  explicit FusedNorm(const Attributes& attributes)
+      : Layer(attributes),
+        norm_{.channels = std::ssize(epilogue().scale),
+              .groups = attributes.integer("num_groups", std::ssize(epilogue().scale)),
+              .epsilon = attributes.number("epsilon", 1e-5F),
+              .channels_last = attributes.flag("channels_last")} {}
+
+  Types infer(const Inference& in) const override {
+    in.same(norm_.channels, norm_.channels_last ? in[0].shape.back() : in[0].shape[1],
+            "the channels of the input and of the norm");
+    return with_residual(in, in[0].shape);
+  }
+
+  void evaluate(const Call& call) const override {
+    if (element_count(call[0].shape) == 0) return;
+    kernels::GroupNorm norm = norm_;
+    norm.batch = call[0].shape[0];
+    norm.places = call[0].strides[0] / norm.channels;
+    kernels::group_norm(norm, {call.out().as<float>(), call[0].as<float>(), residual(call)}, epilogue());
+  }
+
+  size_t residual_input() const override { return 1; }
+  bool has_channels_last() const override { return norm_.channels_last; }
+  AxisSetting axis_setting() const override { return AxisSetting::channels_last; }
+
+ private:
+  kernels::GroupNorm norm_;
+};
+
 }  // namespace
 
 Family convolution_operators() {
   return {
       {"conv", 2, 3, create<Convolution, false>},
       {"conv_transpose", 2, 3, create<Convolution, true>},
+      {"fused_norm", 1, 2, create<FusedNorm>},
       {"group_norm", 1, 3, create<GroupNorm>},
   };
 }

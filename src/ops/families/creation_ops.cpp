@@ -57,8 +57,8 @@ class CountUp : public Operator {
   Types infer(const Inference& in) const override { return {{DType::int64, {given_length(in, 0, what_)}}}; }
   void evaluate(const Call& call) const override {
     const std::array<int64_t, 2> numbers = {0, 1};
-    kernels::fill_range(call.out(), kernels::contiguous(numbers.data(), DType::int64, {}),
-                        kernels::contiguous(&numbers[1], DType::int64, {}));
+    kernels::fill_range(call.out(), contiguous(numbers.data(), DType::int64, {}),
+                        contiguous(&numbers[1], DType::int64, {}));
   }
 
   bool shape_reads(size_t /*input*/) const override { return true; }

@@ -205,7 +205,7 @@ class BitCast : public Elementwise {
   void evaluate(const Call& call) const override {
     // A bool must come out as 0 or 1.
     const DType read_as = target_ == DType::boolean ? DType::uint8 : target_;
-    kernels::copy(call.out(), kernels::contiguous(call[0].data, read_as, call[0].shape));
+    kernels::copy(call.out(), contiguous(call[0].data, read_as, call[0].shape));
   }
 
  private:

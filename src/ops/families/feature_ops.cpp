@@ -47,7 +47,7 @@ class Featurizer : public Operator {
  protected:
   static Strided as_matrix(const Strided& block) {
     const int64_t rows = block.shape.size() == 1 ? 1 : block.shape[0];
-    return kernels::contiguous(block.data, block.dtype, Dims{rows, block.shape.back()});
+    return contiguous(block.data, block.dtype, Dims{rows, block.shape.back()});
   }
 };
 
@@ -104,7 +104,7 @@ class CountGrams : public Featurizer {
 std::vector<double> numbers_of(const Attributes& attributes, std::string_view name) {
   const auto& constant = attributes.get<Constant>(name);
   std::vector<double> numbers(element_count(constant.shape));
-  kernels::copy(kernels::contiguous(numbers.data(), DType::float64, constant.shape), constant.block());
+  kernels::copy(contiguous(numbers.data(), DType::float64, constant.shape), constant.block());
   return numbers;
 }
 

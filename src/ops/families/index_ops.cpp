@@ -111,7 +111,7 @@ class IndexPut : public Operator {
     if (can_broadcast(to_lengths(given.shape), to_lengths(shape))) {
       fitted = std::span(given.shape).last(std::min(given.shape.size(), shape.size()));
     }
-    selection.put(call.out(), call[0], kernels::contiguous(given.data, given.dtype, fitted), place, update_);
+    selection.put(call.out(), call[0], contiguous(given.data, given.dtype, fitted), place, update_);
   }
 
  private:

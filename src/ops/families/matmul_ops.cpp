@@ -1,15 +1,13 @@
 // Matrix products.
 
 #include <array>
-#include <map>
 
 #include "base/fail.h"
 #include "kernels/products/integer_matmul.h"
 #include "kernels/products/linear.h"
 #include "kernels/products/matmul.h"
 #include "ops/axis_link.h"
-#include "ops/operator.h"
-#include "ops/prepared.h"
+#include "ops/layer.h"
 
 namespace serrate::ops {
 namespace {
@@ -48,7 +46,7 @@ std::array<Strided, 3> as_matrices(const Call& call) {
     out.back() = 1;
     out.push_back(b.back());
   }
-  const auto shaped = [](const Strided& x, const Dims& shape) { return kernels::contiguous(x.data, x.dtype, shape); };
+  const auto shaped = [](const Strided& x, const Dims& shape) { return contiguous(x.data, x.dtype, shape); };
   return {shaped(call.out(), out), shaped(call[0], a), shaped(call[1], b)};
 }
 
@@ -118,81 +116,60 @@ class IntegerMatmul : public Operator {
   }
 };
 
-/// A product with packed weights. Inputs: the data, and optionally a bias and a residual.
-class Layer : public Operator {
+/// A product with a constant matrix that is not empty. Inputs: the data, the matrix, and optionally a residual.
+template <class Form>
+class LinearLayer : public Layer, public PreparesWeights<Form> {
  public:
-  explicit Layer(const Attributes& attributes) {
-    if (!attributes.has("activation")) return;
-    using kernels::Unary;
-    static const std::map<std::string, Unary> activations = {{"relu", Unary::relu},
-                                                             {"gelu", Unary::gelu},
-                                                             {"gelu_tanh", Unary::gelu_tanh},
-                                                             {"tanh", Unary::tanh},
-                                                             {"sigmoid", Unary::sigmoid}};
-    activation_ = activations.at(attributes.get<std::string>("activation"));
-  }
+  explicit LinearLayer(const Attributes& attributes) : Layer(attributes) {}
 
-  std::vector<Rows> rows(const Inference& /*in*/, const Type& /*out*/) const override {
+  void evaluate(const Call& call) const final { this->evaluate_with(this->prepare(call), call); }
+  std::vector<Rows> rows(const Inference& /*in*/, const Type& /*out*/) const final {
     return {{{1, Rows::whole, 1}, 1}};
+  }
+  double cost(const Inference& in, const Types& out) const final {
+    return Operator::cost(in, out) + products(in, out[0]);
   }
 
  protected:
-  static Lengths shape(const Inference& in, int64_t depth, int64_t columns) {
-    in.same(in[0].shape.back(), depth, inner_lengths);
+  static Lengths result_shape(const Inference& in) {
+    in.same(in[0].shape.back(), in[1].shape[0], inner_lengths);
     Lengths shape = in[0].shape;
-    shape.back() = columns;
-    if (in.has(2)) in.same(product(shape), in[2].count(), "the sizes of a product and its residual");
+    shape.back() = in[1].shape[1];
     return shape;
   }
-
-  static const float* optional(const Call& call, size_t index) {
-    return call.has(index) ? call[index].as<const float>() : nullptr;
-  }
-  kernels::Epilogue epilogue(const Call& call) const { return {optional(call, 1), optional(call, 2), activation_}; }
-
- private:
-  std::optional<kernels::Unary> activation_;
 };
 
-class Linear : public Layer {
+class Linear : public LinearLayer<kernels::PreparedMatrix> {
  public:
-  explicit Linear(const Attributes& attributes)
-      : Layer(attributes), weights_(find_form<kernels::PackedMatrix>(attributes, "weights")) {}
+  using LinearLayer::LinearLayer;
 
-  Types infer(const Inference& in) const override {
-    return {{in[0].dtype, shape(in, weights_->depth(), weights_->columns())}};
+  Types infer(const Inference& in) const override { return with_residual(in, result_shape(in)); }
+
+  kernels::PreparedMatrix prepare(const Call& call) const override { return kernels::PreparedMatrix(call[1]); }
+  void evaluate_with(const kernels::PreparedMatrix& weights, const Call& call) const override {
+    weights.multiply({call.out().as<float>(), call[0].as<float>(), residual(call)},
+                     element_count(call[0].shape) / weights.depth(), epilogue());
   }
-
-  void evaluate(const Call& call) const override {
-    weights_->multiply(call.out().as<float>(), call[0].as<float>(), element_count(call[0].shape) / weights_->depth(),
-                       epilogue(call));
-  }
-
- private:
-  const kernels::PackedMatrix* weights_;
 };
 
-/// Further inputs: the data's one zero point, and optionally its one scale and a scale for each column. With those the
-/// result is float32, and only then can it have a bias, a residual or an activation.
-class IntegerLinear : public Layer {
+/// Further inputs: the zero points of the matrix, the data's one zero point, and optionally the data's one scale and a
+/// scale for each column. With scales the result is float32, and only then can it have an epilogue or a residual.
+class IntegerLinear : public LinearLayer<kernels::PreparedIntegers> {
  public:
-  explicit IntegerLinear(const Attributes& attributes)
-      : Layer(attributes), weights_(find_form<kernels::PackedIntegers>(attributes, "weights")) {}
+  using LinearLayer::LinearLayer;
 
   Types infer(const Inference& in) const override {
-    return {{in.has(4) ? DType::float32 : DType::int32, shape(in, weights_->depth(), weights_->columns())}};
+    return in.has(5) ? with_residual(in, result_shape(in)) : Types{{DType::int32, result_shape(in)}};
   }
 
-  void evaluate(const Call& call) const override {
-    const size_t last = call[0].shape.size() - 1;
-    Strided x = around_axes(call[0], last, last);
-    x = kernels::contiguous(x.data, x.dtype, std::span<const int64_t>(x.shape).first(2));
-    const kernels::ProductScales scales{call.has(4) ? *optional(call, 4) : 1, optional(call, 5)};
-    weights_->multiply(call.out().data, x, call[3], scales, epilogue(call));
+  kernels::PreparedIntegers prepare(const Call& call) const override { return {call[1], call[weight_zeros_input]}; }
+  void evaluate_with(const kernels::PreparedIntegers& weights, const Call& call) const override {
+    const Dims shape = {element_count(call[0].shape) / weights.depth(), weights.depth()};
+    const auto scales =
+        call.has(5) ? kernels::ProductScales{*call[5].as<float>(), call[6].as<float>()} : kernels::ProductScales();
+    weights.multiply(call.out().data, contiguous(call[0].data, call[0].dtype, shape), call[4], scales, epilogue(),
+                     residual(call));
   }
-
- private:
-  const kernels::PackedIntegers* weights_;
 };
 
 }  // namespace
@@ -200,9 +177,9 @@ class IntegerLinear : public Layer {
 Family matmul_operators() {
   return {
       {"matmul", 2, 2, create<Matmul>},
-      {"linear", 1, 3, create<Linear>},
+      {"linear", 2, 3, create<Linear>},
       {"integer_matmul", 4, 4, create<IntegerMatmul>},
-      {"integer_linear", 1, 6, create<IntegerLinear>},
+      {"integer_linear", 2, 7, create<IntegerLinear>},
   };
 }
 

@@ -124,7 +124,7 @@ class Tile : public Movement {
       source.shape.push_back(call[0].shape[axis]);
       source.strides.push_back(call[0].strides[axis]);
     }
-    kernels::copy(kernels::contiguous(call.out().data, source.dtype, source.shape), source);
+    kernels::copy(contiguous(call.out().data, source.dtype, source.shape), source);
   }
 
   std::optional<AxisLink> link(const AxisQuery& query) const override {
@@ -241,8 +241,8 @@ class Split : public Movement {
     in.expect_integers(1);
     in.same(in[1].count(), count_, "the numbers of lengths and of outputs");
     if (in[1].data == nullptr && !in[1].contents) return in.unknown_shape(count_);
-    lengths = in[1].contents ? *in[1].contents
-                             : to_lengths(read_integers(kernels::contiguous(in[1].data, in[1].dtype, Dims{count_})));
+    lengths =
+        in[1].contents ? *in[1].contents : to_lengths(read_integers(contiguous(in[1].data, in[1].dtype, Dims{count_})));
     for (const Expr& length : lengths) {
       if (length.known().value_or(0) < 0) fail(ErrorKind::value, "cannot split off {} elements", length.text());
     }

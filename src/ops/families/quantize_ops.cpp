@@ -8,8 +8,7 @@
 #include "kernels/convolution/integer_convolution.h"
 #include "kernels/elementwise/quantize.h"
 #include "ops/axis_link.h"
-#include "ops/operator.h"
-#include "ops/prepared.h"
+#include "ops/layer.h"
 #include "ops/shape_rules/convolving.h"
 
 namespace serrate::ops {
@@ -69,6 +68,11 @@ class Conversion : public Operator {
 
   std::optional<AxisLink> link(const AxisQuery& query) const override { return query.kept(); }
 
+  /// Biases and other small constants are not worth keeping as integers, and fusions look for them as floats.
+  bool widens_weights(const Inference& in) const override {
+    return !quantizes_ && in[0].data != nullptr && in[0].rank() >= 2 && in[0].count().constant() > most_contents;
+  }
+
  private:
   /// The result, the data, the scales and the zero points.
   using Operands = std::array<Strided, 4>;
@@ -114,10 +118,9 @@ class QuantizationRange : public Operator {
 
 /// Inputs: the data, the weights, the data's one zero point, and one for the weights or for each filter. The result
 /// is int32, unless these follow: an optional bias, factors, and the zero point of a result in bytes.
-class IntegerConvolution : public Operator {
+class IntegerConvolution : public Operator, public PreparesWeights<kernels::IntegerFilters> {
  public:
-  explicit IntegerConvolution(const Attributes& attributes)
-      : convolving_(false, attributes), filters_(find_form<kernels::IntegerFilters>(attributes, "packed")) {}
+  explicit IntegerConvolution(const Attributes& attributes) : convolving_(false, attributes) {}
 
   Types infer(const Inference& in) const override {
     in.expect_rank(0, 3, 5);
@@ -137,13 +140,15 @@ class IntegerConvolution : public Operator {
     return {{in[6].dtype, shape}};
   }
 
-  void evaluate(const Call& call) const override {
+  void evaluate(const Call& call) const override { evaluate_with(prepare(call), call); }
+  kernels::IntegerFilters prepare(const Call& call) const override {
+    return {convolving_.describe(call[1].shape), call[1], call[weight_zeros_input]};
+  }
+  void evaluate_with(const kernels::IntegerFilters& filters, const Call& call) const override {
     const kernels::Convolution shape = convolving_.describe(call[0].shape, call[1].shape);
     const auto requantization =
         call.has(6) ? kernels::Requantization{call[4], call[5], call[6]} : kernels::Requantization();
-    std::optional<kernels::IntegerFilters> own;
-    (filters_ != nullptr ? *filters_ : own.emplace(shape, call[1], call[3]))
-        .convolve(shape, call.out(), call[0], call[2], requantization);
+    filters.convolve(shape, call.out(), call[0], call[2], requantization);
   }
 
   std::optional<AxisLink> link(const AxisQuery& query) const override { return convolving_.link(query); }
@@ -152,8 +157,6 @@ class IntegerConvolution : public Operator {
 
  private:
   Convolving convolving_;
-  /// Null unless they are constant.
-  const kernels::IntegerFilters* filters_;
 };
 
 }  // namespace

@@ -6,8 +6,7 @@
 
 #include "base/fail.h"
 #include "kernels/sequences/recurrent.h"
-#include "ops/operator.h"
-#include "ops/prepared.h"
+#include "ops/layer.h"
 
 namespace serrate::ops {
 namespace {
@@ -70,15 +69,14 @@ std::vector<GateFunction> gate_functions(Cell cell, const Attributes& attributes
 
 /// Inputs: the gates' sums over the layer's input, the weights of the state, and optionally the rest of
 /// `kernels::RecurrentInputs`. Results: all states, the last one, and the last memory.
-class Recurrent : public Operator {
+class Recurrent : public Operator, public PreparesWeights<kernels::StateWeights> {
  public:
   Recurrent(Cell cell, const Attributes& attributes)
       : recurrence_{.cell = cell,
                     .functions = gate_functions(cell, attributes),
                     .reverse = attributes.flag("reverse"),
                     .couples_gates = attributes.flag("input_forget"),
-                    .resets_last = attributes.flag("linear_before_reset")},
-        weights_(find_form<kernels::StateWeights>(attributes, "packed")) {
+                    .resets_last = attributes.flag("linear_before_reset")} {
     if (!attributes.has("clip")) return;
     recurrence_.clip = attributes.get<double>("clip");
     if (!(*recurrence_.clip > 0)) fail(ErrorKind::value, "expected a positive clip, got {}", *recurrence_.clip);
@@ -105,20 +103,18 @@ class Recurrent : public Operator {
     return {{in[0].dtype, {gates[0], gates[1], width}}, last, last};
   }
 
-  void evaluate(const Call& call) const override {
+  void evaluate(const Call& call) const override { evaluate_with(prepare(call), call); }
+  kernels::StateWeights prepare(const Call& call) const override { return {recurrence_.cell, call[1]}; }
+  void evaluate_with(const kernels::StateWeights& weights, const Call& call) const override {
     const auto optional = [&](size_t index) { return call.has(index) ? call[index] : Strided(); };
-    std::optional<kernels::StateWeights> own;
     kernels::recur(call.outputs[0], call.outputs[1], call.outputs[2],
-                   {call[0], optional(2), optional(3), optional(4), optional(5)},
-                   weights_ != nullptr ? *weights_ : own.emplace(recurrence_.cell, call[1]), recurrence_);
+                   {call[0], optional(2), optional(3), optional(4), optional(5)}, weights, recurrence_);
   }
 
   double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
   kernels::Recurrence recurrence_;
-  /// Null unless they are constant.
-  const kernels::StateWeights* weights_;
 };
 
 }  // namespace

@@ -44,7 +44,7 @@ class Reduce : public Operator {
   void evaluate(const Call& call) const override {
     Dims kept = call[0].shape;
     for (const int64_t axis : read_integers(call[1])) kept[normalize_axis(axis, kept.size())] = 1;
-    kernels::reduce(reduction_, kernels::contiguous(call.out().data, call.out().dtype, kept), call[0]);
+    kernels::reduce(reduction_, contiguous(call.out().data, call.out().dtype, kept), call[0]);
   }
 
   std::vector<Rows> rows(const Inference& in, const Type& out) const override {

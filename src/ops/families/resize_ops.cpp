@@ -71,7 +71,7 @@ class Resize : public Operator {
       Strided plane = out;
       plane.data += place * out.strides[axis.axis] * itemsize(out.dtype);
       plane.shape[axis.axis] = 1;
-      kernels::copy(plane, kernels::contiguous(&extrapolation_, DType::float64, {}));
+      kernels::copy(plane, contiguous(&extrapolation_, DType::float64, {}));
     }
   }
 

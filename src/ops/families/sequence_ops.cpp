@@ -36,7 +36,7 @@ class CutPieces : public Producer {
     for (const int64_t length : lengths) {
       shape[axis_] = length;
       const Strided piece = part_of(call[0], axis_, std::exchange(start, start + length), shape);
-      kernels::copy(kernels::contiguous(place, piece.dtype, piece.shape), piece);
+      kernels::copy(contiguous(place, piece.dtype, piece.shape), piece);
       place += element_count(piece.shape) * itemsize(piece.dtype);
       for (size_t axis = 0; axis < piece.shape.size(); ++axis) {
         if (keeps_axis_ || axis != axis_) shapes.push_back(piece.shape[axis]);
@@ -100,7 +100,7 @@ class JoinPieces : public Producer {
     for (size_t piece = 0; piece < count; ++piece) {
       const int64_t length = table[piece * rank + axis_];
       const Strided target = part_of(result.block(), axis_, std::exchange(start, start + length), shape_of(piece));
-      kernels::copy(target, kernels::contiguous(place, target.dtype, target.shape));
+      kernels::copy(target, contiguous(place, target.dtype, target.shape));
       place += element_count(target.shape) * itemsize(target.dtype);
     }
     return {result};

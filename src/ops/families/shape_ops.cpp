@@ -11,7 +11,7 @@ namespace serrate::ops {
 namespace {
 
 void write_integers(const Strided& out, std::span<const int64_t> values) {
-  kernels::copy(out, kernels::contiguous(values.data(), DType::int64, out.shape));
+  kernels::copy(out, contiguous(values.data(), DType::int64, out.shape));
 }
 
 class ShapeOf : public Operator {
@@ -66,7 +66,7 @@ class Reshaping : public Operator {
  public:
   Types infer(const Inference& in) const override { return {{in[0].dtype, shape(in)}}; }
   void evaluate(const Call& call) const override {
-    kernels::copy(call.out(), kernels::contiguous(call[0].data, call[0].dtype, call.out().shape));
+    kernels::copy(call.out(), contiguous(call[0].data, call[0].dtype, call.out().shape));
   }
   bool is_view(const Inference& /*in*/, const Type& /*out*/) const override { return true; }
   bool moves(size_t input) const override { return input == 0; }

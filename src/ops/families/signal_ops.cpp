@@ -36,7 +36,7 @@ class FourierTransform : public Operator {
       const std::span<const int64_t> shape = block.shape;
       const int64_t inner = element_count(shape.subspan(axis + 1, shape.size() - axis - 2));
       const Dims merged = {element_count(shape.first(axis)), shape[axis], inner, shape.back()};
-      return kernels::contiguous(block.data, block.dtype, merged);
+      return contiguous(block.data, block.dtype, merged);
     };
     const int64_t length = call.has(1) ? read_integers(call[1])[0] : (inverse_ ? call.out() : call[0]).shape[axis];
     kernels::fourier_transform(lines(call.out()), lines(call[0]), {length, inverse_, mirrors()});

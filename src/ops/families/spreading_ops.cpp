@@ -54,7 +54,7 @@ class Shuffle : public Operator {
                           shape,
                           {deep.strides[0], has_channels_first_ ? plane * size_ * size_ : plane, deep.strides[2],
                            column * size_, 1, column}};
-    const Strided in_wide = kernels::contiguous(wide.data, wide.dtype, shape);
+    const Strided in_wide = contiguous(wide.data, wide.dtype, shape);
     // One column of the blocks at a time, so that the innermost loop is a whole row.
     for (int64_t k = 0; k < size_; ++k) {
       std::array<Strided, 2> sides = {in_deep, in_wide};
@@ -107,7 +107,7 @@ class Fold : public Operator {
     const int64_t taps = element_count(kernel);
     Dims shape = out.shape;
     for (size_t k = 0; k < axes.size(); ++k) shape[2 + k] = axes[k].length.constant();
-    Strided one_tap = kernels::contiguous(call[0].data, out.dtype, shape);
+    Strided one_tap = contiguous(call[0].data, out.dtype, shape);
     one_tap.strides[0] *= taps;
     one_tap.strides[1] *= taps;
     for (int64_t tap = 0; tap < taps; ++tap) add_tap(out, one_tap, axes, kernel, tap);

@@ -16,8 +16,7 @@ constexpr size_t sizes_input = 3;
 std::vector<double> read_numbers(const Operand& operand) {
   const Dims shape = {operand.count().constant()};
   std::vector<double> numbers(shape[0]);
-  kernels::copy(kernels::contiguous(numbers.data(), DType::float64, shape),
-                kernels::contiguous(operand.data, operand.dtype, shape));
+  kernels::copy(contiguous(numbers.data(), DType::float64, shape), contiguous(operand.data, operand.dtype, shape));
   return numbers;
 }
 

@@ -1,6 +1,7 @@
 #include "passes/rules/attention_masks.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/types.h"
 
@@ -14,7 +15,16 @@ using graph::ValueId;
 /// Masks are short formulas. This bounds the time that any other can take.
 constexpr int most_steps = 64;
 
-/// A node, held by value since the graph grows meanwhile. An input or a constant has no name.
+struct Comparison {
+  std::string_view name;
+  bool is_less;
+  bool or_equal;
+};
+constexpr std::array<Comparison, 4> comparisons = {
+    {{"less", true, false}, {"less_equal", true, true}, {"greater", false, false}, {"greater_equal", false, true}}};
+
+/// The node that computes a value, for the patterns below to match by its operator's name. It is a copy, since the
+/// graph grows meanwhile. An input or a constant has no name.
 struct Source {
   Source(const graph::Builder& graph, ValueId id) {
     if (const graph::Node* node = graph.producer(id)) {
@@ -120,12 +130,13 @@ class Conditions {
     if (graph_[id].is_constant()) return ends_of_constant(truth(id, wanted));
     if (source.name == "slice") return ends_of_slice(source, wanted);
     if (source.name == "triangle") return ends_of_triangle(source, wanted);
-    const bool is_less = source.name.starts_with("less");
-    if (!is_less && !source.name.starts_with("greater")) return omitted;
+    const auto* comparison = std::ranges::find(comparisons, source.name, &Comparison::name);
+    if (comparison == comparisons.end()) return omitted;
+    const bool is_less = comparison->is_less;
     // As `small < large`, or with `includes` as `small <= large`.
     const ValueId small = before_broadcasts(graph_, source.inputs[is_less == wanted ? 0 : 1]);
     const ValueId large = before_broadcasts(graph_, source.inputs[is_less == wanted ? 1 : 0]);
-    const bool includes = source.name.ends_with("equal") == wanted;
+    const bool includes = comparison->or_equal == wanted;
     if (!counts_keys(small) || !ignores_keys(large)) return omitted;
     const ValueId last = as_type(large, DType::int64);
     return includes ? graph_.add("add", {graph_.add("min", {last, integer(symbolic::longest)}), integer(1)}) : last;

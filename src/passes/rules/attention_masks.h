@@ -8,7 +8,8 @@
 
 namespace serrate::passes {
 
-/// A `kernels::ScoreEdit`, with values that broadcast to scores of (..., queries, keys).
+/// One change to the scores, as the `attention` operator takes it, with values that broadcast to scores of (...,
+/// queries, keys).
 struct MaskEdit {
   std::string kind;
   double amount = 0;

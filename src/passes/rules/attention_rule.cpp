@@ -119,16 +119,16 @@ std::optional<ValueId> fuse_attention(const Match& match) {
 
 /// The input of a node that swaps heads and tokens, or nothing.
 std::optional<ValueId> before_swap(const graph::Builder& graph, ValueId id) {
-  const graph::Node* node = graph.producer(id);
-  if (node == nullptr || node->op->name() != "transpose") return std::nullopt;
+  const graph::Node* node = made_by(graph, id, "transpose");
+  if (node == nullptr) return std::nullopt;
   return node->op->attributes().get<Dims>("perm") == Dims{0, 2, 1, 3} ? std::optional(node->inputs[0]) : std::nullopt;
 }
 
 /// Keys or values of (batch, heads, length, width) as they were before each head was repeated, if it was.
 ValueId before_repeats(graph::Builder& graph, ValueId id) {
-  const graph::Node* view = graph.producer(id);
-  const graph::Node* node = view != nullptr && view->op->name() == "view" ? graph.producer(view->inputs[0]) : nullptr;
-  if (node == nullptr || node->op->name() != "expand" || graph[node->inputs[0]].rank() != 5) return id;
+  const graph::Node* view = made_by(graph, id, "view");
+  const graph::Node* node = view != nullptr ? made_by(graph, view->inputs[0], "expand") : nullptr;
+  if (node == nullptr || graph[node->inputs[0]].rank() != 5) return id;
   const graph::Lengths once = graph[node->inputs[0]].shape;
   const graph::Lengths& repeated = graph[node->outputs[0]].shape;
   const bool is_repeat = repeated.size() == 5 && once[2] == 1 && once[1] == repeated[1] &&
@@ -139,7 +139,7 @@ ValueId before_repeats(graph::Builder& graph, ValueId id) {
 /// Lets attention read its operands where they are, which spares copies of a whole cache of keys and values.
 std::optional<ValueId> read_in_place(const Match& match) {
   graph::Rewriter& target = match.target();
-  const graph::Node& node = *match.source().producer(match.root());
+  const graph::Node& node = match.node();
   graph::ValueIds inputs;
   for (const ValueId id : node.inputs) inputs.push_back(target.copy_of(id));
   const graph::ValueIds given = inputs;

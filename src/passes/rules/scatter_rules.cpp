@@ -14,17 +14,18 @@ using graph::ValueIds;
 /// The first input of the node that computes the value, if that node has one of these operators.
 std::optional<ValueId> source_of(const graph::Builder& graph, ValueId id,
                                  std::initializer_list<std::string_view> names) {
-  const graph::Node* node = graph.producer(id);
-  if (node == nullptr || std::find(names.begin(), names.end(), node->op->name()) == names.end()) return std::nullopt;
-  return node->inputs[0];
+  for (const std::string_view name : names) {
+    if (const graph::Node* node = made_by(graph, id, name)) return node->inputs[0];
+  }
+  return std::nullopt;
 }
 
 /// The indices that lie side by side on the last axis of a stack, or none if it is made in another way.
 ValueIds unstack(graph::Builder& graph, ValueId stack) {
   const size_t rank = graph[stack].rank();
-  const graph::Node* node = graph.producer(stack);
-  const bool is_joined = node != nullptr && node->op->name() == "concat" &&
-                         normalize_axis(node->op->attributes().get<int64_t>("axis"), rank) + size_t{1} == rank;
+  const graph::Node* node = made_by(graph, stack, "concat");
+  const bool is_joined =
+      node != nullptr && normalize_axis(node->op->attributes().get<int64_t>("axis"), rank) + size_t{1} == rank;
   ValueIds columns = is_joined ? node->inputs : ValueIds{stack};
   for (ValueId& column : columns) {
     Lengths shape = graph[column].shape;

@@ -61,7 +61,7 @@ std::optional<std::vector<Axis>> follow(const Graph& graph, const graph::Type& s
                                         std::span<const graph::Node* const> chain) {
   std::optional<std::vector<Axis>> axes = reshaped({{source.count(), 1}}, source.shape);
   for (auto node = chain.rbegin(); axes && node != chain.rend(); ++node) {
-    if ((*node)->op->name() == "view") {
+    if ((*node)->op->is_folded_view()) {
       axes = reshaped(flattened(*axes), graph[(*node)->outputs[0]].shape);
       continue;
     }
@@ -96,10 +96,8 @@ std::optional<Dims> source_order(const std::vector<Axis>& axes) {
 /// The views and transposes that lead to a value, the last one first.
 std::vector<const graph::Node*> chain_to(const Graph& graph, ValueId id) {
   std::vector<const graph::Node*> chain;
-  for (const graph::Node* node = graph.producer(id); node != nullptr && chain.size() < longest_chain;
-       node = graph.producer(node->inputs[0])) {
-    if (node->op->name() != "view" && node->op->name() != "transpose") break;
-    chain.push_back(node);
+  while (chain.size() < longest_chain && (made_by(graph, id, "view") || made_by(graph, id, "transpose"))) {
+    id = chain.emplace_back(graph.producer(id))->inputs[0];
   }
   return chain;
 }
@@ -111,7 +109,7 @@ std::optional<ValueId> cancel_transposes(const Match& match) try {
   const std::vector<const graph::Node*> chain = chain_to(graph, match.root());
   std::optional<ValueId> earliest;
   for (size_t k = 0; k < chain.size(); ++k) {
-    if (chain[k]->op->name() != "transpose") continue;
+    if (chain[k]->op->is_folded_view()) continue;
     const auto axes = follow(graph, graph[chain[k]->inputs[0]], std::span(chain).first(k + 1));
     if (axes && flattened(*axes).size() <= 1) earliest = chain[k]->inputs[0];
   }
@@ -143,7 +141,7 @@ std::optional<ValueId> join_across_view(const Match& match) try {
 
 std::optional<ValueId> join_transposes(const Match& match) {
   const Dims& first = match.attributes("first").get<Dims>("perm");
-  Dims order = match.source().producer(match.root())->op->attributes().get<Dims>("perm");
+  Dims order = match.node().op->attributes().get<Dims>("perm");
   for (int64_t& axis : order) axis = first[normalize_axis(axis, first.size())];
   return match.target().add("transpose", {match.copy("x")}, {{"perm", order}});
 }
@@ -151,14 +149,14 @@ std::optional<ValueId> join_transposes(const Match& match) {
 /// Exporters expand a mask to a square and then convert it. The other way round, attention never needs the square.
 std::optional<ValueId> expand_later(const Match& match) {
   graph::Rewriter& target = match.target();
-  const graph::Node& node = *match.source().producer(match.root());
+  const graph::Node& node = match.node();
   graph::ValueIds inputs;
   std::optional<ValueId> shape;
   for (const ValueId original : node.inputs) {
     inputs.push_back(target.copy_of(original));
     if (target[inputs.back()].scalar()) continue;
-    const graph::Node* producer = target.producer(inputs.back());
-    if (producer == nullptr || producer->op->name() != "expand") return std::nullopt;
+    const graph::Node* producer = made_by(target, inputs.back(), "expand");
+    if (producer == nullptr) return std::nullopt;
     if (shape.value_or(producer->inputs[1]) != producer->inputs[1]) return std::nullopt;
     inputs.back() = producer->inputs[0];
     shape = producer->inputs[1];
@@ -169,9 +167,9 @@ std::optional<ValueId> expand_later(const Match& match) {
 }  // namespace
 
 Rule expansion_rule() {
-  std::vector<Pattern> conversions;
-  for (const char* name : {"cast", "not", "equal", "add", "sub", "mul", "where"}) {
-    conversions.push_back(op(name, std::vector(name == std::string_view("where") ? 3 : 2, any())));
+  std::vector<Pattern> conversions = {op("where", {any(), any(), any()})};
+  for (const char* name : {"cast", "not", "equal", "add", "sub", "mul"}) {
+    conversions.push_back(op(name, {any(), any()}));
   }
   return {"expand_later", either(conversions), expand_later};
 }

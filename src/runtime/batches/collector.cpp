@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view advice = "use out_axes to say where its batch axis is, or None if it has none";
 
-int64_t byte_count(const kernels::Strided& block) { return element_count(block.shape) * itemsize(block.dtype); }
+int64_t byte_count(const Strided& block) { return element_count(block.shape) * itemsize(block.dtype); }
 
 }  // namespace
 
@@ -42,7 +42,7 @@ void Collector::expect(int64_t sample, std::span<const int64_t> shape) {
   }
 }
 
-void Collector::hold(int64_t sample, const kernels::Strided& result) {
+void Collector::hold(int64_t sample, const Strided& result) {
   held_[sample] = {result.shape, allocate(byte_count(result))};
   std::memcpy(held_[sample].data.get(), result.data, byte_count(result));
 }
@@ -65,11 +65,11 @@ void Collector::lay_out() {
   }
   for (int64_t sample = 0; sample < std::ssize(held_); ++sample) {
     const Held held = std::move(held_[sample]);
-    if (held.data) write(sample, kernels::contiguous(held.data.get(), output_.dtype, held.shape));
+    if (held.data) write(sample, contiguous(held.data.get(), output_.dtype, held.shape));
   }
 }
 
-void Collector::write(int64_t sample, const kernels::Strided& result) const {
+void Collector::write(int64_t sample, const Strided& result) const {
   const int64_t size = offsets_[sample + 1] - offsets_[sample];
   if (size != byte_count(result)) throw std::logic_error(fmt::format("output \"{}\" contradicts its type", name()));
   std::memcpy(data_.get() + offsets_[sample], result.data, size);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "kernels/strided.h"
+#include "base/strided.h"
 #include "serrate/model.h"
 
 namespace serrate::runtime {
@@ -26,15 +26,15 @@ class Collector {
   /// Makes room for `hold`.
   void expect_unknown() { held_.resize(count_); }
   /// Keeps a copy of a result that was not expected. Threads may call it for different samples.
-  void hold(int64_t sample, const kernels::Strided& result);
+  void hold(int64_t sample, const Strided& result);
 
   /// Allocates the batch, once every sample is expected or held.
   void lay_out();
   /// Writes a result that was expected. Threads may call it for different samples.
-  void write(int64_t sample, const kernels::Strided& result) const;
+  void write(int64_t sample, const Strided& result) const;
   /// Where the result goes that was expected with this shape, for a caller that writes it in parts.
-  kernels::Strided place(int64_t sample, const Dims& shape) const {
-    return kernels::contiguous(data_.get() + offsets_[sample], output_.dtype, shape);
+  Strided place(int64_t sample, const Dims& shape) const {
+    return contiguous(data_.get() + offsets_[sample], output_.dtype, shape);
   }
 
   Tensor finish() &&;

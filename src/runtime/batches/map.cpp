@@ -161,7 +161,7 @@ class Mapping {
     batch_.load_shared(shared, plan, group.samples[0]);
     shared.run(schedule.once, options_.stop);
 
-    std::vector<std::optional<Frame>> frames(available_threads());
+    std::vector<std::optional<Frame>> frames(plan.backend().workers());
     const auto run_chunk = [&](std::span<const int64_t> samples, int worker) {
       std::optional<Frame>& frame = frames[worker];
       if (!frame) {
@@ -178,7 +178,7 @@ class Mapping {
       }
       collect(group, *frame, samples);
     };
-    const Chunks chunks = cut_into_chunks(group.samples, sizes_, plan.chunk_size(), available_threads());
+    const Chunks chunks = cut_into_chunks(group.samples, sizes_, plan.chunk_size(), plan.backend().workers());
     for (const std::span<const int64_t> samples : chunks.wide) run_chunk(samples, 0);
     parallel_each(std::ssize(chunks.narrow),
                   [&](int64_t index, int worker) { run_chunk(chunks.narrow[index], worker); });
@@ -193,7 +193,7 @@ class Mapping {
   void collect(const Group& group, const Frame& frame, std::span<const int64_t> samples) {
     for (size_t index = 0; index < collectors_.size(); ++index) {
       for (size_t place = 0; place < samples.size(); ++place) {
-        const kernels::Strided result = frame.block(output_value(*group.plan, index), place);
+        const Strided result = frame.block(output_value(*group.plan, index), place);
         if (group.is_foreseen) {
           collectors_[index].write(samples[place], result);
         } else {

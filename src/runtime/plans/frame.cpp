@@ -7,7 +7,7 @@
 #include "base/fork_delay.h"
 #include "base/parallel.h"
 #include "graph/node_error.h"
-#include "kernels/copy.h"
+#include "ops/chunk.h"
 #include "runtime/plans/runner.h"
 
 namespace serrate::runtime {
@@ -17,10 +17,8 @@ using graph::Node;
 using graph::ValueId;
 using Mode = passes::Placement::Mode;
 
-/// Results of this many bytes are worth sharing out to threads, sample by sample.
-constexpr int64_t threaded_bytes = 1 << 15;
-
-/// The shape of all samples' rows as one block of the same rank: (1, ..., 1, rows, the inner axes).
+/// The shape of all samples' rows as one block of the same rank: (1, ..., 1, rows, the inner axes). With one
+/// inner axis, samples of (1, 5, 384) and (1, 9, 384) give (1, 14, 384).
 Dims joined_shape(const Slot& slot, size_t samples, size_t inner) {
   Dims shape(slot.shape(0));
   const size_t outer = slot.rank - inner;
@@ -37,7 +35,7 @@ void check_stop(const std::stop_token& stop) {
   if (stop.stop_requested()) fail(ErrorKind::stopped, "the model was asked to stop");
 }
 
-Frame::Frame(const Plan& plan, WorkspacePool& pool, const Frame* shared)
+Frame::Frame(const Plan& plan, backends::WorkspacePool& pool, const Frame* shared)
     : plan_(plan), shared_(shared), pool_(pool), workspace_(pool.lease()), slots_(plan.graph().values.size()) {}
 
 void Frame::begin(std::span<const int64_t> samples) {
@@ -56,11 +54,11 @@ const Slot& Frame::slot(ValueId id) const {
   return shared_ != nullptr && !plan_.varies(id) ? shared_->slots_[id] : slots_[id];
 }
 
-kernels::Strided Frame::block(ValueId id, size_t sample) const {
+Strided Frame::block(ValueId id, size_t sample) const {
   if (id == graph::omitted) return {};
   const Slot& found = slot(id);
   const size_t index = plan_.varies(id) ? sample : 0;
-  return kernels::contiguous(found.start(index), found.dtype, found.shape(index));
+  return contiguous(found.start(index), found.dtype, found.shape(index));
 }
 
 Bytes Frame::claim(ValueId id) { return claimable_.erase(slot(id).data) > 0 ? slot(id).data : nullptr; }
@@ -91,14 +89,16 @@ void Frame::run_node(const Node& node, const passes::Placement& placement) {
   const ForkDelay delay;
   operands_.resize(std::max(operands_.size(), node.inputs.size()));
   operand_pointers_.assign(node.inputs.size(), nullptr);
-  if (placement.mode == Mode::packed && count() > 1) {
-    try {
-      return run_packed(node, placement);
-    } catch (const Error&) {
-      // Sample by sample the error comes again, from the sample that is to blame.
-    }
+  if (count() == 1 || (placement.mode != Mode::packed && placement.mode != Mode::by_offsets))
+    return run_per_sample(node);
+  try {
+    placement.mode == Mode::packed ? run_packed(node, placement) : run_by_offsets(node);
+  } catch (const std::exception& failure) {
+    // A call over many samples cannot tell which of them is at fault. Run one by one, that sample throws its own error.
+    run_per_sample(node);
+    plan_.context().fallbacks.report(
+        fmt::format("{} ran per sample, because it failed for a whole chunk: {}", node.label, failure.what()));
   }
-  run_per_sample(node);
 }
 
 void Frame::set_operand(size_t index, DType dtype, std::span<const int64_t> shape, const std::byte* data) {
@@ -113,7 +113,7 @@ void Frame::allocate_results(const Node& node) {
   for (const ValueId id : node.outputs) {
     const int64_t size = slots_[id].offsets.back();
     const bool leaves = shared_ == nullptr && plan_.reaches_result(id);
-    slots_[id].data = leaves ? allocate(size) : take(size);
+    slots_[id].data = leaves ? plan_.backend().allocate(size) : take(size);
     if (leaves) claimable_.insert(slots_[id].data);
   }
 }
@@ -123,10 +123,10 @@ void Frame::run_packed(const Node& node, const passes::Placement& placement) {
   blocks_.clear();
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     const ValueId id = node.inputs[index];
-    kernels::Strided& input = blocks_.emplace_back(block(id, 0));
+    Strided& input = blocks_.emplace_back(block(id, 0));
     if (id == graph::omitted) continue;
     if (plan_.varies(id))
-      input = kernels::contiguous(input.data, input.dtype, joined_shape(slots_[id], count(), rows.inputs[index]));
+      input = contiguous(input.data, input.dtype, joined_shape(slots_[id], count(), rows.inputs[index]));
     set_operand(index, input.dtype, input.shape, input.data);
   }
   const ops::Types types = node.op->infer(ops::Inference(operand_pointers_, symbols(0)));
@@ -138,7 +138,7 @@ void Frame::run_packed(const Node& node, const passes::Placement& placement) {
     result.reset(types[index].dtype, types[index].rank());
     Dims shape = *ops::to_numbers(types[index].shape);
     const size_t outer = shape.size() - rows.outputs;
-    // Whichever has more axes before its rows has only ones there.
+    // The result has the rows of the carrier. If one of the two has more axes for them, the extra ones have length 1.
     const size_t common = std::min(outer, carried);
     for (size_t sample = 0; sample < count(); ++sample) {
       std::copy_n(carrier.shape(sample).begin() + static_cast<int64_t>(carried - common), common,
@@ -148,11 +148,27 @@ void Frame::run_packed(const Node& node, const passes::Placement& placement) {
   }
   allocate_results(node);
   for (size_t index = 0; index < types.size(); ++index) {
-    blocks_.push_back(kernels::contiguous(slots_[node.outputs[index]].data.get(), types[index].dtype,
-                                          *ops::to_numbers(types[index].shape)));
+    blocks_.push_back(
+        contiguous(slots_[node.outputs[index]].data.get(), types[index].dtype, *ops::to_numbers(types[index].shape)));
   }
-  const std::span<const kernels::Strided> all = blocks_;
-  node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(0)});
+  const std::span<const Strided> all = blocks_;
+  node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(0), workspace_.get()});
+}
+
+void Frame::run_by_offsets(const Node& node) {
+  infer_per_sample(node);
+  allocate_results(node);
+  blocks_.clear();
+  offsets_.clear();
+  for (const graph::ValueIds* ids : {&node.inputs, &node.outputs}) {
+    for (const ValueId id : *ids) {
+      blocks_.push_back(block(id, 0));
+      const bool varies = id != graph::omitted && plan_.varies(id);
+      offsets_.push_back(varies ? ops::SampleOffsets{slots_[id].lengths, slots_[id].offsets} : ops::SampleOffsets());
+    }
+  }
+  const std::span<const Strided> all = blocks_;
+  node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), {}, workspace_.get(), offsets_});
 }
 
 bool Frame::infer_per_sample(const Node& node) {
@@ -180,13 +196,13 @@ bool Frame::infer_per_sample(const Node& node) {
   return is_view;
 }
 
-void Frame::evaluate_sample(const Node& node, size_t sample, std::vector<kernels::Strided>& blocks) {
+void Frame::evaluate_sample(const Node& node, size_t sample, std::vector<Strided>& blocks, ops::Context* context) {
   blocks.clear();
   for (const ValueId id : node.inputs) blocks.push_back(block(id, sample));
   for (const ValueId id : node.outputs) blocks.push_back(block(id, sample));
-  const std::span<const kernels::Strided> all = blocks;
+  const std::span<const Strided> all = blocks;
   try {
-    node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(sample)});
+    node.op->evaluate({all.first(node.inputs.size()), all.subspan(node.inputs.size()), symbols(sample), context});
   } catch (...) {
     graph::rethrow_at_node(node.label, number_of(sample));
   }
@@ -208,7 +224,7 @@ void Frame::produce_per_sample(const Node& node, FunctionRef<std::vector<ops::Co
     blocks_.clear();
     for (const ValueId id : node.inputs) blocks_.push_back(block(id, sample));
     try {
-      results[sample] = produce({blocks_, {}, symbols(sample)});
+      results[sample] = produce({blocks_, {}, symbols(sample), workspace_.get()});
     } catch (...) {
       graph::rethrow_at_node(node.label, number_of(sample));
     }
@@ -225,7 +241,7 @@ void Frame::produce_per_sample(const Node& node, FunctionRef<std::vector<ops::Co
       continue;
     }
     for (size_t sample = 0; sample < count(); ++sample) {
-      kernels::copy(block(node.outputs[index], sample), results[sample][index].block());
+      plan_.backend().copy(block(node.outputs[index], sample), results[sample][index].block());
     }
   }
 }
@@ -243,13 +259,12 @@ void Frame::run_per_sample(const Node& node) {
   } catch (...) {
     graph::rethrow_at_node(node.label, count() == 1 ? number_of(0) : std::nullopt);
   }
-  const int threads = available_threads();
-  if (threads > 1 && count() >= size_t{4} * threads && slots_[node.outputs[0]].offsets.back() >= threaded_bytes) {
-    std::vector<std::vector<kernels::Strided>> blocks(threads);
+  if (ops::shares_out_samples(count(), slots_[node.outputs[0]].offsets.back())) {
+    std::vector<std::vector<Strided>> blocks(available_threads());
     parallel_each(static_cast<int64_t>(count()),
-                  [&](int64_t sample, int worker) { evaluate_sample(node, sample, blocks[worker]); });
+                  [&](int64_t sample, int worker) { evaluate_sample(node, sample, blocks[worker], nullptr); });
   } else {
-    for (size_t sample = 0; sample < count(); ++sample) evaluate_sample(node, sample, blocks_);
+    for (size_t sample = 0; sample < count(); ++sample) evaluate_sample(node, sample, blocks_, workspace_.get());
   }
 }
 

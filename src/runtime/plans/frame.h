@@ -5,8 +5,8 @@
 #include <stop_token>
 #include <vector>
 
+#include "backends/workspace.h"
 #include "runtime/plans/plan.h"
-#include "runtime/plans/workspace.h"
 
 namespace serrate::runtime {
 
@@ -16,8 +16,9 @@ void check_stop(const std::stop_token& stop);
 /// The values of a plan while its steps run over a group of samples. One thread drives it.
 class Frame {
  public:
-  /// A frame for the steps that run once has no `shared`. A frame for samples reads such a one.
-  Frame(const Plan& plan, WorkspacePool& pool, const Frame* shared = nullptr);
+  /// A frame that runs samples reads the values that they all share from `shared`. The frame that computes those has
+  /// none.
+  Frame(const Plan& plan, backends::WorkspacePool& pool, const Frame* shared = nullptr);
 
   const Plan& plan() const { return plan_; }
 
@@ -27,13 +28,13 @@ class Frame {
   /// For the caller to fill, as are the inputs.
   std::span<int64_t> symbols(size_t sample);
   Slot& input(size_t index) { return slots_[plan_.graph().inputs[index].value]; }
-  Bytes take(int64_t size) { return workspace_->take(size); }
+  Bytes take(int64_t size) { return workspace_->scratch(size); }
 
   /// Errors come back as `graph::NodeError`, with the sample.
   void run(std::span<const Step> steps, const std::stop_token& stop);
 
   /// Valid until the next `begin`.
-  kernels::Strided block(graph::ValueId id, size_t sample) const;
+  Strided block(graph::ValueId id, size_t sample) const;
   /// An output's memory for the caller to keep, if it was allocated for that and has not been claimed yet; else null.
   Bytes claim(graph::ValueId id);
 
@@ -49,13 +50,14 @@ class Frame {
 
   void run_node(const graph::Node& node, const passes::Placement& placement);
   void run_packed(const graph::Node& node, const passes::Placement& placement);
+  void run_by_offsets(const graph::Node& node);
   void run_per_sample(const graph::Node& node);
   void run_control(size_t index, const std::stop_token& stop);
   /// For a node that allocates its own results.
   void produce_per_sample(const graph::Node& node, FunctionRef<std::vector<ops::Constant>(const ops::Call&)> produce);
   /// Fills in the shapes of the node's results. Returns whether they are a view of its first input.
   bool infer_per_sample(const graph::Node& node);
-  void evaluate_sample(const graph::Node& node, size_t sample, std::vector<kernels::Strided>& blocks);
+  void evaluate_sample(const graph::Node& node, size_t sample, std::vector<Strided>& blocks, ops::Context* context);
   /// Sets an operand for the next shape rule.
   void set_operand(size_t index, DType dtype, std::span<const int64_t> shape, const std::byte* data);
   void allocate_results(const graph::Node& node);
@@ -63,8 +65,8 @@ class Frame {
 
   const Plan& plan_;
   const Frame* shared_;
-  WorkspacePool& pool_;
-  WorkspacePool::Lease workspace_;
+  backends::WorkspacePool& pool_;
+  backends::WorkspacePool::Lease workspace_;
   std::span<const int64_t> samples_;
   std::vector<int64_t> symbols_;
   std::vector<Slot> slots_;
@@ -74,7 +76,8 @@ class Frame {
   // Kept from node to node, to spare allocations.
   std::vector<ops::Operand> operands_;
   std::vector<const ops::Operand*> operand_pointers_;
-  std::vector<kernels::Strided> blocks_;
+  std::vector<Strided> blocks_;
+  std::vector<ops::SampleOffsets> offsets_;
 };
 
 }  // namespace serrate::runtime

@@ -5,8 +5,6 @@
 
 #include "base/fail.h"
 #include "graph/control.h"
-#include "kernels/products/linear.h"
-#include "ops/prepared.h"
 #include "runtime/plans/plan_set.h"
 
 namespace serrate::runtime {
@@ -16,11 +14,9 @@ using graph::Expr;
 using graph::ValueId;
 using Mode = passes::Placement::Mode;
 
-/// A few values of this many elements fit a second-level cache together.
-constexpr double cached_elements = 128 << 10;
 /// What a sample costs whatever its size, counted in elements.
 constexpr double sample_overhead = 64;
-/// Each value that is counted costs as much as the estimate has terms, so it must not grow with the graph.
+/// Adding a value to the estimate takes time for each term that it has, so their number is bounded.
 constexpr size_t most_size_terms = 64;
 
 std::string remark(const passes::Placement& placement) {
@@ -28,6 +24,7 @@ std::string remark(const passes::Placement& placement) {
     case Mode::once: return "once for all samples";
     case Mode::view: return "free";
     case Mode::packed: return "packed";
+    case Mode::by_offsets: return "packed, with each sample's offsets";
     case Mode::per_sample: break;
   }
   return "per sample: " + placement.reason;
@@ -60,7 +57,9 @@ Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assum
     varying.push_back(feed.varies);
   }
   graph_ = passes::specialize(imported, assumptions, unit_axes);
-  applied_ = passes::fuse(graph_, context.switches.off);
+  passes::fuse(graph_, context.switches.off, applied_);
+  backend().lower(graph_, context.weights, context.switches.off, applied_);
+  chunk_size_ = backend().chunk_size(graph_);
   packing_ = passes::place(graph_, varying, !passes::is_off(context.switches.off, "packing"));
   for (const graph::Type& type : imported.input_types()) {
     symbol_count_ +=
@@ -88,12 +87,12 @@ Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assum
       plan_sets.push_back(std::make_unique<PlanSet>(body.graph, context, Feeds(body.graph.inputs.size())));
     }
   }
-  measure();
+  estimate_sample_size();
 }
 
 Plan::~Plan() = default;
 
-void Plan::measure() {
+void Plan::estimate_sample_size() {
   const auto count = [&](ValueId id) {
     try {
       if (!varies(id) || !ops::all_closed(graph_[id].shape) || total_size_.terms().size() > most_size_terms) return;
@@ -104,19 +103,9 @@ void Plan::measure() {
     }
   };
   for (const graph::Port& input : graph_.inputs) count(input.value);
-  double weights = 0;
-  double products = 0;
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-    const graph::Node& node = graph_.nodes[index];
-    if (placement(index).mode != Mode::view) count(node.outputs[0]);
-    if (node.op->name() == "linear") {
-      const auto* matrix = ops::find_form<kernels::PackedMatrix>(node.op->attributes(), "weights");
-      weights += static_cast<double>(matrix->depth() * matrix->columns());
-      ++products;
-    }
+    if (placement(index).mode != Mode::view) count(graph_.nodes[index].outputs[0]);
   }
-  // Every chunk reads all the weights, so wide layers need more rows than the cache holds.
-  chunk_size_ = std::max(cached_elements, weights / std::max(products, 1.0) / 4);
 }
 
 double Plan::sample_size(std::span<const int64_t> symbols) const {
@@ -195,8 +184,8 @@ std::string Plan::explain() const {
   return fmt::format(
       "Fused: {}.\nUnder map, {} nodes run packed, {} per sample and {} once; {} are views, which cost nothing.\n"
       "This is the plan for one sample of the types below{}. Others take a more general one.\n{}",
-      fused.empty() ? "nothing" : fused, count(Mode::packed), count(Mode::per_sample), count(Mode::once),
-      count(Mode::view), assumptions_text(),
+      fused.empty() ? "nothing" : fused, count(Mode::packed) + count(Mode::by_offsets), count(Mode::per_sample),
+      count(Mode::once), count(Mode::view), assumptions_text(),
       graph::print(graph_, [&](size_t node) { return remark(placement(node)); }));
 }
 

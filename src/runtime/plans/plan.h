@@ -56,7 +56,8 @@ struct Schedule {
 
 class PlanSet;
 
-/// A graph compiled for one way of feeding it, and for all lengths that meet some assumptions.
+/// A graph that is specialised, fused, lowered and placed for one way of feeding it. It takes all lengths that meet
+/// some assumptions.
 class Plan {
  public:
   Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assumptions& assumptions,
@@ -65,6 +66,7 @@ class Plan {
 
   const graph::Graph& graph() const { return graph_; }
   const PlanContext& context() const { return context_; }
+  const backends::Backend& backend() const { return *context_.backend; }
   const passes::Placement& placement(size_t node) const { return packing_.placements[node]; }
   bool varies(graph::ValueId id) const { return packing_.varies[id]; }
   const Slot& constant(graph::ValueId id) const { return constants_[id]; }
@@ -89,7 +91,7 @@ class Plan {
   std::string explain() const;
 
  private:
-  void measure();
+  void estimate_sample_size();
   std::string assumptions_text() const;
 
   const PlanContext& context_;

@@ -4,6 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "backends/cpu/cpu_backend.h"
 #include "base/fork_delay.h"
 
 namespace serrate::runtime {
@@ -21,6 +22,9 @@ Switches Switches::from_environment() {
   for (std::string name; std::getline(names, name, ',');) switches.off.insert(name);
   return switches;
 }
+
+PlanContext::PlanContext(const ModelOptions& options)
+    : backend(backends::cpu::make_backend(options.precision == "bfloat16" ? DType::bfloat16 : DType::float32)) {}
 
 void FallbackLog::note(std::string what) const {
   const ForkDelay delay;

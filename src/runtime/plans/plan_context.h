@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <set>
 #include <string>
 
-#include "passes/fusion.h"
+#include "backends/backend.h"
+#include "serrate/model.h"
 
 namespace serrate::runtime {
 
@@ -37,8 +39,12 @@ class FallbackLog {
 
 /// What all the plans of one model share.
 struct PlanContext {
+  explicit PlanContext(const ModelOptions& options);
+
   Switches switches = Switches::from_environment();
   FallbackLog fallbacks{switches.checks_types};
+  std::unique_ptr<const backends::Backend> backend;
+  mutable backends::WeightCache weights;
 };
 
 }  // namespace serrate::runtime

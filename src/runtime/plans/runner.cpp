@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/copy.h"
-
 namespace serrate::runtime {
 
-std::vector<ops::Constant> Runner::run(std::span<const kernels::Strided> inputs) {
+std::vector<ops::Constant> Runner::run(std::span<const Strided> inputs) {
   check_stop(stop_);
   shapes_.clear();
-  for (const kernels::Strided& input : inputs) shapes_.push_back(input.shape);
+  for (const Strided& input : inputs) shapes_.push_back(input.shape);
   const Plan& plan = plans_.choose(shapes_, symbols_);
   if (std::exchange(plan_, &plan) != &plan) {
     steps_ = plan.schedule(outputs_).once;
@@ -30,16 +28,16 @@ std::vector<ops::Constant> Runner::run(std::span<const kernels::Strided> inputs)
   std::vector<ops::Constant> results;
   for (const size_t index : outputs_) {
     const graph::ValueId id = plan.graph().outputs[index].value;
-    const kernels::Strided block = frame_->block(id, 0);
+    const Strided block = frame_->block(id, 0);
     ops::Constant& result = results.emplace_back(ops::Constant{block.dtype, block.shape, frame_->claim(id)});
     if (result.data) continue;
-    result.data = allocate(result.bytes());
-    kernels::copy(result.block(), block);
+    result.data = plan.backend().allocate(result.bytes());
+    plan.backend().copy(result.block(), block);
   }
   return results;
 }
 
-BodyRunners::BodyRunners(const Plan& plan, size_t node, WorkspacePool& pool, const std::stop_token& stop)
+BodyRunners::BodyRunners(const Plan& plan, size_t node, backends::WorkspacePool& pool, const std::stop_token& stop)
     : graph_(plan.graph()), node_(graph_.nodes[node]) {
   for (const std::unique_ptr<PlanSet>& plans : plan.bodies(node)) {
     std::vector<size_t> outputs(plans->graph().outputs.size());

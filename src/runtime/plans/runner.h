@@ -15,11 +15,11 @@ namespace serrate::runtime {
 class Runner {
  public:
   /// None of the feeds may vary.
-  Runner(const PlanSet& plans, WorkspacePool& pool, std::vector<size_t> outputs, std::stop_token stop)
+  Runner(const PlanSet& plans, backends::WorkspacePool& pool, std::vector<size_t> outputs, std::stop_token stop)
       : plans_(plans), pool_(pool), outputs_(std::move(outputs)), stop_(std::move(stop)) {}
 
   /// A result never shares memory with an input, a weight or another result.
-  std::vector<ops::Constant> run(std::span<const kernels::Strided> inputs);
+  std::vector<ops::Constant> run(std::span<const Strided> inputs);
 
   /// Has the runs to come add up their seconds in `frame`.
   void start_timing() { is_timed_ = true; }
@@ -28,7 +28,7 @@ class Runner {
 
  private:
   const PlanSet& plans_;
-  WorkspacePool& pool_;
+  backends::WorkspacePool& pool_;
   std::vector<size_t> outputs_;
   std::stop_token stop_;
   bool is_timed_ = false;
@@ -44,14 +44,14 @@ class Runner {
 /// Runs the bodies of one node of a plan.
 class BodyRunners : public graph::BodyRunner {
  public:
-  BodyRunners(const Plan& plan, size_t node, WorkspacePool& pool, const std::stop_token& stop);
+  BodyRunners(const Plan& plan, size_t node, backends::WorkspacePool& pool, const std::stop_token& stop);
 
-  std::vector<ops::Constant> run(size_t body, std::span<const kernels::Strided> inputs) override {
+  std::vector<ops::Constant> run(size_t body, std::span<const Strided> inputs) override {
     return runners_[body].run(inputs);
   }
   Dims typed_shape(size_t output) const override;
 
-  /// Those of the sample whose turn it is.
+  /// Those of the sample that is being run.
   std::span<const int64_t> symbols;
 
  private:

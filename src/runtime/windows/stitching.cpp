@@ -11,7 +11,6 @@ namespace serrate::runtime {
 namespace {
 
 using kernels::Binary;
-using kernels::Strided;
 
 constexpr double least_weight = 1e-3;
 /// The weights are summed in slabs of about this many voxels, so that their sum never takes a whole volume of memory.
@@ -71,7 +70,7 @@ ops::Constant Stitcher::make_weights(const Window& window) const {
     Dims line(shape.size(), 1);
     line[plan_.axes[k].axis] = shape[plan_.axes[k].axis];
     const std::vector<double> factors = bell(window.size[window.size.size() == 1 ? 0 : k], element_count(line));
-    kernels::binary(Binary::multiply, block, block, kernels::contiguous(factors.data(), DType::float64, line));
+    kernels::binary(Binary::multiply, block, block, contiguous(factors.data(), DType::float64, line));
   }
   kernels::binary(Binary::max, block, block, ops::Constant::scalar(dtype, least_weight).block());
   return weights;

@@ -12,19 +12,18 @@ namespace serrate::runtime {
 /// each direction.
 class Stitcher {
  public:
-  Stitcher(const Window& window, const std::string& name, const Tiling::Output& plan, const kernels::Strided& out);
+  Stitcher(const Window& window, const std::string& name, const Tiling::Output& plan, const Strided& out);
 
   /// Whether any of the tile's result is kept.
   bool needs(const Dims& tile) const;
   /// It may overwrite `result`.
-  void add(const Dims& tile, const kernels::Strided& result) const;
+  void add(const Dims& tile, const Strided& result) const;
   void finish() const;
 
  private:
   ops::Constant make_weights(const Window& window) const;
   /// What the tile gives of `block`, and where that goes in `target`, in the directions from `first` on.
-  std::pair<kernels::Strided, kernels::Strided> match(const Dims& tile, kernels::Strided block, kernels::Strided target,
-                                                      size_t first = 0) const;
+  std::pair<Strided, Strided> match(const Dims& tile, Strided block, Strided target, size_t first = 0) const;
   void divide_slab(int64_t begin, int64_t end) const;
 
   const std::string& name_;
@@ -37,7 +36,7 @@ class Stitcher {
 
 /// Steps to the next combination of places below `counts`. Says whether there was one.
 bool advance(Dims& places, const Dims& counts);
-kernels::Strided narrowed(kernels::Strided block, int64_t axis, int64_t start, int64_t length);
-void fill(const kernels::Strided& block, double value);
+Strided narrowed(Strided block, int64_t axis, int64_t start, int64_t length);
+void fill(const Strided& block, double value);
 
 }  // namespace serrate::runtime

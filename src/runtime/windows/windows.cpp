@@ -56,7 +56,7 @@ class TiledSample {
     return found;
   }
 
-  void run(std::span<const kernels::Strided> results) const {
+  void run(std::span<const Strided> results) const {
     std::vector<Stitcher> stitchers;
     for (size_t index = 0; index < results.size(); ++index) {
       stitchers.emplace_back(*options_.window, output(index).name, tiling_.outputs[index], results[index]);
@@ -119,7 +119,7 @@ class TiledSample {
     ops::Constant inside{inputs_[input].dtype(), values.shape, values.data};
     if (values.shape == shape) return inside;
     ops::Constant padded = ops::Constant::empty(inside.dtype, shape);
-    kernels::Strided target = padded.block();
+    Strided target = padded.block();
     fill(target, 0);
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
       target = narrowed(target, axis, padding[axis], inside.shape[axis]);
@@ -193,7 +193,7 @@ NamedTensors map_windows(const Program& program, const VariantPointer& variant, 
   std::vector<Locations> locations(outputs.size());
   for_each_sample(batch.count(), [&](int64_t sample) {
     Locations found = samples[sample].locate(locator);
-    std::vector<kernels::Strided> results;
+    std::vector<Strided> results;
     for (size_t index = 0; index < outputs.size(); ++index) {
       results.push_back(collectors[index].place(sample, samples[sample].shape(index)));
       locations[index].push_back(std::move(found[index]));

@@ -1,14 +1,21 @@
-// Packed convolutions want their channels last. Each gets a transpose on either side, and the one after it is pushed
-// through whatever can work in that layout too, until the next convolution takes it away.
+// The CPU's convolutions want their channels last. Each gets a transpose on either side, and the one after it is pushed
+// through every node that can work in that layout too, until the next convolution takes it away. So
+//
+//     conv -> max_pool -> conv
+//
+// becomes `transpose -> packed_conv -> max_pool {channels_last} -> packed_conv -> transpose`.
 
 #include <algorithm>
 #include <numeric>
 
-#include "passes/fusion.h"
-#include "passes/rules/layers.h"
+#include "backends/cpu/lowering.h"
 
-namespace serrate::passes {
+namespace serrate::backends::cpu {
 namespace {
+
+using graph::ValueId;
+using ops::AxisSetting;
+using passes::made_by;
 
 /// Where each axis of the usual layout lies when the channels are last. As a permutation, it moves them back.
 Dims moved_axes(size_t rank) {
@@ -21,48 +28,52 @@ Dims moved_axes(size_t rank) {
 /// Makes one node again with its channels last.
 class Relayout {
  public:
-  explicit Relayout(const Match& match)
-      : source_(match.source()),
+  explicit Relayout(const passes::Match& match)
+      : match_(match),
+        source_(match.source()),
         target_(match.target()),
-        node_(*source_.producer(match.root())),
+        node_(match.node()),
         name_(node_.op->name()),
         attributes_(node_.op->attributes()),
         operands_(source_.operands(node_.inputs)),
         in_(operands_, findings_) {}
 
-  std::optional<ValueId> run() {
+  std::optional<ValueId> run(WeightCache& weights) {
     if (node_.outputs.size() != 1) return std::nullopt;
     for (const ValueId id : node_.inputs) inputs_.push_back(through_split(target_.copy_of(id)));
-    if (const std::optional<ops::Attributes> layer = as_layer(source_, node_)) {
+    if (suits_own_kernels(source_, node_)) {
       rank_ = in_[0].rank();
-      return put_back(target_.add("packed_conv", {moved(inputs_[0])}, *layer));
+      return put_back(add_channels_last_convolution(match_, moved(inputs_[0]), weights));
     }
     const auto held = std::find_if(inputs_.begin(), inputs_.end(), [&](ValueId id) { return is_put_back(id); });
     if (held == inputs_.end()) return std::nullopt;
     rank_ = target_[*held].rank();
-    if (name_ == "concat" || is_elementwise()) return move_all();
+    const AxisSetting setting = node_.op->axis_setting();
+    if (setting == AxisSetting::axis || is_elementwise()) return move_all(setting == AxisSetting::axis);
     if (held != inputs_.begin()) return std::nullopt;
     inputs_[0] = moved(inputs_[0]);
-    if (name_ == "transpose") return target_.add(name_, inputs_, {{"perm", renumbered(attributes_.get<Dims>("perm"))}});
-    if (name_.starts_with("reduce_")) return reduce();
-    return adapt() ? std::optional(put_back(target_.add(name_, inputs_, attributes_))) : std::nullopt;
+    if (made_by(source_, match_.root(), "transpose"))
+      return target_.add(name_, inputs_, {{"perm", renumbered(attributes_.get<Dims>("perm"))}});
+    if (setting == AxisSetting::reduced) return reduce();
+    return adapt(setting) ? std::optional(put_back(target_.add(name_, inputs_, attributes_))) : std::nullopt;
   }
 
  private:
-  /// The transposes of this rule are marked, since others may be part of what other rules look for.
+  /// Moves the channels back to axis 1. The transpose is marked, so that the rule pushes only its own through the
+  /// graph, and leaves the model's for other rules to match.
   ValueId put_back(ValueId id) {
     return target_.add("transpose", {id}, {{"perm", moved_axes(rank_)}, {"channels", "first"}});
   }
 
   bool is_put_back(ValueId id) const {
-    const graph::Node* producer = id != graph::omitted ? target_.producer(id) : nullptr;
-    return producer != nullptr && producer->op->name() == "transpose" && producer->op->attributes().has("channels");
+    const graph::Node* producer = made_by(target_, id, "transpose");
+    return producer != nullptr && producer->op->attributes().has("channels");
   }
 
   /// A rule replaces one result only, so a split is made again for each piece that is read. The copies are one node.
   ValueId through_split(ValueId id) {
-    const graph::Node* producer = id != graph::omitted ? target_.producer(id) : nullptr;
-    if (producer == nullptr || producer->op->name() != "split" || !is_put_back(producer->inputs[0])) return id;
+    const graph::Node* producer = made_by(target_, id, "split");
+    if (producer == nullptr || !is_put_back(producer->inputs[0])) return id;
     graph::Node split = *producer;
     rank_ = target_[id].rank();
     ops::Attributes attributes = split.op->attributes();
@@ -79,9 +90,8 @@ class Relayout {
       std::iota(added.begin(), added.end(), 0);
       id = target_.add("unsqueeze", {id, target_.integers(added)});
     }
-    const graph::Node* producer = target_.producer(id);
-    if (producer != nullptr && producer->op->name() == "transpose" &&
-        producer->op->attributes().get<Dims>("perm") == moved_axes(rank_)) {
+    const graph::Node* producer = made_by(target_, id, "transpose");
+    if (producer != nullptr && producer->op->attributes().get<Dims>("perm") == moved_axes(rank_)) {
       return producer->inputs[0];
     }
     Dims order(rank_);
@@ -103,10 +113,14 @@ class Relayout {
            ways[0].inputs == Dims(inputs_.size(), 0);
   }
 
-  ValueId move_all() {
-    for (ValueId& id : inputs_) id = moved(id);
-    if (name_ != "concat") return put_back(target_.add(node_.op, inputs_)[0]);
-    return put_back(target_.add(name_, inputs_, {{"axis", renumbered({attributes_.get<int64_t>("axis")})[0]}}));
+  /// For a node whose data may come from any of its inputs.
+  ValueId move_all(bool has_axis) {
+    for (size_t input = 0; input < inputs_.size(); ++input) {
+      if (!has_axis || node_.op->moves(input)) inputs_[input] = moved(inputs_[input]);
+    }
+    if (!has_axis) return put_back(target_.add(node_.op, inputs_)[0]);
+    attributes_.set("axis", renumbered({attributes_.integer("axis", 0)})[0]);
+    return put_back(target_.add(name_, inputs_, attributes_));
   }
 
   std::optional<ValueId> reduce() {
@@ -120,21 +134,22 @@ class Relayout {
   }
 
   /// Changes the attributes or inputs that name axes, if the operator is one that can be told so.
-  bool adapt() {
-    if (name_ == "fused_norm" || name_ == "average_pool" || name_ == "max_pool" || name_ == "sum_pool") {
+  bool adapt(AxisSetting setting) {
+    if (setting == AxisSetting::channels_last) {
       attributes_.set("channels_last", 1);
       return true;
     }
     Dims all(rank_);
     std::iota(all.begin(), all.end(), 0);
-    if (name_ == "resize") {
+    if (setting == AxisSetting::axes) {
       const Dims listed = attributes_.integers("axes", {});
       attributes_.set("axes", renumbered(listed.empty() ? all : listed));
       return true;
     }
-    if (name_ != "pad" && name_ != "slice") return false;
+    if (setting != AxisSetting::listed) return false;
     constexpr size_t axes_input = 3;
-    if (name_ == "slice") all.resize(in_.list_size(1));
+    // A slice lists a start for each of its axes, and a pad two amounts for each of all axes.
+    if (!in_.has(axes_input) && made_by(source_, match_.root(), "slice")) all.resize(in_.list_size(1));
     const std::optional<Dims> axes = in_.has(axes_input) ? in_.axes(axes_input, rank_) : all;
     if (!axes) return false;
     inputs_.resize(std::max(inputs_.size(), axes_input + 1), graph::omitted);
@@ -142,7 +157,8 @@ class Relayout {
     return true;
   }
 
-  const Graph& source_;
+  const passes::Match& match_;
+  const graph::Graph& source_;
   graph::Rewriter& target_;
   const graph::Node& node_;
   std::string_view name_;
@@ -156,8 +172,9 @@ class Relayout {
 
 }  // namespace
 
-Rule layout_rule() {
-  return {"channels_last", any(), [](const Match& match) { return Relayout(match).run(); }, "filters"};
+passes::Rule layout_rule(WeightCache& weights) {
+  const auto rewrite = [&weights](const passes::Match& match) { return Relayout(match).run(weights); };
+  return {"channels_last", passes::any(), rewrite, suits_own_kernels};
 }
 
-}  // namespace serrate::passes
+}  // namespace serrate::backends::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
-// Where the windows of a convolution lie in arrays whose channels come last.
+// Where the receptive fields of a convolution lie in arrays whose channels come last. A receptive field is the
+// places of the input that one place of the result reads.
 
 #include <array>
 #include <vector>
@@ -12,8 +13,8 @@ namespace serrate::kernels {
 /// Whether each place of the result reads the same place of the input, and no other.
 bool is_pointwise(const Convolution& shape);
 
-/// The windows of a few tiles, each a few places of the result. A tile may cross rows, planes and samples.
-struct WindowTable {
+/// The receptive fields of a few tiles, each a few places of the result. A tile may cross rows, planes and samples.
+struct FieldTable {
   static constexpr int64_t most_rows = 12;
 
   /// What each row of a tile reads for one tap, or for several that lie side by side.
@@ -38,9 +39,9 @@ struct WindowTable {
 
 /// Cuts the result into phases, in each of which all places take the same taps. There is one unless the convolution is
 /// transposed and has strides.
-class Windows {
+class ReceptiveFields {
  public:
-  Windows(const Convolution& shape, const float* x);
+  ReceptiveFields(const Convolution& shape, const float* x);
 
   int64_t phases() const { return std::ssize(walks_[0]) * std::ssize(walks_[1]) * std::ssize(walks_[2]); }
   /// No phase has more than the first.
@@ -48,7 +49,7 @@ class Windows {
 
   /// Fills the table with some of a phase's places, in tiles of up to `height` rows. Padding reads zeros, and so
   /// do the rows past a tile's own.
-  void fill(WindowTable& table, int64_t phase, Interval places, int64_t height) const;
+  void fill(FieldTable& table, int64_t phase, Interval places, int64_t height) const;
 
  private:
   struct Tap {

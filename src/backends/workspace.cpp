@@ -1,11 +1,12 @@
-#include "runtime/plans/workspace.h"
+#include "backends/workspace.h"
 
 #include <algorithm>
 #include <bit>
 
+#include "backends/backend.h"
 #include "base/fork_delay.h"
 
-namespace serrate::runtime {
+namespace serrate::backends {
 namespace {
 
 constexpr int64_t alignment = 64;
@@ -27,11 +28,11 @@ constexpr bool pools = true;
 
 }  // namespace
 
-Bytes Workspace::take(int64_t size) {
-  if (!pools || size > largest_block || used_.size() == most_places) return allocate(size);
+Bytes Workspace::scratch(int64_t size) {
+  if (!pools || size > largest_block || used_.size() == most_places) return backend_.allocate(size);
   if (used_.empty() && wanted_ > capacity_) {
     const auto capacity = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted_)));
-    block_ = allocate(capacity);
+    block_ = backend_.allocate(capacity);
     capacity_ = capacity;
   }
   const int64_t padded = (size / alignment + 1) * alignment;
@@ -41,7 +42,7 @@ Bytes Workspace::take(int64_t size) {
   const int64_t end = begin + padded;
   wanted_ = std::max(wanted_, std::min(end, largest_block));
 
-  Bytes apart = end > capacity_ ? allocate(size) : nullptr;
+  Bytes apart = end > capacity_ ? backend_.allocate(size) : nullptr;
   std::byte* data = apart ? apart.get() : block_.get() + begin;
   used_.insert(next, {begin, end});
   return {data, [this, begin, apart = std::move(apart)](std::byte*) {
@@ -52,7 +53,7 @@ Bytes Workspace::take(int64_t size) {
 WorkspacePool::Lease WorkspacePool::lease() {
   const ForkDelay delay;
   const std::lock_guard lock(mutex_);
-  if (idle_.empty()) idle_.push_back(std::make_unique<Workspace>());
+  if (idle_.empty()) idle_.push_back(backend_.make_workspace());
   Lease lease(idle_.back().release(), {this});
   idle_.pop_back();
   return lease;
@@ -65,4 +66,4 @@ void WorkspacePool::Return::operator()(Workspace* workspace) const {
   pool->idle_.push_back(std::move(returned));
 }
 
-}  // namespace serrate::runtime
+}  // namespace serrate::backends

@@ -5,15 +5,20 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "ops/operator.h"
 
-namespace serrate::runtime {
+namespace serrate::backends {
+
+class Backend;
 
 /// Memory for the values of one run, on one thread. It hands out the lowest free place in one block, so that the next
 /// value lands where a dead one is still in the cache. What does not fit is allocated apart, and the block then grows.
-class Workspace {
+class Workspace : public ops::Context {
  public:
+  explicit Workspace(const Backend& backend) : backend_(backend) {}
+
   /// The memory returns when the last copy of the pointer goes, which must be before the workspace does.
-  Bytes take(int64_t size);
+  Bytes scratch(int64_t size) final;
 
  private:
   struct Place {
@@ -21,6 +26,7 @@ class Workspace {
     int64_t end;
   };
 
+  const Backend& backend_;
   Bytes block_;
   int64_t capacity_ = 0;
   /// The places in use, in order. Those beyond the capacity stand for separate allocations.
@@ -37,11 +43,14 @@ class WorkspacePool {
   };
   using Lease = std::unique_ptr<Workspace, Return>;
 
+  explicit WorkspacePool(const Backend& backend) : backend_(backend) {}
+
   Lease lease();
 
  private:
+  const Backend& backend_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Workspace>> idle_;
 };
 
-}  // namespace serrate::runtime
+}  // namespace serrate::backends

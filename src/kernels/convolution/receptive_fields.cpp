@@ -1,4 +1,4 @@
-#include "kernels/convolution/windows.h"
+#include "kernels/convolution/receptive_fields.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 namespace serrate::kernels {
 namespace {
 
-constexpr int64_t most_rows = WindowTable::most_rows;
+constexpr int64_t most_rows = FieldTable::most_rows;
 constexpr unsigned all_rows = (1U << most_rows) - 1;
 
 bool is_within(int64_t place, int64_t length) { return place >= 0 && place < length; }
@@ -20,16 +20,16 @@ bool is_pointwise(const Convolution& shape) {
 }
 
 /// Steps through the places of a phase, a tile at a time.
-class Windows::Cursor {
+class ReceptiveFields::Cursor {
  public:
-  Cursor(const Windows& windows, int64_t phase, int64_t first)
-      : windows_(windows), axes_(windows.shape_.axes), walks_(windows.find(phase)), sample_(first) {
+  Cursor(const ReceptiveFields& fields, int64_t phase, int64_t first)
+      : fields_(fields), axes_(fields.shape_.axes), walks_(fields.find(phase)), sample_(first) {
     for (size_t axis = 3; axis-- > 0; sample_ /= walks_[axis]->count) steps_[axis] = sample_ % walks_[axis]->count;
   }
 
   /// Finds the places of the tile's rows, and moves past them.
-  void advance(WindowTable::Tile& tile) {
-    const Convolution& shape = windows_.shape_;
+  void advance(FieldTable::Tile& tile) {
+    const Convolution& shape = fields_.shape_;
     const int64_t in_channels = shape.groups * shape.in_channels;
     const int64_t out_channels = shape.groups * shape.out_channels;
     const int64_t in_step = walks_[2]->in_step * in_channels;
@@ -59,8 +59,8 @@ class Windows::Cursor {
   }
 
   /// Lists what the rows of the last tile read, and gives the end of the list.
-  WindowTable::Segment* list_segments(WindowTable::Tile& tile, WindowTable::Segment* next) const {
-    const Convolution& shape = windows_.shape_;
+  FieldTable::Segment* list_segments(FieldTable::Tile& tile, FieldTable::Segment* next) const {
+    const Convolution& shape = fields_.shape_;
     const auto [depth, height, width] = axes_;
     // Where no row meets an edge, the taps along a line are one run of floats.
     std::span<const Tap> line = walks_[2]->taps;
@@ -121,28 +121,28 @@ class Windows::Cursor {
     return bits;
   }
 
-  void point(WindowTable::Segment& segment, int64_t offset, unsigned bits) const {
-    const float* x = windows_.x_;
+  void point(FieldTable::Segment& segment, int64_t offset, unsigned bits) const {
+    const float* x = fields_.x_;
     for (int64_t row = 0; row < most_rows; ++row) segment.rows[row] = x + (starts_[row] + offset);
     for (unsigned outside = all_rows & ~bits; outside != 0; outside &= outside - 1) {
-      segment.rows[std::countr_zero(outside)] = windows_.zeros_.data();
+      segment.rows[std::countr_zero(outside)] = fields_.zeros_.data();
     }
   }
 
-  const Windows& windows_;
+  const ReceptiveFields& fields_;
   std::array<ConvolutionAxis, 3> axes_;
   Phase walks_;
   int64_t sample_;
   std::array<int64_t, 3> steps_{};
 
-  // Of the last tile: its runs, a bit for each of its rows, and where their windows start, in floats.
+  // Of the last tile: its runs, a bit for each of its rows, and where their receptive fields start, in floats.
   std::array<Run, most_rows> runs_{};
   size_t run_count_ = 0;
   unsigned rows_ = 0;
   std::array<int64_t, most_rows> starts_{};
 };
 
-Windows::Windows(const Convolution& shape, const float* x)
+ReceptiveFields::ReceptiveFields(const Convolution& shape, const float* x)
     : shape_(shape), x_(x), zeros_(shape.groups * shape.in_channels * shape.axes[2].taps) {
   if (is_pointwise(shape)) {
     shape_.axes = {{{}, {}, {.in = shape.batch * shape.in_places(), .out = shape.batch * shape.in_places()}}};
@@ -151,7 +151,7 @@ Windows::Windows(const Convolution& shape, const float* x)
   for (size_t axis = 0; axis < 3; ++axis) walks_[axis] = walks_along(shape_.axes[axis], shape.is_transposed);
 }
 
-std::vector<Windows::Walk> Windows::walks_along(const ConvolutionAxis& axis, bool is_transposed) {
+std::vector<ReceptiveFields::Walk> ReceptiveFields::walks_along(const ConvolutionAxis& axis, bool is_transposed) {
   const int64_t step = is_transposed ? axis.stride : 1;
   std::vector<Walk> walks;
   for (int64_t first = 0; first < std::min(step, axis.out); ++first) {
@@ -164,7 +164,7 @@ std::vector<Windows::Walk> Windows::walks_along(const ConvolutionAxis& axis, boo
   return walks;
 }
 
-Windows::Phase Windows::find(int64_t phase) const {
+ReceptiveFields::Phase ReceptiveFields::find(int64_t phase) const {
   Phase walks{};
   for (size_t axis = 3; axis-- > 0; phase /= std::ssize(walks_[axis])) {
     walks[axis] = &walks_[axis][phase % std::ssize(walks_[axis])];
@@ -172,20 +172,20 @@ Windows::Phase Windows::find(int64_t phase) const {
   return walks;
 }
 
-int64_t Windows::places(int64_t phase) const {
+int64_t ReceptiveFields::places(int64_t phase) const {
   const Phase walks = find(phase);
   return shape_.batch * walks[0]->count * walks[1]->count * walks[2]->count;
 }
 
-void Windows::fill(WindowTable& table, int64_t phase, Interval places, int64_t height) const {
+void ReceptiveFields::fill(FieldTable& table, int64_t phase, Interval places, int64_t height) const {
   const auto most_tiles = static_cast<size_t>((places.end - places.begin) / height + 1);
   table.tiles.resize(std::max(table.tiles.size(), most_tiles));
   table.segments.resize(std::max(table.segments.size(), most_tiles * shape_.taps()));
   table.size = 0;
   Cursor cursor(*this, phase, places.begin);
-  WindowTable::Segment* next = table.segments.data();
+  FieldTable::Segment* next = table.segments.data();
   for (int64_t left = places.end - places.begin; left > 0;) {
-    WindowTable::Tile& tile = table.tiles[table.size++];
+    FieldTable::Tile& tile = table.tiles[table.size++];
     tile.rows = next_tile(left, height, 2);
     left -= tile.rows;
     cursor.advance(tile);

@@ -1,0 +1,80 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
+#include "backends/cpu/lowering.h"
+#include "base/parallel.h"
+#include "kernels/copy.h"
+#include "kernels/products/bfloat16_linear.h"
+
+namespace serrate::backends::cpu {
+namespace {
+
+/// A few values of this many elements fit a second-level cache together.
+constexpr double cached_elements = 128 << 10;
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(DType precision) : precision_(precision) {}
+
+  Bytes allocate(int64_t size) const override { return serrate::allocate(size); }
+  void copy(const Strided& out, const Strided& in) const override { kernels::copy(out, in); }
+
+  void prepare(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off) const override {
+    widen_quantized_weights(graph);
+    for_each_graph(graph, [&](graph::Graph& part) {
+      if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
+      prepare_weights(part, weights, precision_);
+    });
+  }
+
+  void lower(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off,
+             passes::Applied& applied) const override {
+    if (!passes::is_off(off, "filters")) {
+      passes::apply_rules(std::array{narrow_rule(), layout_rule(weights)}, graph, off, applied);
+    }
+    passes::fuse_layers(graph, off, applied);
+    passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
+    use_prepared_weights(graph, precision_);
+  }
+
+  /// Every chunk reads all the weights, so wide layers are worth more rows than the cache holds.
+  double chunk_size(const graph::Graph& graph) const override {
+    double weights = 0;
+    double products = 0;
+    for (const graph::Node& node : graph.nodes) {
+      if (passes::made_by(graph, node.outputs[0], "linear") == nullptr) continue;
+      weights += static_cast<double>(graph[node.inputs[1]].count().constant());
+      ++products;
+    }
+    return std::max(cached_elements, weights / std::max(products, 1.0) / 4);
+  }
+
+  int workers() const override { return available_threads(); }
+
+  std::string remarks() const override {
+    if (precision_ == DType::float32) return "";
+    return "Linear layers with constant weights multiply in bfloat16 and add in float32, and are marked below. No "
+           "other "
+           "node changes its precision.\n";
+  }
+
+ private:
+  DType precision_;
+};
+
+}  // namespace
+
+bool has_bfloat16() {
+  const char* emulates = std::getenv("SERRATE_EMULATE_BFLOAT16");
+  const kernels::BFloat16Products products = kernels::bfloat16_products();
+  if (products == kernels::BFloat16Products::emulated) return emulates != nullptr && std::string_view(emulates) == "1";
+  return products == kernels::BFloat16Products::native;
+}
+
+std::unique_ptr<Backend> make_backend(DType precision) { return std::make_unique<CpuBackend>(precision); }
+
+}  // namespace serrate::backends::cpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/backend.h"
+
+namespace serrate::backends::cpu {
+
+/// Whether this processor multiplies bfloat16 faster than float32, or `SERRATE_EMULATE_BFLOAT16` asks for it anyway.
+bool has_bfloat16();
+
+/// Its linear layers round their factors to `precision`: float32, or bfloat16 if `has_bfloat16()`.
+std::unique_ptr<Backend> make_backend(DType precision);
+
+}  // namespace serrate::backends::cpu

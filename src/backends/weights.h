@@ -1,0 +1,62 @@
+#pragma once
+
+// Weights in the forms that back ends make of them.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "graph/graph.h"
+
+namespace serrate::backends {
+
+/// Prepares each weight of a model once, whichever plan, body or variant asks for it. Safe to share between threads.
+///
+/// It knows a constant by its address, and keeps nothing alive: a prepared weight lasts as long as some graph holds it,
+/// and the original can be freed as soon as no graph does.
+class WeightCache {
+ public:
+  /// A constant that lies with the back end, has the type of `sources[0]`, and whose handle points at what `make`
+  /// gives. `sources` are all the constants that `make` reads, and `settings` tell all else that its result depends on.
+  template <class Make>
+  ops::Constant prepare(std::span<const ops::Constant> sources, const std::string& settings, const Make& make) {
+    return find_or_make(sources, settings, [&] {
+      // Not `make_shared`, because a form need not be movable, and because the cache's weak pointer would hold its
+      // memory.
+      const std::shared_ptr<decltype(make())> form(new auto(make()));
+      return Bytes(form, reinterpret_cast<std::byte*>(form.get()));
+    });
+  }
+
+ private:
+  struct Entry {
+    /// An address identifies a constant only while the constant lives.
+    std::vector<std::weak_ptr<std::byte>> sources;
+    std::weak_ptr<std::byte> prepared;
+
+    bool is_stale() const;
+  };
+
+  ops::Constant find_or_make(std::span<const ops::Constant> sources, const std::string& settings,
+                             FunctionRef<Bytes()> make);
+
+  std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+  /// Stale entries are swept when there are this many in all.
+  size_t next_sweep_ = 64;
+};
+
+/// Calls `change` on the bodies in a graph, the innermost first, and then on the graph.
+void for_each_graph(graph::Graph& graph, FunctionRef<void(graph::Graph&)> change);
+
+/// Has a node of the graph read other weights as its input 1. The old ones are let go if nothing else reads them.
+void replace_weights(graph::Graph& graph, graph::Node& node, const ops::Constant& weights);
+
+/// Folds quantised weights to floats, in the graph and in its bodies, for a back end that multiplies them as floats.
+void widen_quantized_weights(graph::Graph& graph);
+
+}  // namespace serrate::backends
