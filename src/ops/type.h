@@ -9,11 +9,6 @@
 #include "base/strided.h"
 #include "symbolic/expr.h"
 
-namespace serrate::kernels {
-using serrate::contiguous;
-using serrate::Strided;
-}  // namespace serrate::kernels
-
 namespace serrate::ops {
 
 using symbolic::Expr;

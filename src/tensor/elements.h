@@ -7,7 +7,6 @@
 
 #include "base/memory.h"
 #include "kernels/blocks.h"
-#include "kernels/strided.h"
 #include "serrate/tensor.h"
 #include "tensor/layout/layout.h"
 
@@ -87,7 +86,7 @@ kernels::Blocks blocks_of(const Structure& structure, AxisSet outer, const Eleme
 std::pair<int64_t, int64_t> block_extent(const kernels::Blocks& blocks, int64_t block);
 
 /// The elements as one block of that shape, for a formula without tables.
-kernels::Strided strided_block(const Structure& structure, Dims shape, const Elements& elements);
+Strided strided_block(const Structure& structure, Dims shape, const Elements& elements);
 
 /// Copies and converts every position of the structure. The two must not overlap.
 void copy_elements(const Structure& structure, const Elements& out, const Elements& in);
@@ -113,6 +112,6 @@ void fill_contiguous(const Tensor& x, const void* value, DType dtype);
 std::optional<std::byte*> contiguous_start(const Tensor& x);
 
 /// The elements as one block, if they form one. Throws an `ErrorKind::value` that names `action` where lengths differ.
-std::optional<kernels::Strided> as_strided(const Tensor& x, std::string_view action);
+std::optional<Strided> as_strided(const Tensor& x, std::string_view action);
 
 }  // namespace serrate::tensor
