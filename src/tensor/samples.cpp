@@ -111,15 +111,15 @@ void SampleReader::read(int64_t sample, std::byte* out) const {
     return copy_elements(structure, {out, dtype, structure.numbering(structure.ids())}, elements_of(view));
   }
   int64_t count = 1;
-  bool contiguous = true;
+  bool is_contiguous = true;
   for (size_t axis = state.lengths.size(); axis-- > 0;) {
     const int64_t length = state.lengths[axis][sample];
-    contiguous = contiguous && (length == 1 || state.strides[axis][sample] == count);
+    is_contiguous = is_contiguous && (length == 1 || state.strides[axis][sample] == count);
     count *= length;
   }
   if (count == 0) return;
   std::byte* first = Access::data(state.batch).get() + state.start[sample] * state.element_size;
-  if (contiguous) {
+  if (is_contiguous) {
     std::memcpy(out, first, count * state.element_size);
     return;
   }
