@@ -49,18 +49,18 @@ class Converter {
  public:
   explicit Converter(const File& file) : file_(file), names_(file), opset_(file.opset.value_or(0)) {}
 
-  void observe(const Site& site, const ValueIds& inputs, const ValueIds& results) {
-    const FileNode& node = site.node;
-    opset_ = std::max(opset_, site.opset);
+  void observe(const NodeContext& translated, const ValueIds& inputs, const ValueIds& results) {
+    const FileNode& node = translated.proto;
+    opset_ = std::max(opset_, translated.opset);
     Seen& seen = seen_[&node] = {};
-    if (is_aten(node)) return replace_aten(site, inputs, results, seen.standard);
-    if (!inputs.empty() && inputs[0] >= 0) seen.operands.first = site.graph[inputs[0]];
-    if (inputs.size() > 1 && inputs[1] >= 0 && site.graph[inputs[1]].is_constant() &&
-        site.graph[inputs[1]].rank() == 1) {
-      seen.operands.second = site.graph[inputs[1]].constant();
+    if (is_aten(node)) return replace_aten(translated, inputs, results, seen.standard);
+    if (!inputs.empty() && inputs[0] >= 0) seen.operands.first = translated.graph[inputs[0]];
+    if (inputs.size() > 1 && inputs[1] >= 0 && translated.graph[inputs[1]].is_constant() &&
+        translated.graph[inputs[1]].rank() == 1) {
+      seen.operands.second = translated.graph[inputs[1]].constant();
     }
-    if (node.type == "If" && site.graph[inputs[0]].scalar()) {
-      seen.taken = node.graph(site.graph[inputs[0]].scalar() != 0.0 ? "then_branch" : "else_branch");
+    if (node.type == "If" && translated.graph[inputs[0]].scalar()) {
+      seen.taken = node.graph(translated.graph[inputs[0]].scalar() != 0.0 ? "then_branch" : "else_branch");
     }
     FileNode copy = without_graphs(node);
     if (node.type == "SequenceConstruct" || node.type == "ListConstruct") {
@@ -69,7 +69,7 @@ class Converter {
     }
     if (copy.domain == "prim") copy.domain.clear();
     Fragment before(seen.standard, names_, opset_);
-    repair_inputs(copy, site.graph, inputs, before);
+    repair_inputs(copy, translated.graph, inputs, before);
     seen.standard.nodes.push_back(std::move(copy));
   }
 
@@ -105,12 +105,12 @@ class Converter {
   }
 
   /// The names of the node's inputs, and of the items of those that are lists.
-  std::map<ValueId, Name> name_inputs(const Site& site, const ValueIds& inputs, Fragment& out) const {
+  std::map<ValueId, Name> name_inputs(const NodeContext& translated, const ValueIds& inputs, Fragment& out) const {
     std::map<ValueId, Name> named;
     for (size_t index = 0; index < inputs.size(); ++index) {
-      const Name& name = site.node.inputs[index];
+      const Name& name = translated.proto.inputs[index];
       named.emplace(inputs[index], name);
-      const auto* sequence = site.context.find<Sequence>(inputs[index]);
+      const auto* sequence = translated.context.find<Sequence>(inputs[index]);
       const auto list = lists_.find(name);
       for (size_t item = 0; sequence != nullptr && sequence->items && item < sequence->items->size(); ++item) {
         const bool is_listed = list != lists_.end() && list->second.size() == sequence->items->size();
@@ -122,21 +122,22 @@ class Converter {
     return named;
   }
 
-  void replace_aten(const Site& site, const ValueIds& inputs, const ValueIds& results, FileGraph& standard) {
+  void replace_aten(const NodeContext& translated, const ValueIds& inputs, const ValueIds& results,
+                    FileGraph& standard) {
     Fragment out(standard, names_, opset_);
-    std::map<ValueId, Name> named = name_inputs(site, inputs, out);
-    for (size_t index = 0; index < std::min(results.size(), site.node.outputs.size()); ++index) {
-      const Name& output = site.node.outputs[index];
+    std::map<ValueId, Name> named = name_inputs(translated, inputs, out);
+    for (size_t index = 0; index < std::min(results.size(), translated.proto.outputs.size()); ++index) {
+      const Name& output = translated.proto.outputs[index];
       if (output.empty()) continue;
       const size_t before = standard.nodes.size();
-      const std::optional<Name> name = export_value(out, site.graph, results[index], named);
+      const std::optional<Name> name = export_value(out, translated.graph, results[index], named);
       if (!name) {
-        standard = {.nodes = {refused(site.node, aten_name(site.node))}};
+        standard = {.nodes = {refused(translated.proto, aten_name(translated.proto))}};
         return;
       }
       if (standard.nodes.size() > before && standard.nodes.back().outputs == Names{*name}) {
         standard.nodes.back().outputs = {named[results[index]] = output};
-        standard.nodes.back().name = site.node.name;
+        standard.nodes.back().name = translated.proto.name;
       } else {
         out.add_as(output, "Identity", {*name});
       }
@@ -261,9 +262,10 @@ bool decide_a_rank(const File& file, const std::set<std::string>& optional) {
 Converted convert_with_inputs(const File& source, const std::set<std::string>& optional) {
   const File file = with_required_inputs(source, optional);
   Converter converter(file);
-  Imported imported = import_file(file, {}, [&](const Site& site, const ValueIds& inputs, const ValueIds& results) {
-    converter.observe(site, inputs, results);
-  });
+  Imported imported =
+      import_file(file, {}, [&](const NodeContext& translated, const ValueIds& inputs, const ValueIds& results) {
+        converter.observe(translated, inputs, results);
+      });
   Converted converted{converter.run(), std::move(imported.repairs)};
   std::string list;
   list_refused(converted.file, list);

@@ -5,35 +5,35 @@
 
 namespace serrate::onnx {
 
-ValueId length_of(Site& site, ValueId x, int64_t axis) {
-  axis = normalize_axis(axis, site.graph[x].rank());
-  return site.graph.add("shape", {x}, {{"start", axis}, {"end", axis + 1}});
+ValueId length_of(NodeContext& node, ValueId x, int64_t axis) {
+  axis = normalize_axis(axis, node.graph[x].rank());
+  return node.graph.add("shape", {x}, {{"start", axis}, {"end", axis + 1}});
 }
 
-ValueId reshaped(Site& site, ValueId x, const ValueIds& lengths) {
-  const ValueId shape = lengths.empty() ? site.graph.integers({}) : site.graph.add("concat", lengths, {{"axis", 0}});
-  return site.graph.add("reshape", {x, shape}, {{"allowzero", 1}});
+ValueId reshaped(NodeContext& node, ValueId x, const ValueIds& lengths) {
+  const ValueId shape = lengths.empty() ? node.graph.integers({}) : node.graph.add("concat", lengths, {{"axis", 0}});
+  return node.graph.add("reshape", {x, shape}, {{"allowzero", 1}});
 }
 
-ValueId flattened(Site& site, ValueId x) { return site.graph.add("reshape", {x, site.graph.integers({-1})}); }
+ValueId flattened(NodeContext& node, ValueId x) { return node.graph.add("reshape", {x, node.graph.integers({-1})}); }
 
-ValueId unsqueezed(Site& site, ValueId x, const Dims& axes) {
-  return site.graph.add("unsqueeze", {x, site.graph.integers(axes)});
+ValueId unsqueezed(NodeContext& node, ValueId x, const Dims& axes) {
+  return node.graph.add("unsqueeze", {x, node.graph.integers(axes)});
 }
 
-ValueId summed(Site& site, ValueId x, const Dims& axes, bool keeps_axes) {
+ValueId summed(NodeContext& node, ValueId x, const Dims& axes, bool keeps_axes) {
   if (axes.empty()) return x;
-  return site.graph.add("reduce_sum", {x, site.graph.integers(axes)}, {{"keepdims", keeps_axes ? 1 : 0}});
+  return node.graph.add("reduce_sum", {x, node.graph.integers(axes)}, {{"keepdims", keeps_axes ? 1 : 0}});
 }
 
-ValueId count_up(Site& site, ValueId count, const std::string& what) {
-  return site.graph.add("count_up", {count}, {{"to", what}});
+ValueId count_up(NodeContext& node, ValueId count, const std::string& what) {
+  return node.graph.add("count_up", {count}, {{"to", what}});
 }
 
-ValueId widened(Site& site, ValueId x) {
-  const DType dtype = site.graph[x].dtype;
-  if (dtype == DType::boolean) fail(ErrorKind::type, "expected numbers, got {}", site.graph[x].text());
-  return cast_to(site, x, is_half(dtype) ? DType::float32 : is_float(dtype) ? dtype : DType::float64);
+ValueId widened(NodeContext& node, ValueId x) {
+  const DType dtype = node.graph[x].dtype;
+  if (dtype == DType::boolean) fail(ErrorKind::type, "expected numbers, got {}", node.graph[x].text());
+  return cast_to(node, x, is_half(dtype) ? DType::float32 : is_float(dtype) ? dtype : DType::float64);
 }
 
 Constant floats(const std::vector<double>& values) {
@@ -42,20 +42,22 @@ Constant floats(const std::vector<double>& values) {
   return constant;
 }
 
-ValueId number_like(Site& site, ValueId like, double value) { return scalar(site, site.graph[like].dtype, value); }
+ValueId number_like(NodeContext& node, ValueId like, double value) {
+  return scalar(node, node.graph[like].dtype, value);
+}
 
-DType type_attribute(const Site& site, std::string_view name, DType fallback) {
-  if (!site.attributes.has(name)) return fallback;
-  const int64_t code = site.attributes.get<int64_t>(name);
+DType type_attribute(const NodeContext& node, std::string_view name, DType fallback) {
+  if (!node.attributes.has(name)) return fallback;
+  const int64_t code = node.attributes.get<int64_t>(name);
   const std::optional<DType> dtype = dtype_of_code(code);
   if (!dtype) fail(ErrorKind::value, "element type {} is not supported", name_of_code(code));
   return *dtype;
 }
 
-ValueId as_scalar(Site& site, ValueId x) { return site.graph.add("reshape", {x, site.graph.integers({})}); }
+ValueId as_scalar(NodeContext& node, ValueId x) { return node.graph.add("reshape", {x, node.graph.integers({})}); }
 
-ValueId without_axis(Site& site, ValueId x, int64_t axis) {
-  return site.graph.add("squeeze", {x, site.graph.integers({axis})});
+ValueId without_axis(NodeContext& node, ValueId x, int64_t axis) {
+  return node.graph.add("squeeze", {x, node.graph.integers({axis})});
 }
 
 ValueId integer(graph::Builder& graph, int64_t value) {
@@ -83,13 +85,13 @@ ValueId slice_along(graph::Builder& graph, ValueId x, int64_t axis, ValueId star
   return graph.add("slice", {x, listed(start), listed(end), graph.integers({axis})});
 }
 
-void expect_inputs(const Site& site, size_t most) {
-  if (site.inputs.size() > most) fail(ErrorKind::value, "expected at most {} inputs, got {}", most, site.inputs.size());
+void expect_inputs(const NodeContext& node, size_t most) {
+  if (node.inputs.size() > most) fail(ErrorKind::value, "expected at most {} inputs, got {}", most, node.inputs.size());
 }
 
-void expect_floats(const Site& site, size_t index) {
-  if (!is_float(site.type(index).dtype)) {
-    fail(ErrorKind::type, "expected floats as input {}, got {}", index, site.type(index).text());
+void expect_floats(const NodeContext& node, size_t index) {
+  if (!is_float(node.type(index).dtype)) {
+    fail(ErrorKind::type, "expected floats as input {}, got {}", index, node.type(index).text());
   }
 }
 

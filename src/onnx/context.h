@@ -42,7 +42,7 @@ struct Sequence {
 struct Nothing {};
 
 /// Is shown each node that has been translated, with its inputs and its results. A node may come more than once.
-using Observer = std::function<void(const Site&, const ValueIds&, const ValueIds&)>;
+using Observer = std::function<void(const NodeContext&, const ValueIds&, const ValueIds&)>;
 
 class Context {
  public:

@@ -9,10 +9,10 @@
 namespace serrate::onnx {
 
 /// The value itself if it holds integers. Floats are a repair, and are checked to be whole when the model runs.
-ValueId as_indices(Site& site, ValueId indices);
+ValueId as_indices(NodeContext& node, ValueId indices);
 /// Like `direct`, for a node whose input 1 holds indices.
-ValueIds with_indices(Site& site);
+ValueIds with_indices(NodeContext& node);
 /// `x`, once every one of `numbers` has been found to lie in the range.
-ValueId guarded(Site& site, ValueId x, ValueId numbers, symbolic::Range range, std::string expected);
+ValueId guarded(NodeContext& node, ValueId x, ValueId numbers, symbolic::Range range, std::string expected);
 
 }  // namespace serrate::onnx

@@ -45,23 +45,23 @@ class ExactLengths {
 
 }  // namespace
 
-void widen_input(Site& site, size_t index) {
-  const DType dtype = site.type(index).dtype;
+void widen_input(NodeContext& node, size_t index) {
+  const DType dtype = node.type(index).dtype;
   if (is_integer(dtype) && dtype != DType::int64) {
-    site.repair(fmt::format("input {} is {}, and is widened to int64", index, name(dtype)));
+    node.repair(fmt::format("input {} is {}, and is widened to int64", index, name(dtype)));
   }
-  const ValueId exact = ExactLengths(site.graph).of(site[index]);
-  if (exact != graph::omitted) site.inputs[index] = exact;
+  const ValueId exact = ExactLengths(node.graph).of(node[index]);
+  if (exact != graph::omitted) node.inputs[index] = exact;
 }
 
-bool fix_list_lengths(Site& site) {
+bool fix_list_lengths(NodeContext& node) {
   bool found = false;
-  for (size_t index = site.inputs.size() > 1 ? 1 : 0; index < site.inputs.size(); ++index) {
-    if (!site.has(index) || is_object(site.inputs[index])) continue;
-    const graph::Type type = site.type(index);
+  for (size_t index = node.inputs.size() > 1 ? 1 : 0; index < node.inputs.size(); ++index) {
+    if (!node.has(index) || is_object(node.inputs[index])) continue;
+    const graph::Type type = node.type(index);
     if (!is_integer(type.dtype) || type.rank() != 1 || type.shape[0].is_constant()) continue;
-    const int64_t length = site.assume(site.graph.add("shape", {site[index]}), {2, 1, 3, 4, 5, 6, 8, 0});
-    site.inputs[index] = site.graph.add("reshape", {site[index], site.graph.integers({length})}, {{"allowzero", 1}});
+    const int64_t length = node.assume(node.graph.add("shape", {node[index]}), {2, 1, 3, 4, 5, 6, 8, 0});
+    node.inputs[index] = node.graph.add("reshape", {node[index], node.graph.integers({length})}, {{"allowzero", 1}});
     found = true;
   }
   return found;

@@ -7,10 +7,10 @@
 namespace serrate::onnx {
 
 /// For an input that the standard wants as int64. A narrower one is a repair.
-void widen_input(Site& site, size_t index);
+void widen_input(NodeContext& node, size_t index);
 
 /// Gives a fixed length to each list of integers that has none, and says whether there was any. The first of several
 /// inputs is the data.
-bool fix_list_lengths(Site& site);
+bool fix_list_lengths(NodeContext& node);
 
 }  // namespace serrate::onnx

@@ -153,22 +153,22 @@ ValueIds Scope::translate(const FileNode& node, const ValueIds& inputs) {
   if (opset_ == 0 && node.domain != "ai.onnx.ml")
     fail(ErrorKind::value, "the file names no version of the standard operators");
   const Translation& translation = *find_translation(node);
-  Site site{level_.graph,    opset_, translation.target, inputs, node.outputs.size(),
-            node.attributes, node,   level_.context,     *this};
+  NodeContext context{level_.graph,    opset_, translation.target, inputs, node.outputs.size(),
+                      node.attributes, node,   level_.context,     *this};
   for (const int64_t index : translation.int64_inputs) {
-    if (site.has(index)) widen_input(site, index);
+    if (context.has(index)) widen_input(context, index);
   }
   ValueIds results;
   try {
-    results = translation.build(site);
+    results = translation.build(context);
   } catch (const Error&) {
     // A list of lengths or axes decides a rank, which the node may have lacked.
-    site.inputs = inputs;
-    site.attributes = node.attributes;
-    if (!node.graphs.empty() || !fix_list_lengths(site)) throw;
-    results = translation.build(site);
+    context.inputs = inputs;
+    context.attributes = node.attributes;
+    if (!node.graphs.empty() || !fix_list_lengths(context)) throw;
+    results = translation.build(context);
   }
-  if (site.context.observer) site.context.observer(site, inputs, results);
+  if (level_.context.observer) level_.context.observer(context, inputs, results);
   return results;
 }
 

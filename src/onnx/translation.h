@@ -21,8 +21,8 @@ class Scope;
 /// Sequences and strings are numbered below `graph::omitted`.
 inline bool is_object(ValueId id) { return id < graph::omitted; }
 
-/// One node on its way into the graph.
-struct Site {
+/// What the translation of one node of the file is given.
+struct NodeContext {
   graph::Builder& graph;
   int64_t opset;
   /// The table's `target`.
@@ -30,7 +30,8 @@ struct Site {
   ValueIds inputs;
   size_t output_count;
   ops::Attributes attributes;
-  const FileNode& node;
+  /// The node as the file has it.
+  const FileNode& proto;
   Context& context;
   const Scope& scope;
   /// How often `assume` was called.
@@ -54,12 +55,12 @@ struct Site {
   int64_t assume(ValueId value, const Dims& candidates);
 };
 
-ValueId scalar(Site& site, DType dtype, double value);
-ValueId cast_to(Site& site, ValueId x, DType dtype);
-ValueId scaled(Site& site, ValueId x, double factor);
+ValueId scalar(NodeContext& node, DType dtype, double value);
+ValueId cast_to(NodeContext& node, ValueId x, DType dtype);
+ValueId scaled(NodeContext& node, ValueId x, double factor);
 
 /// Adds the target with the node's own inputs and attributes.
-ValueIds direct(Site& site);
+ValueIds direct(NodeContext& node);
 
 struct Translation {
   /// With its domain, as in "prim::ListConstruct", unless that is the standard one.
@@ -67,7 +68,7 @@ struct Translation {
   std::string_view target;
   /// The attributes that we know, between spaces.
   std::string_view attributes = "";
-  ValueIds (*build)(Site&) = direct;
+  ValueIds (*build)(NodeContext&) = direct;
   /// The inputs that the standard wants as int64 and some exporters write narrower.
   Dims int64_inputs = {};
   /// Where only some nodes of this type are supported: what this one needs and we lack, or nothing.

@@ -22,14 +22,14 @@ void restore_flattened_indices(FileGraph& graph, std::string_view producer, cons
 /// The arguments of one call by name. A node gives each as an attribute of that name, or else as its next input.
 class Arguments {
  public:
-  Arguments(Site& call, const std::vector<std::string>& parameters);
+  Arguments(NodeContext& call, const std::vector<std::string>& parameters);
 
   /// False for None.
   bool has(std::string_view name) const { return id(name) != graph::omitted; }
   bool is_text(std::string_view name) const;
   /// Throws for None, and for anything but a tensor or a number.
   ValueId operator[](std::string_view name) const;
-  graph::Type type(std::string_view name) const { return site.graph[(*this)[name]]; }
+  graph::Type type(std::string_view name) const { return node.graph[(*this)[name]]; }
   /// A list of tensors, of which some may be None.
   ValueIds list(std::string_view name) const;
   /// An integer or a list of them, as an int64 vector.
@@ -46,7 +46,7 @@ class Arguments {
   /// An axis of `x`, made positive. To PyTorch a scalar has one axis too.
   int64_t axis(std::string_view name, ValueId x, std::optional<int64_t> fallback = std::nullopt) const;
 
-  Site& site;
+  NodeContext& node;
   graph::Builder& graph;
 
  private:
@@ -70,10 +70,10 @@ AtenFunctions aten_linear_algebra();
 AtenFunctions aten_maths();
 
 /// A scalar as a vector of one element, which is how PyTorch works along its axis.
-ValueId at_least_vector(Site& site, ValueId x);
+ValueId at_least_vector(NodeContext& node, ValueId x);
 /// Undoes that for a result, if `original` is a scalar.
-ValueId scalar_like(Site& site, ValueId result, ValueId original);
+ValueId scalar_like(NodeContext& node, ValueId result, ValueId original);
 /// Zeros whose lengths these vectors list.
-ValueId zeros(Site& site, DType dtype, const ValueIds& lengths);
+ValueId zeros(NodeContext& node, DType dtype, const ValueIds& lengths);
 
 }  // namespace serrate::onnx

@@ -24,7 +24,7 @@ struct Indexing {
       // PyTorch still takes bytes for a mask.
       const bool is_mask = dtype == DType::boolean || dtype == DType::uint8;
       for (const ValueId positions :
-           is_mask ? unmask(call.site, index, axis) : ValueIds{as_indices(call.site, index)}) {
+           is_mask ? unmask(call.node, index, axis) : ValueIds{as_indices(call.node, index)}) {
         inputs.push_back(positions);
         axes.push_back(axis++);
       }
@@ -34,13 +34,13 @@ struct Indexing {
     }
   }
 
-  ValueIds unmask(Site& site, ValueId mask, int64_t axis) {
-    if (site.graph[mask].rank() == 0) {
-      inputs[0] = unsqueezed(site, inputs[0], {axis});
+  ValueIds unmask(NodeContext& node, ValueId mask, int64_t axis) {
+    if (node.graph[mask].rank() == 0) {
+      inputs[0] = unsqueezed(node, inputs[0], {axis});
       added_axes.push_back(axis);
     }
-    return site.graph.add(ops::make("mask_positions", {{"axis", axis}}),
-                          {inputs[0], cast_to(site, at_least_vector(site, mask), DType::boolean)});
+    return node.graph.add(ops::make("mask_positions", {{"axis", axis}}),
+                          {inputs[0], cast_to(node, at_least_vector(node, mask), DType::boolean)});
   }
 
   /// The indexed shape, if lengths that the file gives one name are equal.
@@ -101,9 +101,9 @@ ValueId put_as_asked(const Arguments& call, const ValueIds& inputs, const ops::A
   const graph::Type flag = call.type("accumulate");
   if (is_float(flag.dtype)) fail(ErrorKind::type, "expected a bool as \"accumulate\", got {}", flag.text());
   if (flag.rank() > 0 || (flag.dtype != DType::boolean && flag.dtype != DType::int64)) {
-    call.site.repair(fmt::format("\"accumulate\" is {}, and is read as a bool", flag.text()));
+    call.node.repair(fmt::format("\"accumulate\" is {}, and is read as a bool", flag.text()));
   }
-  const ValueId accumulates = cast_to(call.site, as_scalar(call.site, call["accumulate"]), DType::boolean);
+  const ValueId accumulates = cast_to(call.node, as_scalar(call.node, call["accumulate"]), DType::boolean);
   if (const std::optional<double> known = call.graph[accumulates].scalar()) return put(*known != 0);
   return call.graph.add("where", {accumulates, put(true), put(false)});
 }
@@ -113,31 +113,31 @@ ValueIds index_put(const Arguments& call) {
   ops::Attributes attributes = {{"axes", indexing.axes}};
   const graph::Lengths given = call.type("values").shape;
   if (const graph::Lengths shape = indexing.declared_shape(call.graph); may_need_reshaping(given, shape)) {
-    call.site.repair(fmt::format("values of shape {} are reshaped where they do not broadcast to the indexed shape {}",
+    call.node.repair(fmt::format("values of shape {} are reshaped where they do not broadcast to the indexed shape {}",
                                  ops::lengths_text(given), ops::lengths_text(shape)));
     attributes.set("fit", "reshape");
   }
   ValueIds inputs = indexing.inputs;
-  inputs.push_back(cast_to(call.site, call["values"], call.type("self").dtype));
+  inputs.push_back(cast_to(call.node, call["values"], call.type("self").dtype));
   const ValueId result = put_as_asked(call, inputs, attributes);
   if (indexing.added_axes.empty()) return {result};
   return {call.graph.add("squeeze", {result, call.graph.integers(indexing.added_axes)})};
 }
 
 ValueIds put_along_axis(const Arguments& call, ValueId values, ops::Attributes attributes) {
-  Site& site = call.site;
+  NodeContext& node = call.node;
   if (call.type("index").rank() > 1) {
     fail(ErrorKind::index, "expected a vector as the index, got {}", call.type("index").text());
   }
   attributes.set("axes", Dims{call.axis("dim", call["self"])});
-  const ValueIds inputs = {at_least_vector(site, call["self"]), at_least_vector(site, as_indices(site, call["index"])),
-                           at_least_vector(site, values)};
-  return {scalar_like(site, call.graph.add("index_put", inputs, std::move(attributes)), call["self"])};
+  const ValueIds inputs = {at_least_vector(node, call["self"]), at_least_vector(node, as_indices(node, call["index"])),
+                           at_least_vector(node, values)};
+  return {scalar_like(node, call.graph.add("index_put", inputs, std::move(attributes)), call["self"])};
 }
 
 /// A number argument, in the type of the data.
 ValueId number_like_self(const Arguments& call, std::string_view name) {
-  return cast_to(call.site, as_scalar(call.site, call[name]), call.type("self").dtype);
+  return cast_to(call.node, as_scalar(call.node, call[name]), call.type("self").dtype);
 }
 
 ValueIds index_add(const Arguments& call) {
@@ -154,46 +154,46 @@ ValueIds index_copy(const Arguments& call) { return put_along_axis(call, call["s
 ValueIds index_fill(const Arguments& call) { return put_along_axis(call, number_like_self(call, "value"), {}); }
 
 ValueIds bincount(const Arguments& call) {
-  Site& site = call.site;
+  NodeContext& node = call.node;
   graph::Builder& graph = call.graph;
   if (call.type("self").rank() != 1 || !is_integer(call.type("self").dtype)) {
     fail(ErrorKind::type, "expected a vector of integers, got {}", call.type("self").text());
   }
-  const ValueId x = cast_to(site, call["self"], DType::int64);
-  const ValueId bins = guarded(site, x, x, {.low = 0, .high = symbolic::longest}, "no negative or huge numbers");
+  const ValueId x = cast_to(node, call["self"], DType::int64);
+  const ValueId bins = guarded(node, x, x, {.low = 0, .high = symbolic::longest}, "no negative or huge numbers");
   const ValueId given = call.has("minlength") ? call.integers("minlength") : graph.integers({0});
-  const ValueId least = guarded(site, given, given, {.low = 0}, "a minlength of at least 0");
+  const ValueId least = guarded(node, given, given, {.low = 0}, "a minlength of at least 0");
   const ValueId ends = graph.add("concat", {graph.add("add", {bins, graph.integers({1})}), least}, {{"axis", 0}});
   const ValueId length = graph.add("reduce_max", {ends, graph.integers({0})});
   ops::Attributes attributes = {{"axes", Dims{0}}, {"reduction", "add"}};
-  ValueId weights = scalar(site, DType::int64, 1);
+  ValueId weights = scalar(node, DType::int64, 1);
   if (call.has("weights")) {
     const bool is_single = call.type("weights").dtype == DType::float32;
-    weights = cast_to(site, call["weights"], is_single ? DType::float32 : DType::float64);
+    weights = cast_to(node, call["weights"], is_single ? DType::float32 : DType::float64);
     attributes.set("fit", "exact");
   }
-  return {graph.add("index_put", {zeros(site, graph[weights].dtype, {length}), bins, weights}, attributes)};
+  return {graph.add("index_put", {zeros(node, graph[weights].dtype, {length}), bins, weights}, attributes)};
 }
 
 ValueIds unfold(const Arguments& call) {
-  Site& site = call.site;
+  NodeContext& node = call.node;
   graph::Builder& graph = call.graph;
   const int64_t axis = call.axis("dimension", call["self"]);
-  const ValueId x = at_least_vector(site, call["self"]);
+  const ValueId x = at_least_vector(node, call["self"]);
   const ValueId size = call.integers("size");
   const ValueId step = call.integers("step");
-  const ValueId spare = graph.add("sub", {length_of(site, x, axis), size});
-  const ValueId limit = as_scalar(site, graph.add("add", {spare, graph.integers({1})}));
-  ValueId starts = graph.add("range", {scalar(site, DType::int64, 0), limit, as_scalar(site, step)});
-  starts = guarded(site, starts, step, {.low = 1}, "a step of at least 1");
+  const ValueId spare = graph.add("sub", {length_of(node, x, axis), size});
+  const ValueId limit = as_scalar(node, graph.add("add", {spare, graph.integers({1})}));
+  ValueId starts = graph.add("range", {scalar(node, DType::int64, 0), limit, as_scalar(node, step)});
+  starts = guarded(node, starts, step, {.low = 1}, "a step of at least 1");
 
-  starts = guarded(site, starts, spare, {.low = 0}, "the axis to be longer than a window by at least 0");
-  const ValueId positions = graph.add("add", {unsqueezed(site, starts, {1}), count_up(site, size, "a size")});
+  starts = guarded(node, starts, spare, {.low = 0}, "the axis to be longer than a window by at least 0");
+  const ValueId positions = graph.add("add", {unsqueezed(node, starts, {1}), count_up(node, size, "a size")});
   Dims order = axes_from(0, graph[x].rank() + 1);
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
   const ValueId windows =
       graph.add("transpose", {graph.add("gather", {x, positions}, {{"axis", axis}})}, {{"perm", order}});
-  return {call.type("self").rank() == 0 ? graph.add("gather", {windows, scalar(site, DType::int64, 0)}) : windows};
+  return {call.type("self").rank() == 0 ? graph.add("gather", {windows, scalar(node, DType::int64, 0)}) : windows};
 }
 
 }  // namespace

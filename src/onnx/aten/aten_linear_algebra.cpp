@@ -35,7 +35,7 @@ ValueIds svd(const Arguments& call) {
   factors[2] = call.graph.add("transpose", {factors[2]}, {{"perm", order}});
   if (computes) return factors;
   for (const size_t k : {0, 2}) {
-    factors[k] = zeros(call.site, call.type("self").dtype, {call.graph.add("shape", {factors[k]})});
+    factors[k] = zeros(call.node, call.type("self").dtype, {call.graph.add("shape", {factors[k]})});
   }
   return factors;
 }

@@ -68,36 +68,36 @@ std::string lacks(const FileNode& node) {
 }
 
 /// Some nodes spell their list of indices out among their inputs.
-void gather_indices(Site& site, const AtenFunction& function) {
-  if (!function.parameters.starts_with("self indices") || site.inputs.size() < 2 || is_object(site.inputs[1])) return;
+void gather_indices(NodeContext& node, const AtenFunction& function) {
+  if (!function.parameters.starts_with("self indices") || node.inputs.size() < 2 || is_object(node.inputs[1])) return;
   const bool writes = function.name != "index";
-  const bool has_flag = writes && site.inputs.size() > 3 && !site.attributes.has("accumulate");
-  const auto last = site.inputs.end() - int{writes} - int{has_flag};
-  const ValueId list = site.context.add(Sequence{ValueIds(site.inputs.begin() + 1, last)});
-  site.inputs.insert(site.inputs.erase(site.inputs.begin() + 1, last), list);
+  const bool has_flag = writes && node.inputs.size() > 3 && !node.attributes.has("accumulate");
+  const auto last = node.inputs.end() - int{writes} - int{has_flag};
+  const ValueId list = node.context.add(Sequence{ValueIds(node.inputs.begin() + 1, last)});
+  node.inputs.insert(node.inputs.erase(node.inputs.begin() + 1, last), list);
 }
 
-ValueIds call(Site& site) {
-  const AtenFunction& function = *find_function(site.node);
-  gather_indices(site, function);
+ValueIds call(NodeContext& node) {
+  const AtenFunction& function = *find_function(node.proto);
+  gather_indices(node, function);
   try {
-    return function.build(Arguments(site, parameters_of(function)));
+    return function.build(Arguments(node, parameters_of(function)));
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", function.name, error.what());
   }
 }
 
-ValueId attribute_value(Site& site, const std::string& name) {
-  if (const auto* text = site.attributes.find<std::string>(name)) return site.context.add(*text);
-  if (const auto* list = site.attributes.find<Dims>(name)) return site.graph.integers(*list);
-  if (const auto* number = site.attributes.find<double>(name)) return scalar(site, DType::float64, *number);
-  if (const auto* tensor = site.attributes.find<Constant>(name)) return site.graph.constant(*tensor);
-  return as_scalar(site, site.graph.integers({site.attributes.get<int64_t>(name)}));
+ValueId attribute_value(NodeContext& node, const std::string& name) {
+  if (const auto* text = node.attributes.find<std::string>(name)) return node.context.add(*text);
+  if (const auto* list = node.attributes.find<Dims>(name)) return node.graph.integers(*list);
+  if (const auto* number = node.attributes.find<double>(name)) return scalar(node, DType::float64, *number);
+  if (const auto* tensor = node.attributes.find<Constant>(name)) return node.graph.constant(*tensor);
+  return as_scalar(node, node.graph.integers({node.attributes.get<int64_t>(name)}));
 }
 
 /// PyTorch's own constants: a device's name, or without a value None.
-ValueIds constant(Site& site) {
-  return {site.attributes.has("value") ? attribute_value(site, "value") : graph::omitted};
+ValueIds constant(NodeContext& node) {
+  return {node.attributes.has("value") ? attribute_value(node, "value") : graph::omitted};
 }
 
 }  // namespace
@@ -114,16 +114,16 @@ std::string aten_name(const FileNode& node) {
   return std::string(name);
 }
 
-Arguments::Arguments(Site& call, const std::vector<std::string>& parameters) : site(call), graph(call.graph) {
+Arguments::Arguments(NodeContext& call, const std::vector<std::string>& parameters) : node(call), graph(call.graph) {
   size_t next = 0;
   for (const std::string& name : parameters) {
-    if (site.attributes.has(name)) {
-      values_[name] = attribute_value(site, name);
-    } else if (next < site.inputs.size()) {
-      values_[name] = site.inputs[next++];
+    if (node.attributes.has(name)) {
+      values_[name] = attribute_value(node, name);
+    } else if (next < node.inputs.size()) {
+      values_[name] = node.inputs[next++];
     }
   }
-  if (next < site.inputs.size()) fail(ErrorKind::value, "expected at most {} inputs, got {}", next, site.inputs.size());
+  if (next < node.inputs.size()) fail(ErrorKind::value, "expected at most {} inputs, got {}", next, node.inputs.size());
 }
 
 ValueId Arguments::id(std::string_view name) const {
@@ -131,7 +131,7 @@ ValueId Arguments::id(std::string_view name) const {
   return found != values_.end() ? found->second : graph::omitted;
 }
 
-bool Arguments::is_text(std::string_view name) const { return site.context.find<std::string>(id(name)) != nullptr; }
+bool Arguments::is_text(std::string_view name) const { return node.context.find<std::string>(id(name)) != nullptr; }
 
 ValueId Arguments::operator[](std::string_view name) const {
   if (!has(name)) fail(ErrorKind::value, "the argument \"{}\" is missing", name);
@@ -140,7 +140,7 @@ ValueId Arguments::operator[](std::string_view name) const {
 }
 
 ValueIds Arguments::list(std::string_view name) const {
-  const auto* sequence = site.context.find<Sequence>(id(name));
+  const auto* sequence = node.context.find<Sequence>(id(name));
   if (sequence == nullptr || !sequence->items ||
       std::any_of(sequence->items->begin(), sequence->items->end(), is_object)) {
     fail(ErrorKind::type, "expected a list of a fixed number of tensors as \"{}\"", name);
@@ -156,9 +156,9 @@ ValueId Arguments::integers(std::string_view name) const {
            part == graph::omitted ? "None" : graph[part].text());
     }
     if (graph[part].dtype != DType::int64) {
-      site.repair(fmt::format("\"{}\" is {}, and is widened to int64", name, serrate::name(graph[part].dtype)));
+      node.repair(fmt::format("\"{}\" is {}, and is widened to int64", name, serrate::name(graph[part].dtype)));
     }
-    part = at_least_vector(site, cast_to(site, part, DType::int64));
+    part = at_least_vector(node, cast_to(node, part, DType::int64));
   }
   return parts.empty() ? graph.integers({}) : graph.add("concat", parts, {{"axis", 0}});
 }
@@ -183,7 +183,7 @@ bool Arguments::flag(std::string_view name, bool fallback) const { return intege
 size_t Arguments::choice(const std::string& name, std::initializer_list<std::string_view> choices) const {
   if (!has(name)) return 0;
   if (!is_text(name)) fail(ErrorKind::type, "expected a string as \"{}\"", name);
-  return ops::Attributes({{name, *site.context.find<std::string>(id(name))}}).choice(name, choices);
+  return ops::Attributes({{name, *node.context.find<std::string>(id(name))}}).choice(name, choices);
 }
 
 DType Arguments::dtype(std::string_view name, DType fallback) const {
@@ -201,14 +201,16 @@ int64_t Arguments::axis(std::string_view name, ValueId x, std::optional<int64_t>
   return normalize_axis(integer(name, fallback), std::max<size_t>(graph[x].rank(), 1));
 }
 
-ValueId at_least_vector(Site& site, ValueId x) { return site.graph[x].rank() == 0 ? unsqueezed(site, x, {0}) : x; }
-
-ValueId scalar_like(Site& site, ValueId result, ValueId original) {
-  return site.graph[original].rank() == 0 ? as_scalar(site, result) : result;
+ValueId at_least_vector(NodeContext& node, ValueId x) {
+  return node.graph[x].rank() == 0 ? unsqueezed(node, x, {0}) : x;
 }
 
-ValueId zeros(Site& site, DType dtype, const ValueIds& lengths) {
-  return site.graph.add("expand", {scalar(site, dtype, 0), site.graph.add("concat", lengths, {{"axis", 0}})});
+ValueId scalar_like(NodeContext& node, ValueId result, ValueId original) {
+  return node.graph[original].rank() == 0 ? as_scalar(node, result) : result;
+}
+
+ValueId zeros(NodeContext& node, DType dtype, const ValueIds& lengths) {
+  return node.graph.add("expand", {scalar(node, dtype, 0), node.graph.add("concat", lengths, {{"axis", 0}})});
 }
 
 Translations aten_nodes() {

@@ -168,34 +168,34 @@ ValueIds stacks_of(graph::Builder& graph, const std::vector<ValueIds>& iteration
 
 /// Guesses whether an unrolled iteration is taken. It guesses that the loop ends only at powers of two, so that a long
 /// loop is found in few imports.
-bool takes_iteration(Site& site, const Iteration& iteration, ValueId left, size_t number) {
-  graph::Builder& graph = site.graph;
+bool takes_iteration(NodeContext& node, const Iteration& iteration, ValueId left, size_t number) {
+  graph::Builder& graph = node.graph;
   const ValueId is_taken = graph.add("and", {iteration.goes_on, graph.add("greater", {left, integer(graph, 0)})});
   // The end has no second candidate. Otherwise each retry after an unrelated error would unroll the loop further.
   const bool ends = number > most_peeled_iterations && std::has_single_bit(number);
-  return site.assume(is_taken, ends ? Dims{0} : Dims{1, 0}) != 0;
+  return node.assume(is_taken, ends ? Dims{0} : Dims{1, 0}) != 0;
 }
 
 }  // namespace
 
-ValueIds add_loop(Site& site, ValueId most, const Iteration& first, BuildIteration build) {
+ValueIds add_loop(NodeContext& node, ValueId most, const Iteration& first, BuildIteration build) {
   graph::Builder& graph = first.level.graph;
   // An observer sees a node of the file as one piece of graph, so it cannot follow a loop that is unrolled.
-  const bool can_unroll = &graph == &site.graph && !site.context.observer;
-  const bool can_roll = !can_unroll || !site.context.guesses.unrolls(site.scope.place());
-  const bool has_stacks = site.output_count > first.carried.size();
+  const bool can_unroll = &graph == &node.graph && !node.context.observer;
+  const bool can_roll = !can_unroll || !node.context.guesses.unrolls(node.scope.place());
+  const bool has_stacks = node.output_count > first.carried.size();
   Iteration iteration = first;
   std::vector<ValueIds> iterations;
   while (true) {
     // A sum that starts from a scalar changes its rank only in the first iteration, and the rest is a loop again.
-    const size_t peelable = has_stacks || &graph != &site.graph ? 0 : most_peeled_iterations;
+    const size_t peelable = has_stacks || &graph != &node.graph ? 0 : most_peeled_iterations;
     if (can_roll && iterations.size() <= peelable) {
       iteration.step = fmt::format("{}{}", all_iterations, iterations.size());
       if (const std::optional<ValueIds> results = add_as_one_node(most, iteration, build, can_unroll)) return *results;
     }
     if (!can_unroll && iterations.size() == peelable)
       fail(ErrorKind::value, "a value changes its type or rank in an iteration");
-    if (!takes_iteration(site, iteration, most, iterations.size())) break;
+    if (!takes_iteration(node, iteration, most, iterations.size())) break;
     if (iterations.size() == most_unrolled_iterations) {
       fail(ErrorKind::value, "a loop whose iterations differ in their ranks can take at most {}",
            most_unrolled_iterations);

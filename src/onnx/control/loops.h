@@ -21,6 +21,6 @@ using BuildIteration = FunctionRef<ValueIds(const Iteration&)>;
 
 /// Adds a loop that starts with `first` and takes at most `most` iterations. Returns the last carried values, and then
 /// the stacked ones. If no single body can be typed for all iterations, the loop is unrolled.
-ValueIds add_loop(Site& site, ValueId most, const Iteration& first, BuildIteration build);
+ValueIds add_loop(NodeContext& node, ValueId most, const Iteration& first, BuildIteration build);
 
 }  // namespace serrate::onnx

@@ -125,8 +125,8 @@ ValueId take_value(Context& context, const Form& form, std::span<const ValueId>&
   }
 }
 
-const Sequence& sequence_input(const Site& site, size_t index) {
-  const Sequence* sequence = site.has(index) ? site.context.find<Sequence>(site.inputs[index]) : nullptr;
+const Sequence& sequence_input(const NodeContext& node, size_t index) {
+  const Sequence* sequence = node.has(index) ? node.context.find<Sequence>(node.inputs[index]) : nullptr;
   if (sequence == nullptr) fail(ErrorKind::type, "expected a sequence as input {}", index);
   return *sequence;
 }

@@ -31,7 +31,7 @@ void append_tensors(graph::Builder& graph, const Context& context, ValueId id, c
 ValueId take_value(Context& context, const Form& form, std::span<const ValueId>& tensors);
 
 /// Throws unless that input is a sequence.
-const Sequence& sequence_input(const Site& site, size_t index);
+const Sequence& sequence_input(const NodeContext& node, size_t index);
 /// An int64 scalar.
 ValueId length_of(graph::Builder& graph, const Sequence& sequence);
 ValueId item_at(graph::Builder& graph, const Sequence& sequence, ValueId position);

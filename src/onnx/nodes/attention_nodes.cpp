@@ -14,57 +14,57 @@ namespace {
 
 constexpr double unbounded = std::numeric_limits<double>::infinity();
 
-ValueId swap_heads_and_tokens(Site& site, ValueId x) {
-  return site.graph.add("transpose", {x}, {{"perm", Dims{0, 2, 1, 3}}});
+ValueId swap_heads_and_tokens(NodeContext& node, ValueId x) {
+  return node.graph.add("transpose", {x}, {{"perm", Dims{0, 2, 1, 3}}});
 }
 
 /// The lengths of the axes from `first` up to `end`, as a vector.
-ValueId lengths_of(Site& site, ValueId x, int64_t first, int64_t end) {
-  return site.graph.add("shape", {x}, {{"start", first}, {"end", end}});
+ValueId lengths_of(NodeContext& node, ValueId x, int64_t first, int64_t end) {
+  return node.graph.add("shape", {x}, {{"start", first}, {"end", end}});
 }
 
-ValueId joined(Site& site, ValueIds pieces, int64_t axis = 0) {
-  return site.graph.add("concat", std::move(pieces), {{"axis", axis}});
+ValueId joined(NodeContext& node, ValueIds pieces, int64_t axis = 0) {
+  return node.graph.add("concat", std::move(pieces), {{"axis", axis}});
 }
 
 /// An input of (batch, length, heads · width) or (batch, heads, length, width) in the second form.
-ValueId with_heads(Site& site, size_t index, std::string_view attribute) {
-  const graph::Type type = site.type(index);
-  if (!is_float(type.dtype) || type.rank() < 3 || type.rank() > 4 || type.rank() != site.type(0).rank()) {
+ValueId with_heads(NodeContext& node, size_t index, std::string_view attribute) {
+  const graph::Type type = node.type(index);
+  if (!is_float(type.dtype) || type.rank() < 3 || type.rank() > 4 || type.rank() != node.type(0).rank()) {
     fail(ErrorKind::type, "expected floats with 3 or 4 axes, as many as input 0 has, as input {}, got {}", index,
          type.text());
   }
-  if (type.rank() == 4) return site[index];
-  const int64_t heads = site.attributes.get<int64_t>(attribute);
+  if (type.rank() == 4) return node[index];
+  const int64_t heads = node.attributes.get<int64_t>(attribute);
   if (heads < 1 || type.shape[2].known().value_or(0) % heads != 0) {
     fail(ErrorKind::value, "{} is {}, which does not divide the last axis of {}", attribute, heads, type.text());
   }
-  const ValueId split = site.graph.add("reshape", {site[index], site.graph.integers({0, 0, heads, -1})});
-  return swap_heads_and_tokens(site, split);
+  const ValueId split = node.graph.add("reshape", {node[index], node.graph.integers({0, 0, heads, -1})});
+  return swap_heads_and_tokens(node, split);
 }
 
 /// The other way, if input 0 came without an axis of heads.
-ValueId like_first_input(Site& site, ValueId y) {
-  y = cast_to(site, y, site.type(0).dtype);
-  if (site.type(0).rank() == 4) return y;
-  return site.graph.add("reshape", {swap_heads_and_tokens(site, y), site.graph.integers({0, 0, -1})});
+ValueId like_first_input(NodeContext& node, ValueId y) {
+  y = cast_to(node, y, node.type(0).dtype);
+  if (node.type(0).rank() == 4) return y;
+  return node.graph.add("reshape", {swap_heads_and_tokens(node, y), node.graph.integers({0, 0, -1})});
 }
 
 class AttentionNode {
  public:
-  explicit AttentionNode(Site& site)
-      : site_(site),
-        graph_(site.graph),
-        queries_(with_heads(site, 0, "q_num_heads")),
-        keys_(after_past(4, with_heads(site, 1, "kv_num_heads"))),
-        values_(after_past(5, with_heads(site, 2, "kv_num_heads"))),
-        computed_(site.type(0).dtype == DType::float64 ? DType::float64 : DType::float32) {
-    if (site.has(4) != site.has(5)) fail(ErrorKind::value, "expected both past keys and past values, or neither");
-    if (site.has(4) && site.has(6)) fail(ErrorKind::value, "expected either past keys or nonpad_kv_seqlen, not both");
+  explicit AttentionNode(NodeContext& node)
+      : node_(node),
+        graph_(node.graph),
+        queries_(with_heads(node, 0, "q_num_heads")),
+        keys_(after_past(4, with_heads(node, 1, "kv_num_heads"))),
+        values_(after_past(5, with_heads(node, 2, "kv_num_heads"))),
+        computed_(node.type(0).dtype == DType::float64 ? DType::float64 : DType::float32) {
+    if (node.has(4) != node.has(5)) fail(ErrorKind::value, "expected both past keys and past values, or neither");
+    if (node.has(4) && node.has(6)) fail(ErrorKind::value, "expected either past keys or nonpad_kv_seqlen, not both");
   }
 
   ValueIds build() {
-    const int64_t stage = site_.attributes.integer("qk_matmul_output_mode", 0);
+    const int64_t stage = node_.attributes.integer("qk_matmul_output_mode", 0);
     if (stage < 0 || stage > 3) fail(ErrorKind::value, "expected 0 to 3 as qk_matmul_output_mode, got {}", stage);
     const ValueId products = scaled_products();
     // The cap comes before the mask, or it would lift hidden keys back into view.
@@ -73,60 +73,60 @@ class AttentionNode {
     const ValueId weights = softmax(scores);
     const ValueId mixed = graph_.add("matmul", {weights, for_each_head(values_)});
     // This refuses keys or a mask that would broadcast the queries.
-    const ValueId y = reshaped(site_, mixed, {lengths_of(site_, queries_, 0, 3), lengths_of(site_, values_, 3, 4)});
+    const ValueId y = reshaped(node_, mixed, {lengths_of(node_, queries_, 0, 3), lengths_of(node_, values_, 3, 4)});
     const ValueIds stages = {products, limited, scores, weights};
-    return {like_first_input(site_, y), keys_, values_, cast_to(site_, stages[stage], site_.type(0).dtype)};
+    return {like_first_input(node_, y), keys_, values_, cast_to(node_, stages[stage], node_.type(0).dtype)};
   }
 
  private:
-  ValueId number(double value) { return scalar(site_, computed_, value); }
-  ValueId after_past(size_t index, ValueId x) { return site_.has(index) ? joined(site_, {site_[index], x}, 2) : x; }
+  ValueId number(double value) { return scalar(node_, computed_, value); }
+  ValueId after_past(size_t index, ValueId x) { return node_.has(index) ? joined(node_, {node_[index], x}, 2) : x; }
 
   /// Keys or values, with each head repeated for the group of query heads that shares it.
   ValueId for_each_head(ValueId x) {
-    x = cast_to(site_, x, computed_);
+    x = cast_to(node_, x, computed_);
     const graph::Expr wanted = graph_[queries_].shape[1];
     const graph::Expr given = graph_[x].shape[1];
     if (wanted == given) return x;
     if (given == 0 || (given.is_constant() && wanted.known().value_or(0) % given.constant() != 0)) {
       fail(ErrorKind::value, "{} heads of queries cannot share {} of keys and values", wanted.text(), given.text());
     }
-    const ValueId heads = lengths_of(site_, queries_, 1, 2);
-    const ValueId group = graph_.add("div", {heads, lengths_of(site_, x, 1, 2)});
+    const ValueId heads = lengths_of(node_, queries_, 1, 2);
+    const ValueId group = graph_.add("div", {heads, lengths_of(node_, x, 1, 2)});
     const ValueId apart = graph_.add("unsqueeze", {x, graph_.integers({2})});
-    const ValueId repeated = graph_.add("expand", {apart, joined(site_, {group, graph_.integers({1, 1})})});
-    return reshaped(site_, repeated, {lengths_of(site_, x, 0, 1), heads, lengths_of(site_, x, 2, 4)});
+    const ValueId repeated = graph_.add("expand", {apart, joined(node_, {group, graph_.integers({1, 1})})});
+    return reshaped(node_, repeated, {lengths_of(node_, x, 0, 1), heads, lengths_of(node_, x, 2, 4)});
   }
 
   ValueId scaled_products() {
     const ValueId columns = graph_.add("transpose", {for_each_head(keys_)}, {{"perm", Dims{0, 1, 3, 2}}});
-    const ValueId products = graph_.add("matmul", {cast_to(site_, queries_, computed_), columns});
-    if (site_.attributes.has("scale")) return scaled(site_, products, site_.attributes.get<double>("scale"));
-    const ValueId width = cast_to(site_, lengths_of(site_, queries_, 3, 4), computed_);
+    const ValueId products = graph_.add("matmul", {cast_to(node_, queries_, computed_), columns});
+    if (node_.attributes.has("scale")) return scaled(node_, products, node_.attributes.get<double>("scale"));
+    const ValueId width = cast_to(node_, lengths_of(node_, queries_, 3, 4), computed_);
     return graph_.add("div", {products, graph_.add("sqrt", {width})});
   }
 
-  bool has_numeric_mask() const { return site_.has(3) && site_.type(3).dtype != DType::boolean; }
+  bool has_numeric_mask() const { return node_.has(3) && node_.type(3).dtype != DType::boolean; }
 
   /// From opset 24 a mask may stop short of the keys, and hides the rest.
   ValueId mask() {
     const bool is_numeric = has_numeric_mask();
-    const ValueId given = is_numeric ? cast_to(site_, site_[3], computed_) : site_[3];
+    const ValueId given = is_numeric ? cast_to(node_, node_[3], computed_) : node_[3];
     const auto last = static_cast<int64_t>(graph_[given].rank()) - 1;
-    if (last > 3) fail(ErrorKind::type, "expected a mask of at most 4 axes, got {}", site_.type(3).text());
-    if (site_.opset < 24 || last < 0) return given;
-    const ValueId keys = lengths_of(site_, keys_, 2, 3);
-    const ValueId others = lengths_of(site_, given, 0, last);
+    if (last > 3) fail(ErrorKind::type, "expected a mask of at most 4 axes, got {}", node_.type(3).text());
+    if (node_.opset < 24 || last < 0) return given;
+    const ValueId keys = lengths_of(node_, keys_, 2, 3);
+    const ValueId others = lengths_of(node_, given, 0, last);
     const ValueId count =
-        graph_.add("max", {graph_.add("sub", {keys, lengths_of(site_, given, last, 4)}), graph_.integers({0})});
-    const ValueId hidden = is_numeric ? number(-unbounded) : scalar(site_, DType::boolean, 0);
-    const ValueId rest = graph_.add("expand", {hidden, joined(site_, {others, count})});
-    return reshaped(site_, joined(site_, {given, rest}, last), {others, keys});
+        graph_.add("max", {graph_.add("sub", {keys, lengths_of(node_, given, last, 4)}), graph_.integers({0})});
+    const ValueId hidden = is_numeric ? number(-unbounded) : scalar(node_, DType::boolean, 0);
+    const ValueId rest = graph_.add("expand", {hidden, joined(node_, {others, count})});
+    return reshaped(node_, joined(node_, {given, rest}, last), {others, keys});
   }
 
   ValueId add_mask(ValueId scores) { return has_numeric_mask() ? graph_.add("add", {scores, mask()}) : scores; }
 
-  double cap() const { return site_.attributes.number("softcap", 0); }
+  double cap() const { return node_.attributes.number("softcap", 0); }
 
   ValueId capped(ValueId scores) {
     if (!(cap() > 0)) return scores;
@@ -134,27 +134,27 @@ class AttentionNode {
   }
 
   ValueId positions(ValueId x) {
-    const ValueId length = graph_.add("gather", {graph_.add("shape", {x}), scalar(site_, DType::int64, 2)});
-    return graph_.add("range", {scalar(site_, DType::int64, 0), length, scalar(site_, DType::int64, 1)});
+    const ValueId length = graph_.add("gather", {graph_.add("shape", {x}), scalar(node_, DType::int64, 2)});
+    return graph_.add("range", {scalar(node_, DType::int64, 0), length, scalar(node_, DType::int64, 1)});
   }
 
   /// How many keys are real, for each item of the batch.
   ValueId key_counts() {
-    return reshaped(site_, cast_to(site_, site_[6], DType::int64),
-                    {lengths_of(site_, queries_, 0, 1), graph_.integers({1, 1, 1})});
+    return reshaped(node_, cast_to(node_, node_[6], DType::int64),
+                    {lengths_of(node_, queries_, 0, 1), graph_.integers({1, 1, 1})});
   }
 
   /// Where each query stands among the keys: after the past ones, or so that the last query meets the last real key.
   ValueId query_positions() {
     const ValueId own = graph_.add("unsqueeze", {positions(queries_), graph_.integers({1})});
-    if (site_.has(4)) return graph_.add("add", {own, lengths_of(site_, site_[4], 2, 3)});
-    if (!site_.has(6)) return own;
-    return graph_.add("add", {own, graph_.add("sub", {key_counts(), lengths_of(site_, queries_, 2, 3)})});
+    if (node_.has(4)) return graph_.add("add", {own, lengths_of(node_, node_[4], 2, 3)});
+    if (!node_.has(6)) return own;
+    return graph_.add("add", {own, graph_.add("sub", {key_counts(), lengths_of(node_, queries_, 2, 3)})});
   }
 
   /// How far a query sees on one side, or -1 for no bound.
   int64_t band(std::string_view attribute) const {
-    const int64_t size = site_.attributes.integer(attribute, -1);
+    const int64_t size = node_.attributes.integer(attribute, -1);
     if (size < -1) fail(ErrorKind::value, "expected -1 or more as {}, got {}", attribute, size);
     return std::min(size, symbolic::longest);
   }
@@ -165,8 +165,8 @@ class AttentionNode {
     const auto require = [&](ValueId flags) {
       shown = shown == graph::omitted ? flags : graph_.add("and", {shown, flags});
     };
-    if (site_.has(3) && !has_numeric_mask()) require(mask());
-    if (site_.attributes.flag("is_causal")) require(graph_.add("less_equal", {positions(keys_), query_positions()}));
+    if (node_.has(3) && !has_numeric_mask()) require(mask());
+    if (node_.attributes.flag("is_causal")) require(graph_.add("less_equal", {positions(keys_), query_positions()}));
     if (const int64_t left = band("left_window_size"); left >= 0) {
       require(graph_.add("less_equal",
                          {query_positions(), graph_.add("add", {positions(keys_), graph_.integers({left})})}));
@@ -175,7 +175,7 @@ class AttentionNode {
       require(graph_.add("less_equal",
                          {graph_.add("sub", {positions(keys_), graph_.integers({right})}), query_positions()}));
     }
-    if (site_.has(6)) require(graph_.add("less", {positions(keys_), key_counts()}));
+    if (node_.has(6)) require(graph_.add("less", {positions(keys_), key_counts()}));
     if (shown == graph::omitted) return scores;
     return graph_.add("add", {scores, graph_.add("where", {shown, number(0), number(-unbounded)})});
   }
@@ -183,12 +183,12 @@ class AttentionNode {
   /// A query that sees no key gets weights of 0.
   ValueId softmax(ValueId scores) {
     const ValueId weights = graph_.add("softmax", {scores}, {{"axis", 3}});
-    if (!site_.has(3) && !site_.has(6) && band("left_window_size") < 0) return weights;
+    if (!node_.has(3) && !node_.has(6) && band("left_window_size") < 0) return weights;
     const ValueId most = graph_.add("reduce_max", {scores, graph_.integers({3})}, {{"keepdims", 1}});
     return graph_.add("where", {graph_.add("equal", {most, number(-unbounded)}), number(0), weights});
   }
 
-  Site& site_;
+  NodeContext& node_;
   graph::Builder& graph_;
   // Each is (batch, heads, length, width).
   ValueId queries_;
@@ -197,21 +197,21 @@ class AttentionNode {
   DType computed_;
 };
 
-ValueIds attention(Site& site) { return AttentionNode(site).build(); }
+ValueIds attention(NodeContext& node) { return AttentionNode(node).build(); }
 
-ValueIds rotary_embedding(Site& site) {
-  graph::Builder& graph = site.graph;
-  const ValueId heads = with_heads(site, 0, "num_heads");
-  const DType computed = site.type(0).dtype == DType::float64 ? DType::float64 : DType::float32;
-  const ValueId x = cast_to(site, swap_heads_and_tokens(site, heads), computed);
+ValueIds rotary_embedding(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const ValueId heads = with_heads(node, 0, "num_heads");
+  const DType computed = node.type(0).dtype == DType::float64 ? DType::float64 : DType::float32;
+  const ValueId x = cast_to(node, swap_heads_and_tokens(node, heads), computed);
   const auto for_each_token = [&](ValueId table) {
-    const ValueId rows = site.has(3) ? graph.add("gather", {table, site[3]}) : table;
-    const ValueId shape = joined(site, {lengths_of(site, x, 0, 2), graph.integers({1})});
-    return graph.add("expand", {cast_to(site, rows, computed), shape});
+    const ValueId rows = node.has(3) ? graph.add("gather", {table, node[3]}) : table;
+    const ValueId shape = joined(node, {lengths_of(node, x, 0, 2), graph.integers({1})});
+    return graph.add("expand", {cast_to(node, rows, computed), shape});
   };
-  site.attributes.erase("num_heads");
-  const ValueId y = graph.add("rotate_pairs", {x, for_each_token(site[1]), for_each_token(site[2])}, site.attributes);
-  return {like_first_input(site, swap_heads_and_tokens(site, y))};
+  node.attributes.erase("num_heads");
+  const ValueId y = graph.add("rotate_pairs", {x, for_each_token(node[1]), for_each_token(node[2])}, node.attributes);
+  return {like_first_input(node, swap_heads_and_tokens(node, y))};
 }
 
 }  // namespace

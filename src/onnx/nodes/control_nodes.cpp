@@ -12,8 +12,8 @@
 namespace serrate::onnx {
 namespace {
 
-const FileGraph& graph_of(const Site& site, std::string_view attribute) {
-  const FileGraph* graph = site.node.graph(attribute);
+const FileGraph& graph_of(const NodeContext& node, std::string_view attribute) {
+  const FileGraph* graph = node.proto.graph(attribute);
   if (graph == nullptr) fail(ErrorKind::value, "expected a graph as attribute \"{}\"", attribute);
   return *graph;
 }
@@ -30,20 +30,20 @@ struct Side {
   ValueIds results;
   std::string error;
 
-  Side(Site& site, std::string_view attribute) {
-    const FileGraph& file = graph_of(site, attribute);
+  Side(NodeContext& node, std::string_view attribute) {
+    const FileGraph& file = graph_of(node, attribute);
     try {
-      site.context.guesses.try_until_typed([&] {
-        level.emplace(site.context, &site.scope.level());
-        level->graph.set_label(site.node.label());
-        results = site.scope.import_inner(*level, file, {}, attribute);
+      node.context.guesses.try_until_typed([&] {
+        level.emplace(node.context, &node.scope.level());
+        level->graph.set_label(node.proto.label());
+        results = node.scope.import_inner(*level, file, {}, attribute);
       });
     } catch (const Error& failure) {
       level.reset();
       error = failure.what();
     }
-    if (file.outputs.size() != site.output_count) {
-      fail(ErrorKind::value, "it has {} outputs, and its {} has {}", site.output_count, attribute, file.outputs.size());
+    if (file.outputs.size() != node.output_count) {
+      fail(ErrorKind::value, "it has {} outputs, and its {} has {}", node.output_count, attribute, file.outputs.size());
     }
   }
 
@@ -61,12 +61,12 @@ struct Side {
 };
 
 /// Nothing where the sides differ in rank.
-std::optional<ValueIds> add_branch(Site& site, ValueId condition) {
-  Side then(site, "then_branch");
-  Side otherwise(site, "else_branch");
+std::optional<ValueIds> add_branch(NodeContext& node, ValueId condition) {
+  Side then(node, "then_branch");
+  Side otherwise(node, "else_branch");
   if (!then.level && !otherwise.level) throw Error(ErrorKind::value, then.error);
   std::vector<Form> forms;
-  for (size_t index = 0; index < site.output_count; ++index) {
+  for (size_t index = 0; index < node.output_count; ++index) {
     const std::optional<Form> form =
         common_form((then.level ? then : otherwise).form(index), (otherwise.level ? otherwise : then).form(index));
     if (!form) return std::nullopt;
@@ -76,33 +76,33 @@ std::optional<ValueIds> add_branch(Site& site, ValueId condition) {
   graph::Body first = std::move(then).finish(forms, inputs);
   graph::Body second = std::move(otherwise).finish(forms, inputs);
   if (first.graph.outputs.empty() && second.graph.outputs.empty()) return std::nullopt;
-  const ValueIds tensors = site.graph.add(graph::branch(std::move(first), std::move(second)), inputs);
+  const ValueIds tensors = node.graph.add(graph::branch(std::move(first), std::move(second)), inputs);
   std::span<const ValueId> rest = tensors;
   ValueIds results;
-  for (const Form& form : forms) results.push_back(take_value(site.context, form, rest));
+  for (const Form& form : forms) results.push_back(take_value(node.context, form, rest));
   return results;
 }
 
-ValueIds branch(Site& site) {
-  const ValueId condition = as_scalar(site.graph, site[0], DType::boolean, "condition");
-  if (!site.graph[condition].is_constant()) {
-    if (const std::optional<ValueIds> results = add_branch(site, condition)) return *results;
+ValueIds branch(NodeContext& node) {
+  const ValueId condition = as_scalar(node.graph, node[0], DType::boolean, "condition");
+  if (!node.graph[condition].is_constant()) {
+    if (const std::optional<ValueIds> results = add_branch(node, condition)) return *results;
   }
-  const std::string_view taken = site.assume(condition, {1, 0}) != 0 ? "then_branch" : "else_branch";
-  return site.scope.import_inner(site.scope.level(), graph_of(site, taken), {}, taken);
+  const std::string_view taken = node.assume(condition, {1, 0}) != 0 ? "then_branch" : "else_branch";
+  return node.scope.import_inner(node.scope.level(), graph_of(node, taken), {}, taken);
 }
 
-ValueIds loop(Site& site) {
-  graph::Builder& graph = site.graph;
-  const FileGraph& body = graph_of(site, "body");
-  const ValueId most = site.has(0) ? as_scalar(graph, site[0], DType::int64, "trip count")
+ValueIds loop(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const FileGraph& body = graph_of(node, "body");
+  const ValueId most = node.has(0) ? as_scalar(graph, node[0], DType::int64, "trip count")
                                    : integer(graph, std::numeric_limits<int64_t>::max());
-  Iteration first = first_iteration(site.scope.level(), {});
-  if (site.has(1)) first.goes_on = as_scalar(graph, site[1], DType::boolean, "condition");
-  for (size_t index = 2; index < site.inputs.size(); ++index) {
-    first.carried.push_back(is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
+  Iteration first = first_iteration(node.scope.level(), {});
+  if (node.has(1)) first.goes_on = as_scalar(graph, node[1], DType::boolean, "condition");
+  for (size_t index = 2; index < node.inputs.size(); ++index) {
+    first.carried.push_back(is_object(node.inputs[index]) ? node.inputs[index] : node[index]);
   }
-  return add_loop(site, most, first, [&](const Iteration& iteration) {
+  return add_loop(node, most, first, [&](const Iteration& iteration) {
     ValueIds inputs{iteration.number, iteration.goes_on};
     // Some files declare these two with an axis.
     for (size_t index = 0; index < std::min<size_t>(body.inputs.size(), 2); ++index) {
@@ -110,7 +110,7 @@ ValueIds loop(Site& site) {
       inputs[index] = iteration.level.graph.add("reshape", {inputs[index], iteration.level.graph.integers({1})});
     }
     inputs.insert(inputs.end(), iteration.carried.begin(), iteration.carried.end());
-    return site.scope.import_inner(iteration.level, body, inputs, iteration.step);
+    return node.scope.import_inner(iteration.level, body, inputs, iteration.step);
   });
 }
 
@@ -144,12 +144,12 @@ ValueId lay_out_stack(graph::Builder& graph, ValueId stack, int64_t axis, bool i
   return graph.add("transpose", {stack}, {{"perm", order}});
 }
 
-ValueIds add_scan(Site& site, Level& level, const ValueIds& inputs, const Scanning& how) {
+ValueIds add_scan(NodeContext& node, Level& level, const ValueIds& inputs, const Scanning& how) {
   const auto first_scanned = inputs.begin() + static_cast<int64_t>(how.states);
   const ValueIds scanned(first_scanned, inputs.end());
   const ValueId length = common_length(level.graph, scanned, how.input_axes);
   ValueIds results =
-      add_loop(site, length, first_iteration(level, {inputs.begin(), first_scanned}), [&](const Iteration& iteration) {
+      add_loop(node, length, first_iteration(level, {inputs.begin(), first_scanned}), [&](const Iteration& iteration) {
         graph::Builder& graph = iteration.level.graph;
         ValueIds arguments = iteration.carried;
         for (size_t index = 0; index < scanned.size(); ++index) {
@@ -159,7 +159,7 @@ ValueIds add_scan(Site& site, Level& level, const ValueIds& inputs, const Scanni
           const ValueId whole = iteration.level.bring(level, scanned[index], "scanned");
           arguments.push_back(graph.add("gather", {whole, place}, {{"axis", how.input_axes[index]}}));
         }
-        ValueIds outputs = site.scope.import_inner(iteration.level, graph_of(site, "body"), arguments, iteration.step);
+        ValueIds outputs = node.scope.import_inner(iteration.level, graph_of(node, "body"), arguments, iteration.step);
         outputs.insert(outputs.begin(), always(graph));
         return outputs;
       });
@@ -171,64 +171,64 @@ ValueIds add_scan(Site& site, Level& level, const ValueIds& inputs, const Scanni
   return results;
 }
 
-ValueIds scan(Site& site) {
+ValueIds scan(NodeContext& node) {
   // Opset 8 has the lengths of the sequences first, and a batch axis on all else.
-  const bool is_batched = site.opset < 9;
+  const bool is_batched = node.opset < 9;
   ValueIds inputs;
-  for (size_t index = is_batched ? 1 : 0; index < site.inputs.size(); ++index) inputs.push_back(site[index]);
-  const int64_t scanned = site.attributes.get<int64_t>("num_scan_inputs");
+  for (size_t index = is_batched ? 1 : 0; index < node.inputs.size(); ++index) inputs.push_back(node[index]);
+  const int64_t scanned = node.attributes.get<int64_t>("num_scan_inputs");
   const int64_t states = std::ssize(inputs) - std::max<int64_t>(scanned, 0);
-  const int64_t stacks = std::ssize(graph_of(site, "body").outputs) - states;
+  const int64_t stacks = std::ssize(graph_of(node, "body").outputs) - states;
   if (scanned < 1 || states < 0 || stacks < 0) {
     fail(ErrorKind::value, "cannot scan {} of {} inputs with this graph", scanned, inputs.size());
   }
   const auto list = [&](std::string_view name, int64_t count) {
-    Dims values = site.attributes.integers(name, Dims(count, 0));
+    Dims values = node.attributes.integers(name, Dims(count, 0));
     if (std::ssize(values) != count) fail(ErrorKind::value, "expected {} {}, got {}", count, name, values.size());
     return values;
   };
   const Scanning how{static_cast<size_t>(states), list("scan_input_axes", scanned),
                      list(is_batched ? "directions" : "scan_input_directions", scanned),
                      list("scan_output_axes", stacks), list("scan_output_directions", stacks)};
-  Level& level = site.scope.level();
-  if (!is_batched) return add_scan(site, level, inputs, how);
+  Level& level = node.scope.level();
+  if (!is_batched) return add_scan(node, level, inputs, how);
 
-  if (site.has(0)) fail(ErrorKind::value, "Serrate does not support the input sequence_lens of opset 8");
-  const ValueId samples = common_length(site.graph, inputs, Dims(inputs.size(), 0));
-  return add_loop(site, samples, first_iteration(level, {}), [&](const Iteration& iteration) {
+  if (node.has(0)) fail(ErrorKind::value, "Serrate does not support the input sequence_lens of opset 8");
+  const ValueId samples = common_length(node.graph, inputs, Dims(inputs.size(), 0));
+  return add_loop(node, samples, first_iteration(level, {}), [&](const Iteration& iteration) {
     ValueIds rows;
     for (const ValueId id : inputs)
       rows.push_back(iteration.level.graph.add("gather", {iteration.level.bring(level, id), iteration.number}));
-    ValueIds outputs = add_scan(site, iteration.level, rows, how);
+    ValueIds outputs = add_scan(node, iteration.level, rows, how);
     outputs.insert(outputs.begin(), always(iteration.level.graph));
     return outputs;
   });
 }
 
-ValueIds map_sequence(Site& site) {
-  Level& level = site.scope.level();
-  const FileGraph& body = graph_of(site, "body");
-  Iteration first = first_iteration(level, ValueIds(body.outputs.size(), site.context.add(Sequence{ValueIds()})));
+ValueIds map_sequence(NodeContext& node) {
+  Level& level = node.scope.level();
+  const FileGraph& body = graph_of(node, "body");
+  Iteration first = first_iteration(level, ValueIds(body.outputs.size(), node.context.add(Sequence{ValueIds()})));
   const auto append = [&](const Iteration& iteration) {
     graph::Builder& graph = iteration.level.graph;
     ValueIds arguments;
-    for (size_t index = 0; index < site.inputs.size(); ++index) {
-      const ValueId id = iteration.level.bring(level, is_object(site.inputs[index]) ? site.inputs[index] : site[index]);
-      const Sequence* sequence = site.context.find<Sequence>(id);
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      const ValueId id = iteration.level.bring(level, is_object(node.inputs[index]) ? node.inputs[index] : node[index]);
+      const Sequence* sequence = node.context.find<Sequence>(id);
       arguments.push_back(sequence != nullptr ? item_at(graph, *sequence, iteration.number) : id);
     }
     ValueIds outputs{always(graph)};
-    for (const ValueId item : site.scope.import_inner(iteration.level, body, arguments, iteration.step)) {
+    for (const ValueId item : node.scope.import_inner(iteration.level, body, arguments, iteration.step)) {
       if (is_object(item)) fail(ErrorKind::type, "expected its graph to give tensors");
-      const Sequence& before = *site.context.find<Sequence>(iteration.carried[outputs.size() - 1]);
-      outputs.push_back(site.context.add(with_item(graph, before, item)));
+      const Sequence& before = *node.context.find<Sequence>(iteration.carried[outputs.size() - 1]);
+      outputs.push_back(node.context.add(with_item(graph, before, item)));
     }
     return outputs;
   };
-  const Sequence& leading = sequence_input(site, 0);
-  if (!leading.items) return add_loop(site, length_of(site.graph, leading), first, append);
+  const Sequence& leading = sequence_input(node, 0);
+  if (!leading.items) return add_loop(node, length_of(node.graph, leading), first, append);
   for (int64_t number = 0; number < std::ssize(*leading.items); ++number) {
-    first.number = integer(site.graph, number);
+    first.number = integer(node.graph, number);
     first.step = std::to_string(number);
     const ValueIds outputs = append(first);
     first.carried.assign(outputs.begin() + 1, outputs.end());

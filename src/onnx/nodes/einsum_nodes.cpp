@@ -57,8 +57,8 @@ struct Factor {
 
 class Einsum {
  public:
-  explicit Einsum(Site& site) : site_(site), graph_(site.graph) {
-    std::string equation = site.attributes.get<std::string>("equation");
+  explicit Einsum(NodeContext& node) : node_(node), graph_(node.graph) {
+    std::string equation = node.attributes.get<std::string>("equation");
     std::erase(equation, ' ');
     const size_t arrow = equation.find("->");
     read_factors(std::string_view(equation).substr(0, arrow));
@@ -85,17 +85,17 @@ class Einsum {
  private:
   void read_factors(std::string_view terms) {
     if (const auto count = static_cast<size_t>(std::count(terms.begin(), terms.end(), ',')) + 1;
-        count != site_.inputs.size()) {
-      fail(ErrorKind::value, "the equation has {} operands, and the node {} inputs", count, site_.inputs.size());
+        count != node_.inputs.size()) {
+      fail(ErrorKind::value, "the equation has {} operands, and the node {} inputs", count, node_.inputs.size());
     }
-    for (size_t index = 0; index < site_.inputs.size(); ++index) {
+    for (size_t index = 0; index < node_.inputs.size(); ++index) {
       const std::string_view term = terms.substr(0, terms.find(','));
       terms.remove_prefix(std::min(term.size() + 1, terms.size()));
-      const graph::Type type = site_.type(index);
+      const graph::Type type = node_.type(index);
       const Labels labels = read_term(term, static_cast<int>(std::ssize(type.shape) - std::ssize(read_term(term, 0))));
       if (labels.size() != type.rank())
         fail(ErrorKind::value, "\"{}\" does not name the axes of {}", term, type.text());
-      factors_.push_back({site_[index], labels});
+      factors_.push_back({node_[index], labels});
     }
   }
 
@@ -135,7 +135,7 @@ class Einsum {
 
   /// Sums over all other axes.
   Factor keep(const Factor& factor, const Labels& needed) {
-    return {summed(site_, factor.value, axes_of(factor, without(factor.labels, needed)), false),
+    return {summed(node_, factor.value, axes_of(factor, without(factor.labels, needed)), false),
             among(factor.labels, needed)};
   }
 
@@ -143,12 +143,12 @@ class Einsum {
   ValueId arranged(const Factor& factor, const Labels& order) {
     const ValueId moved =
         graph_.add("transpose", {factor.value}, {{"perm", axes_of(factor, among(order, factor.labels))}});
-    return unsqueezed(site_, moved, axes_of({moved, order}, without(order, factor.labels)));
+    return unsqueezed(node_, moved, axes_of({moved, order}, without(order, factor.labels)));
   }
 
   ValueIds lengths(const Factor& factor, const Labels& labels) {
     ValueIds each;
-    for (const int64_t axis : axes_of(factor, labels)) each.push_back(length_of(site_, factor.value, axis));
+    for (const int64_t axis : axes_of(factor, labels)) each.push_back(length_of(node_, factor.value, axis));
     return each;
   }
 
@@ -160,7 +160,7 @@ class Einsum {
       for (const ValueId length : lengths(factor, *side)) count = graph_.add("mul", {count, length});
       shape.push_back(count);
     }
-    return reshaped(site_, arranged(factor, stack + rows + columns), shape);
+    return reshaped(node_, arranged(factor, stack + rows + columns), shape);
   }
 
   /// Merged axes neither broadcast nor show that their lengths differ, so both happen here.
@@ -196,16 +196,16 @@ class Einsum {
     ValueIds shape = lengths(product, stack);
     for (const ValueIds& side : {lengths(a, rows), lengths(b, columns)})
       shape.insert(shape.end(), side.begin(), side.end());
-    return {reshaped(site_, product.value, shape), stack + rows + columns};
+    return {reshaped(node_, product.value, shape), stack + rows + columns};
   }
 
-  Site& site_;
+  NodeContext& node_;
   graph::Builder& graph_;
   std::vector<Factor> factors_;
   Labels result_;
 };
 
-ValueIds einsum(Site& site) { return {Einsum(site).build()}; }
+ValueIds einsum(NodeContext& node) { return {Einsum(node).build()}; }
 
 }  // namespace
 

@@ -7,16 +7,16 @@
 namespace serrate::onnx {
 namespace {
 
-ValueIds tf_idf(Site& site) {
-  graph::Builder& graph = site.graph;
-  site.attributes.get<std::string>("mode");
-  const size_t mode = site.attributes.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (is_integer(site.type(0).dtype)) site.inputs[0] = cast_to(site, site[0], DType::int64);
-  ValueId counts = direct(site)[0];
-  if (mode == 1) counts = graph.add("min", {counts, number_like(site, counts, 1)});
-  if (mode == 0 || !site.attributes.has("weights")) return {counts};
-  const auto& weights = site.attributes.get<std::vector<double>>("weights");
-  const auto& columns = site.attributes.get<Dims>("ngram_indexes");
+ValueIds tf_idf(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  node.attributes.get<std::string>("mode");
+  const size_t mode = node.attributes.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (is_integer(node.type(0).dtype)) node.inputs[0] = cast_to(node, node[0], DType::int64);
+  ValueId counts = direct(node)[0];
+  if (mode == 1) counts = graph.add("min", {counts, number_like(node, counts, 1)});
+  if (mode == 0 || !node.attributes.has("weights")) return {counts};
+  const auto& weights = node.attributes.get<std::vector<double>>("weights");
+  const auto& columns = node.attributes.get<Dims>("ngram_indexes");
   if (weights.size() != columns.size()) {
     fail(ErrorKind::value, "expected a weight for each of {} grams, got {}", columns.size(), weights.size());
   }
@@ -25,17 +25,17 @@ ValueIds tf_idf(Site& site) {
   return {graph.add("mul", {counts, graph.constant(floats(by_column))})};
 }
 
-ValueIds extract_features(Site& site) {
-  expect_inputs(site, 2);
-  const ValueId x = site.type(0).rank() == 1 ? unsqueezed(site, site[0], {0}) : site[0];
-  return {site.graph.add("gather", {x, flattened(site, site[1])}, {{"axis", -1}})};
+ValueIds extract_features(NodeContext& node) {
+  expect_inputs(node, 2);
+  const ValueId x = node.type(0).rank() == 1 ? unsqueezed(node, node[0], {0}) : node[0];
+  return {node.graph.add("gather", {x, flattened(node, node[1])}, {{"axis", -1}})};
 }
 
-ValueIds binarize(Site& site) {
-  expect_inputs(site, 1);
-  const ValueId x = widened(site, site[0]);
-  const ValueId above = site.graph.add("greater", {x, number_like(site, x, site.attributes.number("threshold", 0))});
-  return {cast_to(site, above, site.type(0).dtype)};
+ValueIds binarize(NodeContext& node) {
+  expect_inputs(node, 1);
+  const ValueId x = widened(node, node[0]);
+  const ValueId above = node.graph.add("greater", {x, number_like(node, x, node.attributes.number("threshold", 0))});
+  return {cast_to(node, above, node.type(0).dtype)};
 }
 
 /// The keys or the values, in whichever form they come.
@@ -45,9 +45,9 @@ Constant label_list(const ops::Attributes& attributes, const std::string& name) 
   return attributes.get<Constant>(name + "_tensor");
 }
 
-ValueIds encode_labels(Site& site) {
-  graph::Builder& graph = site.graph;
-  const ops::Attributes& given = site.attributes;
+ValueIds encode_labels(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const ops::Attributes& given = node.attributes;
   const Constant keys = label_list(given, "keys");
   const Constant values = label_list(given, "values");
   if (keys.shape != values.shape) {
@@ -58,20 +58,20 @@ ValueIds encode_labels(Site& site) {
                             : is_float(values.dtype)    ? floats({given.number("default_float", -0.0)})
                                                         : Constant::integers(Dims{given.integer("default_int64", -1)});
   // A missing key has the place -1, which is the end of the table.
-  const ValueId last = reshaped(site, cast_to(site, graph.constant(fallback), values.dtype), {graph.integers({1})});
+  const ValueId last = reshaped(node, cast_to(node, graph.constant(fallback), values.dtype), {graph.integers({1})});
   const ValueId table = graph.add("concat", {graph.constant(values), last}, {{"axis", 0}});
-  return {graph.add("gather", {table, graph.add("find_keys", site.inputs, {{"keys", keys}})})};
+  return {graph.add("gather", {table, graph.add("find_keys", node.inputs, {{"keys", keys}})})};
 }
 
-ValueIds tree_ensemble(Site& site) {
-  expect_floats(site, 0);
-  const DType dtype = site.type(0).dtype;
-  site.inputs[0] = cast_to(site, site[0], DType::float64);
-  ValueId scores = direct(site)[0];
-  const int64_t transform = site.attributes.integer("post_transform", 0);
-  if (transform == 1) scores = site.graph.add("softmax", {scores}, {{"axis", 1}});
-  if (transform == 2) scores = site.graph.add("sigmoid", {scores});
-  return {cast_to(site, scores, dtype)};
+ValueIds tree_ensemble(NodeContext& node) {
+  expect_floats(node, 0);
+  const DType dtype = node.type(0).dtype;
+  node.inputs[0] = cast_to(node, node[0], DType::float64);
+  ValueId scores = direct(node)[0];
+  const int64_t transform = node.attributes.integer("post_transform", 0);
+  if (transform == 1) scores = node.graph.add("softmax", {scores}, {{"axis", 1}});
+  if (transform == 2) scores = node.graph.add("sigmoid", {scores});
+  return {cast_to(node, scores, dtype)};
 }
 
 std::string lacks_transform(const FileNode& node) {

@@ -6,47 +6,47 @@ namespace serrate::onnx {
 namespace {
 
 /// The scale and the bias may broadcast in any way, so they are nodes of their own until fusion takes them in.
-ValueIds layer_normalization(Site& site) {
-  graph::Builder& graph = site.graph;
-  const size_t rank = site.type(0).rank();
-  const int64_t axis = normalize_axis(site.attributes.integer("axis", -1), rank);
-  const double epsilon = site.attributes.number("epsilon", 1e-5F);
-  ValueId y = graph.add("mul", {graph.add("layer_norm", {site[0]}, {{"axis", axis}, {"epsilon", epsilon}}), site[1]});
-  if (site.has(2)) y = graph.add("add", {y, site[2]});
-  if (site.output_count == 1) return {y};
+ValueIds layer_normalization(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const size_t rank = node.type(0).rank();
+  const int64_t axis = normalize_axis(node.attributes.integer("axis", -1), rank);
+  const double epsilon = node.attributes.number("epsilon", 1e-5F);
+  ValueId y = graph.add("mul", {graph.add("layer_norm", {node[0]}, {{"axis", axis}, {"epsilon", epsilon}}), node[1]});
+  if (node.has(2)) y = graph.add("add", {y, node[2]});
+  if (node.output_count == 1) return {y};
 
   const ValueId axes = graph.integers(axes_from(axis, rank));
-  const ValueId x = cast_to(site, site[0], DType::float32);
+  const ValueId x = cast_to(node, node[0], DType::float32);
   const ValueId average = graph.add("reduce_mean", {x, axes});
   const ValueId distance = graph.add("sub", {x, average});
   const ValueId variance = graph.add("reduce_mean", {graph.add("mul", {distance, distance}), axes});
-  const ValueId deviation = graph.add("sqrt", {graph.add("add", {variance, scalar(site, DType::float32, epsilon)})});
+  const ValueId deviation = graph.add("sqrt", {graph.add("add", {variance, scalar(node, DType::float32, epsilon)})});
   return {y, average, graph.add("reciprocal", {deviation})};
 }
 
-ValueIds rms_normalization(Site& site) {
-  const int64_t axis = normalize_axis(site.attributes.integer("axis", -1), site.type(0).rank());
-  const double epsilon = site.attributes.number("epsilon", 1e-5F);
-  const ValueId y = site.graph.add("rms_norm", {site[0]}, {{"axis", axis}, {"epsilon", epsilon}});
-  return {site.graph.add("mul", {cast_to(site, y, site.type(1).dtype), site[1]})};
+ValueIds rms_normalization(NodeContext& node) {
+  const int64_t axis = normalize_axis(node.attributes.integer("axis", -1), node.type(0).rank());
+  const double epsilon = node.attributes.number("epsilon", 1e-5F);
+  const ValueId y = node.graph.add("rms_norm", {node[0]}, {{"axis", axis}, {"epsilon", epsilon}});
+  return {node.graph.add("mul", {cast_to(node, y, node.type(1).dtype), node[1]})};
 }
 
-ValueIds gemm(Site& site) {
+ValueIds gemm(NodeContext& node) {
   const auto matrix = [&](size_t index, std::string_view flag) {
     // From opset 29 the first operand may have any number of axes.
-    const size_t rank = index == 0 && site.opset >= 29 ? site.type(0).rank() : 2;
+    const size_t rank = index == 0 && node.opset >= 29 ? node.type(0).rank() : 2;
     Dims order = axes_from(0, rank);
-    if (site.attributes.flag(flag) && rank >= 2) std::swap(order[rank - 2], order[rank - 1]);
-    return site.graph.add("transpose", {site[index]}, {{"perm", order}});
+    if (node.attributes.flag(flag) && rank >= 2) std::swap(order[rank - 2], order[rank - 1]);
+    return node.graph.add("transpose", {node[index]}, {{"perm", order}});
   };
-  const ValueId product = site.graph.add("matmul", {matrix(0, "transA"), matrix(1, "transB")});
-  const ValueId y = scaled(site, product, site.attributes.number("alpha", 1));
-  const double beta = site.attributes.number("beta", 1);
-  if (!site.has(2) || beta == 0) return {y};
-  const ValueId total = site.graph.add("add", {y, scaled(site, site[2], beta)});
-  if (site.graph[total].shape == site.graph[y].shape) return {total};
+  const ValueId product = node.graph.add("matmul", {matrix(0, "transA"), matrix(1, "transB")});
+  const ValueId y = scaled(node, product, node.attributes.number("alpha", 1));
+  const double beta = node.attributes.number("beta", 1);
+  if (!node.has(2) || beta == 0) return {y};
+  const ValueId total = node.graph.add("add", {y, scaled(node, node[2], beta)});
+  if (node.graph[total].shape == node.graph[y].shape) return {total};
   // The addend must not stretch the product.
-  return {site.graph.add("reshape", {total, site.graph.add("shape", {y})}, {{"allowzero", 1}})};
+  return {node.graph.add("reshape", {total, node.graph.add("shape", {y})}, {{"allowzero", 1}})};
 }
 
 }  // namespace

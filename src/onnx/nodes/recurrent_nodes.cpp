@@ -16,14 +16,14 @@ enum Input : size_t { sequences, input_weights, state_weights, biases, lengths, 
 
 class RecurrentNode {
  public:
-  RecurrentNode(Site& site, Cell cell)
-      : site_(site),
-        graph_(site.graph),
+  RecurrentNode(NodeContext& node, Cell cell)
+      : node_(node),
+        graph_(node.graph),
         cell_(cell),
-        direction_(site.attributes.choice("direction", {"forward", "reverse", "bidirectional"})),
+        direction_(node.attributes.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == 2 ? 2 : 1),
-        batch_first_(site.attributes.flag("layout")),
-        computed_(site.type(sequences).dtype == DType::float64 ? DType::float64 : DType::float32) {}
+        batch_first_(node.attributes.flag("layout")),
+        computed_(node.type(sequences).dtype == DType::float64 ? DType::float64 : DType::float32) {}
 
   ValueIds build() {
     check_inputs();
@@ -38,7 +38,7 @@ class RecurrentNode {
       for (ValueId& id : part) {
         id = graph_.add("unsqueeze", {results.empty() ? in_layout(id) : id, graph_.integers({axis})});
       }
-      results.push_back(cast_to(site_, graph_.add("concat", part, {{"axis", axis}}), site_.type(sequences).dtype));
+      results.push_back(cast_to(node_, graph_.add("concat", part, {{"axis", axis}}), node_.type(sequences).dtype));
     }
     results.resize(cell_ == Cell::lstm ? 3 : 2);
     return results;
@@ -47,11 +47,11 @@ class RecurrentNode {
  private:
   void check_inputs() const {
     const size_t most = cell_ == Cell::lstm ? peepholes + 1 : state + 1;
-    expect_inputs(site_, most);
-    const DType dtype = site_.type(sequences).dtype;
+    expect_inputs(node_, most);
+    const DType dtype = node_.type(sequences).dtype;
     for (size_t index = 0; index < most; ++index) {
-      if (index > state_weights && !site_.has(index)) continue;
-      const graph::Type type = site_.type(index);
+      if (index > state_weights && !node_.has(index)) continue;
+      const graph::Type type = node_.type(index);
       const size_t rank = index == lengths ? 1 : index == biases || index == peepholes ? 2 : 3;
       const bool fits = index == lengths ? is_integer(type.dtype) : is_float(dtype) && type.dtype == dtype;
       if (!fits || type.rank() != rank) {
@@ -59,11 +59,11 @@ class RecurrentNode {
              index == lengths ? "integers" : "floats of one type", rank, index, type.text());
       }
     }
-    const graph::Expr width = site_.type(state_weights).shape[2];
-    if (site_.attributes.has("hidden_size") &&
-        provably_different(width, site_.attributes.get<int64_t>("hidden_size"))) {
+    const graph::Expr width = node_.type(state_weights).shape[2];
+    if (node_.attributes.has("hidden_size") &&
+        provably_different(width, node_.attributes.get<int64_t>("hidden_size"))) {
       fail(ErrorKind::value, "hidden_size is {}, and the recurrent weights are {}",
-           site_.attributes.get<int64_t>("hidden_size"), site_.type(state_weights).text());
+           node_.attributes.get<int64_t>("hidden_size"), node_.type(state_weights).text());
     }
   }
 
@@ -72,14 +72,14 @@ class RecurrentNode {
 
   /// One direction's share of an input, if it is given.
   ValueId share(Input input, int64_t direction) {
-    if (!site_.has(input)) return graph::omitted;
+    if (!node_.has(input)) return graph::omitted;
     const int64_t axis = batch_first_ && (input == state || input == memory) ? 1 : 0;
-    if (provably_different(site_.type(input).shape[axis], directions_)) {
+    if (provably_different(node_.type(input).shape[axis], directions_)) {
       fail(ErrorKind::value, "expected {} directions on axis {} of input {}, got {}", directions_, axis,
-           static_cast<size_t>(input), site_.type(input).text());
+           static_cast<size_t>(input), node_.type(input).text());
     }
-    const ValueId part = split(site_[input], directions_, axis)[direction];
-    return cast_to(site_, graph_.add("squeeze", {part, graph_.integers({axis})}), computed_);
+    const ValueId part = split(node_[input], directions_, axis)[direction];
+    return cast_to(node_, graph_.add("squeeze", {part, graph_.integers({axis})}), computed_);
   }
 
   ValueIds split(ValueId x, int64_t count, int64_t axis = 0) {
@@ -99,24 +99,24 @@ class RecurrentNode {
 
   ValueIds run(int64_t direction) {
     const ValueId columns = graph_.add("transpose", {share(input_weights, direction)}, {{"perm", Dims{1, 0}}});
-    ValueId gates = graph_.add("matmul", {cast_to(site_, in_layout(site_[sequences]), computed_), columns});
+    ValueId gates = graph_.add("matmul", {cast_to(node_, in_layout(node_[sequences]), computed_), columns});
     ValueId extra = share(peepholes, direction);
-    if (site_.has(biases)) {
+    if (node_.has(biases)) {
       const auto [first, last] = gate_biases(direction);
       gates = graph_.add("add", {gates, first});
       if (cell_ == Cell::gru) extra = last;
     }
-    ops::Attributes attributes = site_.attributes;
+    ops::Attributes attributes = node_.attributes;
     for (const char* name : {"direction", "hidden_size", "layout"}) attributes.erase(name);
     if (direction == 1) attributes.set("second", 1);
     if (direction == 1 || direction_ == 1) attributes.set("reverse", 1);
     const ValueId weights = share(state_weights, direction);
-    const ValueId counts = site_.has(lengths) ? cast_to(site_, site_[lengths], DType::int64) : graph::omitted;
-    return graph_.add(ops::make(site_.target, attributes),
+    const ValueId counts = node_.has(lengths) ? cast_to(node_, node_[lengths], DType::int64) : graph::omitted;
+    return graph_.add(ops::make(node_.target, attributes),
                       {gates, weights, counts, share(state, direction), share(memory, direction), extra});
   }
 
-  Site& site_;
+  NodeContext& node_;
   graph::Builder& graph_;
   Cell cell_;
   size_t direction_;
@@ -126,8 +126,8 @@ class RecurrentNode {
 };
 
 template <Cell Kind>
-ValueIds recurrent(Site& site) {
-  return RecurrentNode(site, Kind).build();
+ValueIds recurrent(NodeContext& node) {
+  return RecurrentNode(node, Kind).build();
 }
 
 }  // namespace

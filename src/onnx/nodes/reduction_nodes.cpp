@@ -8,86 +8,86 @@
 namespace serrate::onnx {
 namespace {
 
-ValueId reduce_value(Site& site, ValueId x) {
-  expect_inputs(site, 2);
-  site.attribute_to_input("axes", 1);
-  const bool listed = site.has(1) && site.type(1).count() != 0;
-  if (!listed && site.attributes.flag("noop_with_empty_axes")) return x;
-  const ValueId axes = listed ? site[1] : site.graph.integers(axes_from(0, site.type(0).rank()));
-  return site.graph.add(site.target, {x, axes}, {{"keepdims", site.attributes.integer("keepdims", 1)}});
+ValueId reduce_value(NodeContext& node, ValueId x) {
+  expect_inputs(node, 2);
+  node.attribute_to_input("axes", 1);
+  const bool listed = node.has(1) && node.type(1).count() != 0;
+  if (!listed && node.attributes.flag("noop_with_empty_axes")) return x;
+  const ValueId axes = listed ? node[1] : node.graph.integers(axes_from(0, node.type(0).rank()));
+  return node.graph.add(node.target, {x, axes}, {{"keepdims", node.attributes.integer("keepdims", 1)}});
 }
 
-ValueIds reduce(Site& site) { return {reduce_value(site, site[0])}; }
+ValueIds reduce(NodeContext& node) { return {reduce_value(node, node[0])}; }
 
-ValueIds reduce_magnitudes(Site& site) { return {reduce_value(site, site.graph.add("abs", {site[0]}))}; }
+ValueIds reduce_magnitudes(NodeContext& node) { return {reduce_value(node, node.graph.add("abs", {node[0]}))}; }
 
-ValueIds reduce_squares(Site& site) { return {reduce_value(site, site.graph.add("mul", {site[0], site[0]}))}; }
+ValueIds reduce_squares(NodeContext& node) { return {reduce_value(node, node.graph.add("mul", {node[0], node[0]}))}; }
 
-ValueIds reduce_length(Site& site) {
-  const DType dtype = site.type(0).dtype;
+ValueIds reduce_length(NodeContext& node) {
+  const DType dtype = node.type(0).dtype;
   // Squares overflow a half float early, and integers have no root.
-  site.inputs[0] = widened(site, site[0]);
-  return {cast_to(site, site.graph.add("sqrt", reduce_squares(site)), dtype)};
+  node.inputs[0] = widened(node, node[0]);
+  return {cast_to(node, node.graph.add("sqrt", reduce_squares(node)), dtype)};
 }
 
-ValueIds reduce_log_sum(Site& site) {
-  const ValueId total = reduce_value(site, widened(site, site[0]));
-  return {cast_to(site, site.graph.add("log", {total}), site.type(0).dtype)};
+ValueIds reduce_log_sum(NodeContext& node) {
+  const ValueId total = reduce_value(node, widened(node, node[0]));
+  return {cast_to(node, node.graph.add("log", {total}), node.type(0).dtype)};
 }
 
 /// Takes out the largest element first, so that nothing overflows.
-ValueIds reduce_log_sum_exp(Site& site) {
-  graph::Builder& graph = site.graph;
-  const ValueId x = widened(site, site[0]);
-  Site maximum = site;
+ValueIds reduce_log_sum_exp(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const ValueId x = widened(node, node[0]);
+  NodeContext maximum = node;
   maximum.target = "reduce_max";
   maximum.attributes.set("keepdims", 1);
   const ValueId largest = reduce_value(maximum, x);
-  const ValueId is_finite = graph.add("less", {graph.add("abs", {largest}), number_like(site, x, HUGE_VAL)});
-  const ValueId shift = graph.add("where", {is_finite, largest, number_like(site, x, 0)});
-  const ValueId total = reduce_value(site, graph.add("exp", {graph.add("sub", {x, shift})}));
-  return {cast_to(site, graph.add("add", {graph.add("log", {total}), reduce_value(site, shift)}), site.type(0).dtype)};
+  const ValueId is_finite = graph.add("less", {graph.add("abs", {largest}), number_like(node, x, HUGE_VAL)});
+  const ValueId shift = graph.add("where", {is_finite, largest, number_like(node, x, 0)});
+  const ValueId total = reduce_value(node, graph.add("exp", {graph.add("sub", {x, shift})}));
+  return {cast_to(node, graph.add("add", {graph.add("log", {total}), reduce_value(node, shift)}), node.type(0).dtype)};
 }
 
-ValueId wide_floats(Site& site) {
-  expect_inputs(site, 1);
-  expect_floats(site, 0);
-  return widened(site, site[0]);
+ValueId wide_floats(NodeContext& node) {
+  expect_inputs(node, 1);
+  expect_floats(node, 0);
+  return widened(node, node[0]);
 }
 
-ValueIds lp_normalization(Site& site) {
-  graph::Builder& graph = site.graph;
-  const int64_t power = site.attributes.integer("p", 2);
+ValueIds lp_normalization(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const int64_t power = node.attributes.integer("p", 2);
   if (power != 1 && power != 2) fail(ErrorKind::value, "expected 1 or 2 as p, got {}", power);
-  const ValueId x = wide_floats(site);
+  const ValueId x = wide_floats(node);
   const ValueId terms = power == 1 ? graph.add("abs", {x}) : graph.add("mul", {x, x});
-  ValueId norm = summed(site, terms, {site.attributes.integer("axis", -1)}, true);
+  ValueId norm = summed(node, terms, {node.attributes.integer("axis", -1)}, true);
   if (power == 2) norm = graph.add("sqrt", {norm});
   // Zeros stay zeros.
   norm =
-      graph.add("where", {graph.add("equal", {norm, number_like(site, x, 0)}), number_like(site, x, HUGE_VAL), norm});
-  return {cast_to(site, graph.add("div", {x, norm}), site.type(0).dtype)};
+      graph.add("where", {graph.add("equal", {norm, number_like(node, x, 0)}), number_like(node, x, HUGE_VAL), norm});
+  return {cast_to(node, graph.add("div", {x, norm}), node.type(0).dtype)};
 }
 
-ValueIds mean_variance_normalization(Site& site) {
-  graph::Builder& graph = site.graph;
-  const ValueId x = wide_floats(site);
-  const Dims listed = site.attributes.integers("axes", {0, 2, 3});
-  const ValueId axes = graph.integers(listed.empty() ? axes_from(0, site.type(0).rank()) : listed);
+ValueIds mean_variance_normalization(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const ValueId x = wide_floats(node);
+  const Dims listed = node.attributes.integers("axes", {0, 2, 3});
+  const ValueId axes = graph.integers(listed.empty() ? axes_from(0, node.type(0).rank()) : listed);
   const ValueId distance = graph.add("sub", {x, graph.add("reduce_mean", {x, axes})});
   const ValueId deviation =
       graph.add("sqrt", {graph.add("reduce_mean", {graph.add("mul", {distance, distance}), axes})});
-  const ValueId epsilon = number_like(site, x, site.attributes.number("epsilon", 1e-9));
+  const ValueId epsilon = number_like(node, x, node.attributes.number("epsilon", 1e-9));
   const ValueId y = graph.add("div", {distance, graph.add("add", {deviation, epsilon})});
-  return {cast_to(site, y, site.type(0).dtype)};
+  return {cast_to(node, y, node.type(0).dtype)};
 }
 
-ValueIds softmax(Site& site) {
-  const bool flattens = site.opset < 13;
-  const int64_t axis = normalize_axis(site.attributes.integer("axis", flattens ? 1 : -1), site.type(0).rank());
-  site.attributes = {{"axis", axis}};
-  if (flattens && axis + 1 < std::ssize(site.type(0).shape)) site.attributes.set("flatten", 1);
-  return direct(site);
+ValueIds softmax(NodeContext& node) {
+  const bool flattens = node.opset < 13;
+  const int64_t axis = normalize_axis(node.attributes.integer("axis", flattens ? 1 : -1), node.type(0).rank());
+  node.attributes = {{"axis", axis}};
+  if (flattens && axis + 1 < std::ssize(node.type(0).shape)) node.attributes.set("flatten", 1);
+  return direct(node);
 }
 
 constexpr std::string_view reduction = "axes keepdims noop_with_empty_axes";

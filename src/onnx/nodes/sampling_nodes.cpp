@@ -7,19 +7,19 @@ namespace serrate::onnx {
 namespace {
 
 /// The taps become channels, which a pointwise convolution adds up.
-ValueIds deformable_convolution(Site& site) {
-  graph::Builder& graph = site.graph;
-  const ValueId mask = site.has(4) ? site[4] : graph::omitted;
-  const ValueId taps = graph.add(site.target, {site[0], site[1], site[2], mask}, site.attributes);
-  const ValueId matrix = graph.add("flatten", {site[1]});
-  const ValueId weights = graph.add("unsqueeze", {matrix, graph.integers(axes_from(2, site.type(1).rank()))});
-  const ValueId bias = site.has(3) ? site[3] : graph::omitted;
-  return {graph.add("conv", {taps, weights, bias}, {{"group", site.attributes.integer("group", 1)}})};
+ValueIds deformable_convolution(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const ValueId mask = node.has(4) ? node[4] : graph::omitted;
+  const ValueId taps = graph.add(node.target, {node[0], node[1], node[2], mask}, node.attributes);
+  const ValueId matrix = graph.add("flatten", {node[1]});
+  const ValueId weights = graph.add("unsqueeze", {matrix, graph.integers(axes_from(2, node.type(1).rank()))});
+  const ValueId bias = node.has(3) ? node[3] : graph::omitted;
+  return {graph.add("conv", {taps, weights, bias}, {{"group", node.attributes.integer("group", 1)}})};
 }
 
-ValueIds roi_align(Site& site) {
-  if (site.opset < 16) site.attributes.set("coordinate_transformation_mode", "output_half_pixel");
-  return direct(site);
+ValueIds roi_align(NodeContext& node) {
+  if (node.opset < 16) node.attributes.set("coordinate_transformation_mode", "output_half_pixel");
+  return direct(node);
 }
 
 }  // namespace

@@ -6,34 +6,34 @@
 namespace serrate::onnx {
 namespace {
 
-ValueIds top_k(Site& site) {
-  if (site.attributes.has("k")) site.attributes.set("k", Dims{site.attributes.get<int64_t>("k")});
-  site.attribute_to_input("k", 1);
-  site.attributes.erase("sorted");
-  return direct(site);
+ValueIds top_k(NodeContext& node) {
+  if (node.attributes.has("k")) node.attributes.set("k", Dims{node.attributes.get<int64_t>("k")});
+  node.attribute_to_input("k", 1);
+  node.attributes.erase("sorted");
+  return direct(node);
 }
 
 /// Without an axis, the operator works on all elements in a row.
-void flatten_without_axis(Site& site) {
-  if (site.attributes.has("axis")) return;
-  const ValueId row = flattened(site, site[0]);
-  site.inputs[0] = row;
-  site.attributes.set("axis", 0);
+void flatten_without_axis(NodeContext& node) {
+  if (node.attributes.has("axis")) return;
+  const ValueId row = flattened(node, node[0]);
+  node.inputs[0] = row;
+  node.attributes.set("axis", 0);
 }
 
-ValueIds unique(Site& site) {
-  flatten_without_axis(site);
-  return direct(site);
+ValueIds unique(NodeContext& node) {
+  flatten_without_axis(node);
+  return direct(node);
 }
 
-ValueIds compress(Site& site) {
-  expect_inputs(site, 2);
-  if (site.type(1).dtype != DType::boolean || site.type(1).rank() != 1) {
-    fail(ErrorKind::type, "expected a vector of bools as the condition, got {}", site.type(1).text());
+ValueIds compress(NodeContext& node) {
+  expect_inputs(node, 2);
+  if (node.type(1).dtype != DType::boolean || node.type(1).rank() != 1) {
+    fail(ErrorKind::type, "expected a vector of bools as the condition, got {}", node.type(1).text());
   }
-  flatten_without_axis(site);
-  const ValueId positions = flattened(site, site.graph.add("nonzero", {site[1]}));
-  return {site.graph.add("gather", {site[0], positions}, site.attributes)};
+  flatten_without_axis(node);
+  const ValueId positions = flattened(node, node.graph.add("nonzero", {node[1]}));
+  return {node.graph.add("gather", {node[0], positions}, node.attributes)};
 }
 
 }  // namespace

@@ -6,34 +6,34 @@
 namespace serrate::onnx {
 namespace {
 
-ValueIds construct(Site& site) {
-  for (const ValueId item : site.inputs) {
-    if (site.context.find<Sequence>(item) != nullptr) fail(ErrorKind::type, "a sequence cannot hold a sequence");
+ValueIds construct(NodeContext& node) {
+  for (const ValueId item : node.inputs) {
+    if (node.context.find<Sequence>(item) != nullptr) fail(ErrorKind::type, "a sequence cannot hold a sequence");
   }
-  return {site.context.add(Sequence{site.inputs})};
+  return {node.context.add(Sequence{node.inputs})};
 }
-ValueIds length(Site& site) { return {length_of(site.graph, sequence_input(site, 0))}; }
+ValueIds length(NodeContext& node) { return {length_of(node.graph, sequence_input(node, 0))}; }
 
-ValueIds at(Site& site) {
-  const Sequence& sequence = sequence_input(site, 0);
-  ValueId position = site[1];
-  if (sequence.items && !site.graph[position].is_constant() &&
-      form_of(site.graph, site.context, site.inputs[0]).kind == Form::Kind::other) {
+ValueIds at(NodeContext& node) {
+  const Sequence& sequence = sequence_input(node, 0);
+  ValueId position = node[1];
+  if (sequence.items && !node.graph[position].is_constant() &&
+      form_of(node.graph, node.context, node.inputs[0]).kind == Form::Kind::other) {
     // The position decides the rank.
-    position = as_scalar(site.graph, position, DType::int64, "position");
-    position = integer(site.graph, site.assume(position, axes_from(0, sequence.items->size())));
+    position = as_scalar(node.graph, position, DType::int64, "position");
+    position = integer(node.graph, node.assume(position, axes_from(0, sequence.items->size())));
   }
-  return {item_at(site.graph, sequence, position)};
+  return {item_at(node.graph, sequence, position)};
 }
 
-ValueIds insert(Site& site) {
-  const ValueId position = site.has(2) ? site[2] : graph::omitted;
-  return {site.context.add(with_item(site.graph, sequence_input(site, 0), site[1], position))};
+ValueIds insert(NodeContext& node) {
+  const ValueId position = node.has(2) ? node[2] : graph::omitted;
+  return {node.context.add(with_item(node.graph, sequence_input(node, 0), node[1], position))};
 }
 
-ValueIds erase(Site& site) {
-  const ValueId position = site.has(1) ? site[1] : integer(site.graph, -1);
-  return {site.context.add(without_item(site.graph, sequence_input(site, 0), position))};
+ValueIds erase(NodeContext& node) {
+  const ValueId position = node.has(1) ? node[1] : integer(node.graph, -1);
+  return {node.context.add(without_item(node.graph, sequence_input(node, 0), position))};
 }
 
 /// The one number that fills a list, as where an exporter cuts a tensor into rows, or -1.
@@ -44,38 +44,38 @@ int64_t filling_of(const graph::Builder& graph, ValueId list) {
   return numbers && numbers->size() == 1 && (*numbers)[0] > 0 ? (*numbers)[0] : -1;
 }
 
-ValueIds split_to_sequence(Site& site) {
-  graph::Builder& graph = site.graph;
-  const int64_t axis = normalize_axis(site.attributes.integer("axis", 0), site.type(0).rank());
-  const bool keeps_axis = site.has(1) || site.attributes.flag("keepdims", true);
-  const ValueId lengths = site.has(1) ? site[1] : integer(graph, 1);
+ValueIds split_to_sequence(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const int64_t axis = normalize_axis(node.attributes.integer("axis", 0), node.type(0).rank());
+  const bool keeps_axis = node.has(1) || node.attributes.flag("keepdims", true);
+  const ValueId lengths = node.has(1) ? node[1] : integer(graph, 1);
   const ValueIds table =
-      graph.add(ops::make("cut_pieces", {{"axis", axis}, {"keepdims", keeps_axis ? 1 : 0}}), {site[0], lengths});
-  graph::Lengths shape = site.type(0).shape;
-  const int64_t each = !site.has(1) ? 1 : graph[lengths].rank() == 1 ? filling_of(graph, lengths) : -1;
+      graph.add(ops::make("cut_pieces", {{"axis", axis}, {"keepdims", keeps_axis ? 1 : 0}}), {node[0], lengths});
+  graph::Lengths shape = node.type(0).shape;
+  const int64_t each = !node.has(1) ? 1 : graph[lengths].rank() == 1 ? filling_of(graph, lengths) : -1;
   shape[axis] = each;
   if (!keeps_axis) shape.erase(shape.begin() + axis);
   Sequence sequence{std::nullopt, table[0], table[1], known_lengths(shape)};
   if (each > 0 || graph[lengths].rank() == 0) {
-    sequence.cut = {site[0], each > 0 ? integer(graph, each) : cast_to(site, lengths, DType::int64), axis, keeps_axis};
+    sequence.cut = {node[0], each > 0 ? integer(graph, each) : cast_to(node, lengths, DType::int64), axis, keeps_axis};
   }
   const int64_t count = graph[sequence.shapes].shape[0].known().value_or(0);
-  if (count == 0 || count > most_listed_items) return {site.context.add(sequence)};
+  if (count == 0 || count > most_listed_items) return {node.context.add(sequence)};
 
   ValueIds items;
   if (sequence.cut) {
     while (std::ssize(items) < count) items.push_back(item_at(graph, sequence, integer(graph, std::ssize(items))));
   } else {
-    items = graph.add(ops::make("split", {{"axis", axis}, {"num_outputs", count}}), {site[0], lengths});
+    items = graph.add(ops::make("split", {{"axis", axis}, {"num_outputs", count}}), {node[0], lengths});
   }
-  return {site.context.add(Sequence{items})};
+  return {node.context.add(Sequence{items})};
 }
 
-ValueIds join(Site& site) {
-  graph::Builder& graph = site.graph;
-  const Sequence& sequence = sequence_input(site, 0);
-  const int64_t given_axis = site.attributes.get<int64_t>("axis");
-  const bool stacks = site.attributes.flag("new_axis");
+ValueIds join(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  const Sequence& sequence = sequence_input(node, 0);
+  const int64_t given_axis = node.attributes.get<int64_t>("axis");
+  const bool stacks = node.attributes.flag("new_axis");
   if (sequence.items) {
     ValueIds items = *sequence.items;
     if (items.empty()) fail(ErrorKind::value, "cannot join an empty sequence");
@@ -101,14 +101,16 @@ ValueIds join(Site& site) {
   return {with_lengths(graph, whole, known_lengths(lengths))};
 }
 
-bool holds_something(const Site& site) { return site.has(0) && site.context.find<Nothing>(site.inputs[0]) == nullptr; }
+bool holds_something(const NodeContext& node) {
+  return node.has(0) && node.context.find<Nothing>(node.inputs[0]) == nullptr;
+}
 
-ValueIds optional(Site& site) { return {site.has(0) ? site.inputs[0] : site.context.add(Nothing())}; }
-ValueIds has_element(Site& site) { return {scalar(site, DType::boolean, holds_something(site) ? 1 : 0)}; }
+ValueIds optional(NodeContext& node) { return {node.has(0) ? node.inputs[0] : node.context.add(Nothing())}; }
+ValueIds has_element(NodeContext& node) { return {scalar(node, DType::boolean, holds_something(node) ? 1 : 0)}; }
 
-ValueIds get_element(Site& site) {
-  if (!holds_something(site)) fail(ErrorKind::value, "the optional is empty");
-  return {site.inputs[0]};
+ValueIds get_element(NodeContext& node) {
+  if (!holds_something(node)) fail(ErrorKind::value, "the optional is empty");
+  return {node.inputs[0]};
 }
 
 }  // namespace
