@@ -71,10 +71,6 @@ ops::Constant WeightCache::find_or_make(std::span<const ops::Constant> sources, 
   for (const ops::Constant& source : sources) key += ";" + ops::constant_key(source);
   const ForkDelay delay;
   const std::lock_guard lock(mutex_);
-  if (entries_.size() >= next_sweep_) {
-    std::erase_if(entries_, [](const auto& item) { return item.second.is_stale(); });
-    next_sweep_ = std::max(next_sweep_, 2 * entries_.size());
-  }
   Entry& entry = entries_[key];
   Bytes prepared = entry.is_stale() ? nullptr : entry.prepared.lock();
   if (!prepared) {
@@ -83,6 +79,12 @@ ops::Constant WeightCache::find_or_make(std::span<const ops::Constant> sources, 
     for (const ops::Constant& source : sources) entry.sources.emplace_back(source.data);
   }
   return {sources[0].dtype, sources[0].shape, std::move(prepared), ops::Device::backend};
+}
+
+void WeightCache::sweep() {
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex_);
+  std::erase_if(entries_, [](const auto& item) { return item.second.is_stale(); });
 }
 
 void for_each_graph(graph::Graph& graph, FunctionRef<void(graph::Graph&)> change) {

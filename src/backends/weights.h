@@ -16,8 +16,8 @@ namespace serrate::backends {
 
 /// Prepares each weight of a model once, whichever plan, body or variant asks for it. Safe to share between threads.
 ///
-/// It knows a constant by its address, and keeps nothing alive: a prepared weight lasts as long as some graph holds it,
-/// and the original can be freed as soon as no graph does.
+/// It knows a constant by its address, and holds only weak pointers. So a prepared weight lasts as long as some graph
+/// holds it, and the original is freed by the first `sweep` after no graph does.
 class WeightCache {
  public:
   /// A constant that lies with the back end, has the type of `sources[0]`, and whose handle points at what `make`
@@ -25,12 +25,15 @@ class WeightCache {
   template <class Make>
   ops::Constant prepare(std::span<const ops::Constant> sources, const std::string& settings, const Make& make) {
     return find_or_make(sources, settings, [&] {
-      // Not `make_shared`, because a form need not be movable, and because the cache's weak pointer would hold its
-      // memory.
+      // Not `make_shared`, because a form need not be movable.
       const std::shared_ptr<decltype(make())> form(new auto(make()));
       return Bytes(form, reinterpret_cast<std::byte*>(form.get()));
     });
   }
+
+  /// Forgets the weights that are gone. That frees their memory, because `allocate` puts a pointer's counts in the same
+  /// block as the data, so that even a weak pointer holds the block.
+  void sweep();
 
  private:
   struct Entry {
@@ -46,8 +49,6 @@ class WeightCache {
 
   std::mutex mutex_;
   std::map<std::string, Entry> entries_;
-  /// Stale entries are swept when there are this many in all.
-  size_t next_sweep_ = 64;
 };
 
 /// Calls `change` on the bodies in a graph, the innermost first, and then on the graph.

@@ -9,6 +9,8 @@ Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
       cache_(std::move(file), context_, options, std::move(edit)),
       signature_(loaded().signature()),
       workspaces_(*context_.backend) {
+  // The file is gone by now, unless other variants may need it, and so the original weights can go too.
+  context_.weights.sweep();
   // The plans that most calls take are compiled now, so that the first call is as quick as the rest.
   loaded().plans(Feeds(signature_.inputs().size())).first();
   const graph::Graph& graph = usual_map_plan().graph();

@@ -62,6 +62,7 @@ graph::Graph as_declared(const graph::Graph& imported) {
 
 graph::Graph with_prepared_weights(graph::Graph graph, const PlanContext& context) {
   context.backend->prepare(graph, context.weights, context.switches.off);
+  context.weights.sweep();
   return graph;
 }
 

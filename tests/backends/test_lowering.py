@@ -1,5 +1,7 @@
 """What the CPU makes of a neutral graph: prepared weights, quantised ones, and attention over a whole chunk."""
 
+import ctypes
+
 import numpy as np
 import onnx
 import pytest
@@ -25,6 +27,28 @@ def test_a_weight_can_be_prepared_for_one_node_and_read_by_others():
     source = g.file(y=g.MatMul(g.Relu(g.MatMul(g.Gather(table, ids), table)), table), table=table)
     model = check(source, [{"ids": rng.integers(0, 12, shape)} for shape in [(1, 4), (2, 9), (1, 0)]])
     assert len(planned(model)["linear"]) == 2
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [(f"field_{index}", ctypes.c_size_t) for index in range(10)]
+
+
+def allocated_bytes():
+    """What glibc has handed out, from its heaps and as mappings of their own."""
+    mallinfo2 = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc")
+    mallinfo2.restype = MallocInfo
+    info = mallinfo2()
+    return info.field_4 + info.field_7
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_a_loaded_model_holds_its_weights_once(transposed):
+    g, weights = Graph(), normal(1024, 1024)
+    source = g.file(y=g.Gemm(g.input("x", ["n", 1024]), weights, transB=transposed))
+    before = allocated_bytes()
+    model = sr.Model(source)
+    model.run({"x": normal(0, 1024)})
+    assert allocated_bytes() - before < 1.5 * weights.nbytes
 
 
 def test_quantised_weights_become_those_of_layers():

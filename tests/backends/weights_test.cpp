@@ -58,6 +58,19 @@ TEST(WeightCache, DoesNotMistakeANewWeightAtAnOldAddress) {
   EXPECT_EQ(*old.block().as<int>(), 1);
 }
 
+TEST(WeightCache, ASweepLeavesNoPointerToAnOriginal) {
+  WeightCache cache;
+  std::array<float, 400> memory{};
+  // The deleter, and so its copy of the token, lasts as long as any pointer does, weak ones included.
+  const auto token = std::make_shared<int>();
+  Bytes owner(reinterpret_cast<std::byte*>(memory.data()), [token](std::byte* /*data*/) {});
+  const ops::Constant prepared =
+      cache.prepare(std::array{ops::Constant{DType::float32, {20, 20}, std::move(owner)}}, "", [] { return 1; });
+  cache.sweep();
+  EXPECT_EQ(token.use_count(), 1);
+  EXPECT_EQ(*prepared.block().as<int>(), 1);
+}
+
 TEST(CpuBackend, GraphsShareAPreparedWeightAndLetTheOriginalGo) {
   ops::Constant weights = filled(DType::float32, {20, 30}, 1.0F);
   const std::weak_ptr<std::byte> original = weights.data;

@@ -69,6 +69,7 @@ def test_what_only_looks_like_it_stays(change):
     assert "rotate_pairs" not in planned(check(source, samples[:3]))
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("family", ["Llama", "ModernBert"])
 def test_real_exports_rotate_and_attend_without_a_node_per_sample(family, tmp_path):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
