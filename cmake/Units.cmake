@@ -32,5 +32,7 @@ function(serrate_units result)
       list(APPEND units ${PROJECT_BINARY_DIR}/units/${stem}_${part}.cpp)
     endforeach()
   endforeach()
+  # GCC takes an included source for a header, in which a member of a file-local type would be a mistake.
+  set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   set(${result} ${units} PARENT_SCOPE)
 endfunction()
