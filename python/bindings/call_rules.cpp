@@ -90,7 +90,7 @@ Shadow linear(const Call& call) {
   if (!is_tracked(weight) && !is_tracked(bias)) return rows;
   std::vector<Shadow> parts{rows, contracted(shadow_of(weight), static_cast<int>(call.shape.size()) - 1, call.shape)};
   if (is_tracked(bias)) parts.push_back(shadow_of(bias));
-  return rules::joined(pointers_to(parts), call.shape);
+  return rules::multiplied(pointers_to(parts), call.shape);
 }
 
 }  // namespace

@@ -109,6 +109,7 @@ void bind_state(nb::class_<Rules>& type) {
 
 void bind_rules(nb::class_<Rules>& type) {
   type.def_static("unexplained", [](Operands all, Lengths shape) { return rules::unexplained(all, shape); });
+  type.def_static("multiplied", [](Operands all, Lengths shape) { return rules::multiplied(all, shape); });
   type.def_static("joined", [](Operands all, Lengths shape) { return rules::joined(all, shape); });
   type.def_static("carried", [](const Shadow& source, const std::vector<int>& places, Lengths shape) {
     return rules::carried(source, places, shape);

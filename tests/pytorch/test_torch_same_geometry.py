@@ -97,7 +97,17 @@ def two_strides(x):
     return F.avg_pool3d(x, 2) + DOWN["stride"](x)
 
 
+def attention(x):
+    rows = DOWN["stride"](x).flatten(2).transpose(1, 2)
+    rows = rows + (rows @ rows.transpose(1, 2)).softmax(-1) @ rows
+    return UP["linear"](rows.transpose(1, 2).reshape(2, 2, 4, 6, 8), x)
+
+
 KEEPING = {
+    "attention": attention,
+    "attention along one axis": lambda x: (
+        x + ((y := x.permute(0, 2, 3, 4, 1)) @ y.transpose(3, 4) @ y).permute(0, 4, 1, 2, 3)
+    ),
     "same": lambda x: conv(x, 2, padding="same"),
     "causal": lambda x: x + conv(F.pad(x, (2, 0) * 3)),
     "resized back": lambda x: F.interpolate(conv(x), x.shape[2:], mode="trilinear"),

@@ -105,7 +105,7 @@ def contracted(shape: Sequence[int], *operands: tuple[Any, Sequence[int]], added
     parts = [shadows.carried(shadow_of(x), places, shape) for x, places in operands if is_tracked(x)]
     if is_tracked(added):
         parts.append(shadow_of(added))
-    return shadows.joined(parts, shape)
+    return shadows.multiplied(parts, shape)
 
 
 def _product(result: Any, a: Any, b: Any, added: Any = None) -> Shadow:

@@ -79,6 +79,9 @@ Layout layout_among(const Shadow& operand, Operands operands);
 Shadow unexplained(Operands operands, Lengths shape);
 /// Elementwise. Samples on different grids get no geometry.
 Shadow joined(Operands operands, Lengths shape);
+/// The factors of a product, each already `carried` to the result. A table of voxels against voxels, as attention's
+/// scores are, lies on no grid. That is no clash, so a residual connection can bring the grid back.
+Shadow multiplied(Operands factors, Lengths shape);
 /// Each axis goes to the axis of the result that `places` names, or is used up if that is -1: reductions, products.
 Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape);
 /// Over these axes, or over all if there are none. The shape says whether they were kept.

@@ -196,6 +196,22 @@ Shadow joined(Operands operands, Lengths shape) {
   return combined(distinct, [&](std::span<const Layout> all) { return with_joined_paths(all, rule); });
 }
 
+Shadow multiplied(Operands factors, Lengths shape) {
+  const auto geometry = [&](size_t index) { return factors[index]->layout().metadata.geometry(); };
+  const bool is_table = factors.size() >= 2 && geometry(0) != nullptr && geometry(1) != nullptr &&
+                        geometry(0)->spatial_axes() != geometry(1)->spatial_axes();
+  if (!is_table) return joined(factors, shape);
+  std::vector<Shadow> plain;
+  std::vector<const Shadow*> pointers;
+  plain.reserve(factors.size());
+  for (const Shadow* factor : factors) {
+    Layout layout = factor->layout();
+    layout.metadata.set_geometry(std::nullopt);
+    pointers.push_back(&plain.emplace_back(std::move(layout), factor->losses()));
+  }
+  return joined(pointers, shape);
+}
+
 Shadow carried(const Shadow& source, std::span<const int> places, Lengths shape) {
   const Structure& old = source.layout().structure;
   if (std::ssize(places) != old.rank()) {
