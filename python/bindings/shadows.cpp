@@ -145,8 +145,8 @@ void bind_rules(nb::class_<Rules>& type) {
 }
 
 /// Each setting is one number for all of the last `count` axes, or one for each.
-Shadow windowed(const Shadow& source, Lengths shape, size_t count, nb::handle kernel, nb::handle stride,
-                nb::handle padding, nb::handle dilation, bool is_transposed, bool mixes_channels) {
+Shadow with_kernel(const Shadow& source, Lengths shape, size_t count, nb::handle kernel, nb::handle stride,
+                   nb::handle padding, nb::handle dilation, bool is_transposed, bool mixes_channels) {
   const auto at = [](nb::handle setting, size_t axis) {
     return nb::cast<int64_t>(PyIndex_Check(setting.ptr()) ? nb::borrow(setting) : setting[axis % nb::len(setting)]);
   };
@@ -185,7 +185,7 @@ Shadow padded(const Shadow& source, Lengths shape, Lengths sides) {
 }
 
 void bind_layers(nb::class_<Rules>& type) {
-  type.def_static("windowed", windowed);
+  type.def_static("with_kernel", with_kernel);
   type.def_static("resized", resized);
   type.def_static("padded", padded);
 }

@@ -179,13 +179,16 @@ Entry stored_grids(const Geometry* geometry) {
 std::vector<Entry> written_entries(const Layout& target, const Selection& selection, const Layout& values) {
   std::vector<Entry> entries = values.metadata.entries(values.structure);
   const Geometry* geometry = values.metadata.geometry();
-  if (geometry == nullptr || !(geometry->is_merged() || has_grid(values.structure, values.metadata))) return entries;
+  const bool has_geometry =
+      geometry != nullptr && (geometry->is_merged() || has_grid(values.structure, values.metadata));
+  if (!has_geometry && entries.empty()) return entries;
   const auto add_from_target = [&](Entry entry) {
     entry.placement.row = selection.coordinates(entry.placement.row);
     entries.push_back(std::move(entry));
   };
   // `written` has compared the grids. Where they are the same, the values lie on the target's own.
   if (auto mixed = target.metadata.find(target.structure, mixed_grid_key)) add_from_target(std::move(*mixed));
+  if (!has_geometry) return entries;
   if (target.metadata.geometry() != nullptr) {
     add_from_target(stored_grids(target.metadata.geometry()));
   } else {

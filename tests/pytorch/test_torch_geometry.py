@@ -25,7 +25,7 @@ def coordinates():
 
 
 def averaged(convolve, kernel, **options):
-    """Only results that have their whole window count, and the others are NaN."""
+    """Only results that have their whole kernel count, and the others are NaN."""
 
     def layer(t):
         weight = torch.ones(3, 1, *kernel, dtype=t.dtype)

@@ -74,6 +74,21 @@ def test_data_of_unknown_origin_takes_no_record():
     assert named_rows(x) == [0, 2, 3]
 
 
+def test_compiled_code_that_writes_through_a_view_clears_the_record_of_its_input():
+    def backend(graph, inputs):
+        """As with the default one, no rule sees the kernels run."""
+
+        def run(*values):
+            with torch._C.DisableTorchFunctionSubclass():
+                return graph(*values)
+
+        return run
+
+    x = origins()
+    torch.compile(lambda x, y: x[1][:, :1].copy_(y[2][:, :1]), backend=backend, fullgraph=True)(x, origins())
+    assert (bool(x[1, 2].any()), named_rows(x)) == (True, [])
+
+
 def test_a_lookup_in_a_plain_table_keeps_the_records_of_the_index():
     x = origins()
     steps = x.flatten(1).argmax(1)
@@ -110,6 +125,8 @@ WRITES = {
     "index_add": lambda x, y: x[:].index_add_(0, torch.tensor([1]), y[2:3]),
     "scatter": lambda x, y: x[:].scatter_(0, torch.ones(1, *x.shape[1:], dtype=torch.long), y[2:3]),
     "masked_scatter": lambda x, y: x[:].masked_scatter_((torch.arange(4) == 1).view(4, 1, 1, 1, 1), y[2]),
+    "lost grid": lambda x, y: x.__setitem__(1, y[2].flatten().view(y[2].shape)),
+    "lost grid in a view": lambda x, y: x[1].__setitem__(plain(y[2]) > 0, y[2][plain(y[2]) > 0]),
     "no rule": lambda x, y: x[1].put_(torch.arange(y[2].numel()), y[2]),
     "kernel": lambda x, y: torch.ops.aten.copy_.default(x[1], y[2]),
     "serrate": lambda x, y: st.from_torch(x).__setitem__(1, st.from_torch(y)[2]),
@@ -150,6 +167,7 @@ def test_plain_numbers_and_a_samples_own_data_keep_the_record_of_every_view():
     view = x[1:, :, 1:]
     x[1][:] = 0
     x.data.mul_(2)
+    torch.nn.init.constant_(x[0], 0)
     x[2] += origins()[2]
     x[3][:, 1:] = origins()[3][:, 1:]
     torch.mul(x[2], 2, out=x[2])

@@ -170,7 +170,7 @@ def check_records(name, operands, run, expected, results):
 
 
 def check_geometry(name, operands, x):
-    """An element that was copied lies where it did. One that was picked from a window lies no further off than that."""
+    """An element that was copied lies where it did. One that resizing picked lies within half a voxel of that."""
     if getattr(x, "affine", None) is None or x.dtype != torch.float64 or "pool" in name:
         return
     source = operands.values[X].numpy()

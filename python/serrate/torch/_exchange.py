@@ -64,7 +64,7 @@ def from_torch(t: Any) -> sr.Tensor:
 
 
 def _values(x: sr.Tensor) -> Any:
-    # The oldest form of DLPack copies what is read-only or has negative strides, of which PyTorch knows neither.
+    # PyTorch has no read-only memory and no negative strides. Asked without a version, DLPack copies such tensors.
     return torch.from_dlpack(x.__dlpack__())
 
 

@@ -42,7 +42,7 @@ def _convolve(
         # An even kernel is half a voxel off, but the result is meant to lie on the input's grid.
         kernel = 1
     before = 0 if isinstance(padding, str) else padding
-    return shadows.windowed(shadow_of(input), result.shape, count, kernel, stride, before, dilation, False, True)
+    return shadows.with_kernel(shadow_of(input), result.shape, count, kernel, stride, before, dilation, False, True)
 
 
 @rule("conv_transpose1d conv_transpose2d conv_transpose3d")
@@ -58,7 +58,9 @@ def _convolve_transposed(
     dilation: Any = 1,
 ) -> Shadow:
     kernel = weight.shape[2:]
-    return shadows.windowed(shadow_of(input), result.shape, len(kernel), kernel, stride, padding, dilation, True, True)
+    return shadows.with_kernel(
+        shadow_of(input), result.shape, len(kernel), kernel, stride, padding, dilation, True, True
+    )
 
 
 def _max_pool(
@@ -72,7 +74,7 @@ def _max_pool(
     *_: Any,
     **__: Any,
 ) -> Shadow:
-    return shadows.windowed(
+    return shadows.with_kernel(
         shadow_of(input), shape_of(result), count, kernel_size, stride or kernel_size, padding, dilation, False, False
     )
 
@@ -100,7 +102,7 @@ def _unpool(
     output_size: Any = None,
 ) -> Shadow:
     step = stride or kernel_size
-    return shadows.windowed(shadow_of(input), result.shape, count, kernel_size, step, padding, 1, True, False)
+    return shadows.with_kernel(shadow_of(input), result.shape, count, kernel_size, step, padding, 1, True, False)
 
 
 def _adaptive_pool(count: int, result: Any, input: Any, *_: Any, **__: Any) -> Shadow:

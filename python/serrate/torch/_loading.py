@@ -19,8 +19,12 @@ def teach_pytorch() -> None:
     ForkingPickler.register(sr.Tensor, _reduce_for_process)
     ForkingPickler.register(Tensor, Tensor._reduce_with_shadow)
     # Unpickling a plain tensor sets each of its attributes.
-    setattr(torch.Tensor, STATE_ATTRIBUTE, property(fset=lambda values, state: _restore(values, state, {})))
+    setattr(torch.Tensor, STATE_ATTRIBUTE, property(fset=_restore_in_place))
     torch.serialization.add_safe_globals([_restore])
+
+
+def _restore_in_place(values: Any, state: Any) -> None:
+    _restore(values, state, {})
 
 
 def _stack(samples: Sequence[sr.Tensor], *, collate_fn_map: Any = None) -> sr.Tensor:

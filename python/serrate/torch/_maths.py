@@ -101,7 +101,10 @@ def _cosine_similarity(result: Any, input: Any, other: Any, dim: int = 1, eps: A
 
 
 def contracted(shape: Sequence[int], *operands: tuple[Any, Sequence[int]], added: Any = None) -> Shadow:
-    """Each operand comes with the axis of the result for each of its own, or -1. `added` is broadcast."""
+    """Each operand comes with a list that says, for each of its axes, which axis of the result it becomes.
+
+    -1 marks an axis that is summed over. So `a @ b` on matrices is `(a, [0, -1]), (b, [-1, 1])`. `added` is broadcast.
+    """
     parts = [shadows.carried(shadow_of(x), places, shape) for x, places in operands if is_tracked(x)]
     if is_tracked(added):
         parts.append(shadow_of(added))

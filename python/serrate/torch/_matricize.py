@@ -93,7 +93,7 @@ def _order(count: int) -> list[int]:
 
 
 def _is_traced() -> bool:
-    """Lengths are then symbols or tensors, which no rule can read."""
+    """While PyTorch compiles or traces, lengths are symbols or tensors, which no rule can read."""
     return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 

@@ -75,7 +75,7 @@ def to_monai(x: object) -> Any:
 
 
 def _check_geometry(t: Tensor, affine: Any) -> None:
-    missing = np.flatnonzero(np.isnan(affine[..., 0, 0])) if affine is not None else []
+    missing: Any = np.flatnonzero(np.isnan(affine[..., 0, 0])) if affine is not None else []
     if len(missing) > 0 or (affine is None and t.ndim >= 3 and shadows.has_mixed_grids(t.meta)):
         found = f"none in sample {missing[0]}" if len(missing) > 0 else "data from different grids"
         raise ValueError(
@@ -145,5 +145,5 @@ def _collate(values: list[Any]) -> Any:
     try:
         return default_collate(values)
     except (KeyError, RuntimeError, TypeError):
-        # MONAI's `decollate_batch` would take a list of lists for one that has been transposed, but has no other form.
+        # Values that do not collate stay a list with one item for each sample, which is the only form MONAI has.
         return values

@@ -41,7 +41,7 @@ def _functions(name: str) -> Iterable[Any]:
 
 
 def _resolve(owner: str) -> Any:
-    return {"torch": torch, "F": torch.nn.functional}.get(owner) or getattr(torch, owner)
+    return {"torch": torch, "F": torch.nn.functional, "init": torch.nn.init}.get(owner) or getattr(torch, owner)
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
@@ -99,7 +99,7 @@ def axes_of(x: Any, dims: Any) -> list[int]:
 
 
 def in_position(x: Any, shape: Sequence[int], mixed: Iterable[int] = ()) -> Shadow:
-    """The axes of `x` as the first ones of the result, except for these, which carry nothing."""
+    """Each axis of `x` keeps its number in the result. Entries along the `mixed` axes are dropped."""
     places = list(range(shadows.ndim(shadow_of(x))))
     for axis in mixed:
         places[axis] = -1
@@ -107,7 +107,7 @@ def in_position(x: Any, shape: Sequence[int], mixed: Iterable[int] = ()) -> Shad
 
 
 def leading(x: Any, count: int, shape: Sequence[int]) -> Shadow:
-    """The first axes of `x` as those of the result. The others carry nothing."""
+    """The first `count` axes of `x` stay where they are. Entries along the others are dropped."""
     return in_position(x, shape, range(max(count, 0), x.ndim))
 
 
@@ -117,7 +117,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def plain_key(key: Any) -> tuple[Any, ...]:
-    """What stands in the brackets of `x[...]`, without PyTorch's types and habits."""
+    """The key of `x[key]` as a tuple of numbers, slices and NumPy arrays, which the rules in C++ can read."""
     if type(key) is tuple and _BASIC_INDICES.issuperset(map(type, key)):
         return key
     # PyTorch still reads such a list as a tuple, which it has announced to stop.

@@ -26,6 +26,11 @@ _OPERATORS_IN_PLACE = frozenset(["__setitem__", "__set__", *(f"__i{name}__" for 
 _RESTRIDING = frozenset(
     "as_strided_ data resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_".split()  # noqa: SIM905
 )
+# Their results may share the memory of their first operand.
+_VIEWING = frozenset(
+    """__get__ __getitem__ chunk contiguous detach expand flatten movedim narrow permute reshape select split squeeze t
+    transpose unbind unflatten unsqueeze view view_as""".split()  # noqa: SIM905
+)
 # Files have this name in them.
 STATE_ATTRIBUTE = "_shadow_state"
 
@@ -43,6 +48,8 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
     __module__ = "serrate.torch"
     # None in a tensor that no rule has seen being made, such as a result of compiled code.
     _shadow: Shadow | None = None
+    # In compiled code, the tensor with a shadow that this one may be a view of.
+    _viewed: "Tensor | None" = None
 
     @property
     def meta(self) -> sr.Meta:
@@ -127,7 +134,7 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
 
     def __copy__(self) -> "Tensor":
         result = adopt(self._values_alone(), shadows.copy(self._own_shadow()))
-        vars(result).update(self._attributes())
+        result.__dict__.update(self._attributes())
         return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -152,7 +159,7 @@ class Tensor(torch.Tensor):  # type: ignore[misc]
             return self.detach().requires_grad_(self.requires_grad)
 
     def _attributes(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_shadow"}
+        return {name: value for name, value in vars(self).items() if name not in ("_shadow", "_viewed")}
 
     def _own_shadow(self) -> Shadow:
         with plainly(), _untraced():
@@ -387,16 +394,26 @@ def _compiled(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     for target in tensors_in(changed):
         if isinstance(target, Tensor):
             target._shadow = None
+            if target._viewed is not None:
+                target._viewed._shadow = None
     if _works_in_place(func):
         # The compiler would take the result for a plain tensor.
         return args[0] if args and isinstance(result, torch.Tensor) else result
+    viewed = None
+    if getattr(func, "__name__", "") in _VIEWING and args and isinstance(args[0], Tensor):
+        viewed = args[0] if args[0]._shadow is not None else args[0]._viewed
     if isinstance(result, torch.Tensor):
-        return untracked(result)
+        return untracked(result, viewed)
     if isinstance(result, (list, tuple)) and any(isinstance(part, torch.Tensor) for part in result):
-        return type(result)([untracked(part) for part in result])
+        return type(result)([untracked(part, viewed) for part in result])
     return result
 
 
-def untracked(value: Any) -> Any:
+def untracked(value: Any, viewed: Tensor | None = None) -> Any:
     """One of our tensors, of unknown origin, for a result of compiled code."""
-    return value.as_subclass(Tensor) if type(value) is torch.Tensor else value
+    if type(value) is not torch.Tensor:
+        return value
+    result = value.as_subclass(Tensor)
+    # The compiler does not find the defaults of the class on a tensor that was made within the graph.
+    result._shadow, result._viewed = None, viewed
+    return result

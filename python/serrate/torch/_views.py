@@ -37,7 +37,7 @@ def unchanged(result: Any, input: Any, *_: Any, **__: Any) -> Shadow | None:
 
 @rule("grad _grad _base new new_empty new_empty_strided new_full new_ones new_zeros autograd.grad")
 def plain(result: Any, *_: Any, **__: Any) -> None:
-    """The result has none of the operands' data, or belongs to someone else."""
+    """The result holds none of the operands' data, or is a tensor that PyTorch keeps, such as a gradient."""
 
 
 rule("new_tensor")(lambda result, input, data, **_: unchanged(result, data))

@@ -26,6 +26,9 @@ from serrate.torch._views import plain, unchanged
 INDEXED_WRITES: set[Rule] = set()
 
 rule("cauchy_ exponential_ fill_diagonal_ geometric_ log_normal_ normal_ random_ uniform_ zero_ apply_")(unchanged)
+rule("init.constant_ init.kaiming_uniform_ init.normal_ init.uniform_")(
+    lambda result, tensor, *_, **__: unchanged(result, tensor)
+)
 RULES.update({getattr(torch.Tensor, name).__set__: plain for name in ("grad", "requires_grad", "_backward_hooks")})
 RULES[torch.Tensor.data.__set__] = lambda result, target, values: shadows.copy(shadow_of(values))
 

@@ -38,7 +38,8 @@ std::vector<int64_t> clashing_positions(const Structure& target, AxisSet axes, c
   return found;
 }
 
-void write_entry(Metadata& result, const Layout& target, const Selection& selection, const Entry& theirs) {
+void write_entry(Metadata& result, const Layout& target, const Selection& selection, const Entry& theirs,
+                 bool has_geometry) {
   std::optional<Entry> ours = target.metadata.find(target.structure, theirs.key);
   if (!ours) {
     // A write adds no entry, but the target must not take another sample's record from now on.
@@ -55,6 +56,11 @@ void write_entry(Metadata& result, const Layout& target, const Selection& select
       target.structure, axes, selection, selection.coordinates(ours->placement.row), theirs.placement.row, clash);
   mix_positions(target.structure, *ours, axes, positions);
   if (!positions.empty()) result.put(target.structure, std::move(*ours));
+  // Another sample's values may have lost their grid on the way, as they do in `x[mask] = y[mask]`.
+  const Geometry* geometry = target.metadata.geometry();
+  if (!has_geometry && geometry != nullptr && (axes & geometry->spatial_axes()) == 0) {
+    mix_grids(target.structure, result, axes, positions);
+  }
 }
 
 void write_geometry(Metadata& result, const Layout& target, const Selection& selection, const Layout& values) {
@@ -92,8 +98,9 @@ void write_geometry(Metadata& result, const Layout& target, const Selection& sel
 Metadata written(const Layout& target, const Selection& selection, const Layout& values) {
   Metadata result = target.metadata;
   if (values.structure.count(values.structure.ids()) == 0) return result;
+  const bool has_geometry = values.metadata.geometry() != nullptr;
   for (const Entry& entry : values.metadata.entries(values.structure)) {
-    if (entry.key != mixed_grid_key) write_entry(result, target, selection, entry);
+    if (entry.key != mixed_grid_key) write_entry(result, target, selection, entry, has_geometry);
   }
   write_geometry(result, target, selection, values);
   return result;
