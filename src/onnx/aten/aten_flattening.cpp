@@ -1,10 +1,10 @@
 // This works on the file's nodes, since in our graph a reshape that changes nothing has already gone.
 
 #include <sstream>
-#include <unordered_map>
 
 #include "base/types.h"
 #include "onnx/aten/aten.h"
+#include "onnx/reading/name_table.h"
 
 namespace serrate::onnx {
 namespace {
@@ -16,10 +16,10 @@ bool is_list(const FileNode* node) {
 class Restorer {
  public:
   Restorer(FileGraph& graph, const Restorer* outer) : graph_(graph), outer_(outer) {
-    for (const auto& [name, value] : graph.weights) sources_[name].weight = &value;
-    for (const Declaration& input : graph.inputs) sources_[input.name];
+    for (const auto& [name, value] : graph.weights) sources_.insert(name, {.weight = &value});
+    for (const Declaration& input : graph.inputs) sources_.insert(input.name, {});
     for (const FileNode& node : graph.nodes) {
-      if (!node.outputs.empty() && !node.outputs[0].empty()) sources_[node.outputs[0]].node = &node;
+      if (!node.outputs.empty() && !node.outputs[0].empty()) sources_.insert(node.outputs[0], {.node = &node});
     }
   }
 
@@ -37,8 +37,8 @@ class Restorer {
   };
 
   Source source_of(const std::string& name) const {
-    const auto found = sources_.find(name);
-    return found != sources_.end() ? found->second : outer_ != nullptr ? outer_->source_of(name) : Source();
+    const Source* found = sources_.find(name);
+    return found != nullptr ? *found : outer_ != nullptr ? outer_->source_of(name) : Source();
   }
 
   bool is_minus_one(const std::string& name) const {
@@ -83,7 +83,7 @@ class Restorer {
 
   FileGraph& graph_;
   const Restorer* outer_;
-  std::unordered_map<std::string_view, Source> sources_;
+  NameTable<Source> sources_;
 };
 
 }  // namespace
