@@ -46,6 +46,8 @@ void types_and_errors() {
   }
   const sr::Error error(ErrorKind::os, "message", 2);
   expect(error.os_code() == 2 && static_cast<const std::runtime_error&>(error).what() == std::string("message"));
+  const sr::Error blamed = error.with_sample(3).with_path("a.npy");
+  expect(blamed.sample() == 3 && blamed.path() == "a.npy" && !error.sample());
 
   sr::set_threads(2);
   expect(sr::get_threads() == 2);
@@ -239,6 +241,7 @@ void models(const std::filesystem::path& path) {
   const sr::Model model = sr::Model::load(path, {.threads = 2, .precision = "float32", .strict = true});
   const sr::ValueInfo& input = model.inputs()[0];
   expect(input.name == "ids" && input.dtype == sr::DType::int64 && std::get<std::string>(input.shape[1]) == "n");
+  expect(model.outputs()[0].has_rank);
   expect(model.outputs().size() == 1 && model.repairs().empty() && !model.str().empty() && !model.explain().empty());
 
   const std::vector<std::string> wanted = {"y"};
