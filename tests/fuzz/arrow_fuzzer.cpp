@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "io/arrow/arrow_nodes.h"
 #include "io/stored/json.h"
 #include "support/harness.h"
@@ -86,13 +87,13 @@ class Buffers {
 void fill_buffers(ArrowNode& node, const List& given) {
   const std::string& format = node.format;
   const int64_t count = std::max<int64_t>(checked_add(node.offset, node.length), 0);
-  const size_t number = format.size() == 1 && format != " " ? io::number_formats.find(format) : std::string::npos;
+  const std::optional<DType> number = dtype_named(format, &DTypeTraits::arrow_format);
   Buffers buffers(node, given);
   buffers.add_validity(count);
   if (format == "b") {
     buffers.add(count / 8 + (count % 8 != 0));
-  } else if (number != std::string::npos) {
-    buffers.add(checked_multiply(count, itemsize(static_cast<DType>(number))));
+  } else if (number) {
+    buffers.add(checked_multiply(count, itemsize(*number)));
   } else if (format.starts_with("ts") || format == "tdD") {
     buffers.add(checked_multiply(count, format == "tdD" ? 4 : 8));
   } else if (format == "+l" || format == "+L" || format == "u" || format == "U") {

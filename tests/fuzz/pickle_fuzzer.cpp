@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "base/types.h"
 #include "io/stored/json.h"
 #include "io/stored/plain_values.h"
 #include "support/harness.h"
@@ -15,7 +16,7 @@ namespace {
 Tensor elements_of(const MetaValue& dtype, int64_t count) {
   std::vector<uint8_t> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0);
-  return asarray(numbers).astype(tensor::dtype_named(dtype.text()).value_or(DType::uint8));
+  return asarray(numbers).astype(dtype_named(dtype.text()).value_or(DType::uint8));
 }
 
 void run(std::string_view text) {

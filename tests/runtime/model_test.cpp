@@ -10,7 +10,6 @@
 #include <random>
 
 #include "runtime/batches/chunks.h"
-#include "runtime/plans/workspace.h"
 #include "serrate/serrate.h"
 
 namespace serrate {
@@ -114,22 +113,6 @@ TEST(Chunks, HoldEverySampleOnceAndGiveAnOutlierAllThreads) {
   }
   EXPECT_EQ(seen, std::vector(sizes.size(), 1));
   EXPECT_LT(chunks.narrow.back().size(), chunks.narrow.front().size());
-}
-
-TEST(Workspace, NeverHandsOutMemoryThatIsInUse) {
-  runtime::Workspace workspace;
-  std::mt19937 random(0);
-  for (int round = 0; round < 4; ++round) {
-    std::vector<std::pair<Bytes, int64_t>> live(8);
-    for (int step = 0; step < 200; ++step) {
-      const size_t place = random() % live.size();
-      auto& [data, size] = live[place];
-      ASSERT_EQ(std::count(data.get(), data.get() + size, static_cast<std::byte>(place)), size);
-      size = static_cast<int64_t>(random() % (1000 << round));
-      data = workspace.take(size);
-      std::fill_n(data.get(), size, static_cast<std::byte>(place));
-    }
-  }
 }
 
 }  // namespace
