@@ -32,17 +32,23 @@ FAILURES = {
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts places beyond the padding, which ONNX Runtime and PyTorch leave out"
     ),
-    r"test_logsoftmax_small_log_probability_(float(32|64).*|float16.*_expanded.*)": TINY,
+    r"test_logsoftmax_small_log_probability_(float64.*|float32_axis_-1|.*_expanded.*)": TINY,
     r"test_sce_small_loss_(float64.*|float32.*_expanded)": TINY,
     r"test_scatter(_elements|nd)_mean(_integer)?": "the reduction mean is refused",
 }
 LACKING = {"CausalConvWithState", "DequantizePacked", "Expm1", "FlexAttention", "GeGLU", "GroupedMatMul"}
-LACKING |= {"LinearAttention", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
+LACKING |= {"LinearAttention", "Log1p", "Pack", "SwiGLU", "Unpack"}
+
+
+def lacks_an_operator(graph):
+    return any(
+        node.op_type in LACKING or any(lacks_an_operator(attribute.g) for attribute in node.attribute)
+        for node in graph.node
+    )
 
 
 def is_listed(name, model):
-    lacks_an_operator = any(node.op_type in LACKING for node in model.graph.node)
-    return lacks_an_operator or any(re.fullmatch(pattern, name) for pattern in FAILURES)
+    return lacks_an_operator(model.graph) or any(re.fullmatch(pattern, name) for pattern in FAILURES)
 
 
 def is_counted(name, graph):

@@ -93,6 +93,33 @@ def test_activations_keep_their_precision_and_nan(name):
         np.testing.assert_allclose(got[:-1], expected[:-1], rtol=tolerance, atol=1e-3 if dtype == "e" else 1e-7)
 
 
+@pytest.mark.parametrize(("axis", "placement"), [(-1, "# packed"), (1, "# per sample")])
+def test_log_cumsum_exp_runs_packed_unless_it_runs_down_the_rows(axis, placement):
+    source = model_file(lambda g, x: g.LogCumSumExp(x, axis=axis), opset=29)
+    model, reference, batch = load(source), ReferenceEvaluator(source), samples((3, 0, 1, 19))
+    assert placement in model.explain()
+    mapped = model.map({"x": sr.stack([sample["x"] for sample in batch])})["y"]
+    for got, sample in zip(mapped, batch, strict=True):
+        assert_same(got, reference.run(None, sample)[0])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("d", 1e-14), ("f", 1e-6), ("e", 1e-3), (ml_dtypes.bfloat16, 1e-2)])
+def test_log_cumsum_exp_neither_overflows_nor_stalls(dtype, tolerance):
+    edges = np.array(list(itertools.product([-np.inf, -1000, 0.5, 1000, np.inf, np.nan], repeat=3))).T
+    for x in [edges, np.zeros(5000)]:
+        with np.errstate(invalid="ignore"):
+            expected = np.logaddexp.accumulate(x)
+        got = run("LogCumSumExp", x.astype(dtype), opset=29)
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got.astype("d"), expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize(("x", "axis", "cause"), [(1.0, 0, "axis"), ([1.0], 1, "axis"), ([1], 0, "expected floats")])
+def test_log_cumsum_exp_needs_floats_and_an_axis(x, axis, cause):
+    with pytest.raises(sr.ModelError, match=cause):
+        run("LogCumSumExp", x, axis=axis, opset=29)
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
 def test_pads_cut_first_and_may_be_longer_than_the_axis(mode):
     for dtype in TYPES * 4:

@@ -167,6 +167,7 @@ KEEPING = {
     "group_norm": group_norm,
     "standardised": standardised,
     "softmax": lambda g, x: g.Softmax(g.Softmax(x, axis=1), axis=3),
+    "log_cumsum_exp": lambda g, x: g.LogCumSumExp(g.LogCumSumExp(x, axis=1), axis=3),
     "labels": lambda g, x: g.ArgMax(x, axis=1),
     "gate": lambda g, x: g.Mul(g.Sigmoid(g.GlobalAveragePool(x)), x),
     "tokens": tokens,

@@ -253,6 +253,7 @@ def exported_group_norm(g, x):
         ("Softmax", lambda g, x: g.Softmax(x, axis=3)),
         ("Pad", lambda g, x: g.conv(g.pad(x, 1, 1, "wrap"), pad=[0, 0])),
         ("CumSum", lambda g, x: g.CumSum(x, 2)),
+        ("LogCumSumExp", lambda g, x: g.LogCumSumExp(x, axis=-2)),
         ("Resize", lambda g, x: g.resize(x, transform="align_corners")),
         ("Resize", lambda g, x: g.Resize(x, "", "", np.array([1, 2, 20, 20, 20]))),
         ("Slice", lambda g, x: g.crop(x, 0, 66)),

@@ -101,6 +101,7 @@ Translations reduction_nodes() {
       {"ArgMin", "argmin", extreme},
       {"CumProd", "cumprod", "exclusive reverse"},
       {"CumSum", "cumsum", "exclusive reverse"},
+      {"LogCumSumExp", "log_cumsum_exp", "axis"},
       {"LogSoftmax", "log_softmax", "axis", softmax},
       {"LpNormalization", "", "axis p", lp_normalization},
       {"MeanVarianceNormalization", "", "axes epsilon", mean_variance_normalization},

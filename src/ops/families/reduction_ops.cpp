@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "kernels/reductions/lines.h"
+#include "kernels/reductions/log_sums.h"
 #include "kernels/reductions/reduce.h"
 #include "ops/axis_link.h"
 #include "ops/operator.h"
@@ -148,6 +149,31 @@ class Running : public Operator {
   bool reverse_;
 };
 
+class LogCumSumExp : public Operator {
+ public:
+  explicit LogCumSumExp(const Attributes& attributes) : axis_(attributes.integer("axis", 0)) {}
+
+  Types infer(const Inference& in) const override {
+    in.expect_floats(0);
+    normalize_axis(axis_, in[0].rank());
+    return {in[0]};
+  }
+
+  void evaluate(const Call& call) const override {
+    const size_t axis = normalize_axis(axis_, call[0].shape.size());
+    kernels::log_cumsum_exp(lines_along(call.out(), axis, axis), lines_along(call[0], axis, axis));
+  }
+
+  std::vector<Rows> rows(const Inference& in, const Type& out) const override {
+    return rows_before(normalize_axis(axis_, in[0].rank()), in, out);
+  }
+
+  std::optional<AxisLink> link(const AxisQuery& query) const override { return query.kept(query.is(axis_)); }
+
+ private:
+  int64_t axis_;
+};
+
 }  // namespace
 
 Family reduction_operators() {
@@ -156,7 +182,7 @@ Family reduction_operators() {
       {"reduce_prod", 2, 2, create<Reduce, Reduction::product>}, {"reduce_min", 2, 2, create<Reduce, Reduction::min>},
       {"reduce_max", 2, 2, create<Reduce, Reduction::max>},      {"argmax", 1, 1, create<PositionOfExtreme, true>},
       {"argmin", 1, 1, create<PositionOfExtreme, false>},        {"cumsum", 2, 2, create<Running, kernels::cumsum>},
-      {"cumprod", 2, 2, create<Running, kernels::cumprod>},
+      {"cumprod", 2, 2, create<Running, kernels::cumprod>},      {"log_cumsum_exp", 1, 1, create<LogCumSumExp>},
   };
 }
 
