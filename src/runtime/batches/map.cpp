@@ -161,7 +161,10 @@ class Mapping {
     batch_.load_shared(shared, plan, group.samples[0]);
     shared.run(schedule.once, options_.stop);
 
-    std::vector<std::optional<Frame>> frames(plan.backend().workers());
+    // Each thread that takes chunks needs a frame, so no more may start than the back end has workers.
+    const int workers = plan.backend().workers();
+    const ThreadScope threads(workers);
+    std::vector<std::optional<Frame>> frames(workers);
     const auto run_chunk = [&](std::span<const int64_t> samples, int worker) {
       std::optional<Frame>& frame = frames[worker];
       if (!frame) {
@@ -178,7 +181,7 @@ class Mapping {
       }
       collect(group, *frame, samples);
     };
-    const Chunks chunks = cut_into_chunks(group.samples, sizes_, plan.chunk_size(), plan.backend().workers());
+    const Chunks chunks = cut_into_chunks(group.samples, sizes_, plan.chunk_size(), workers);
     for (const std::span<const int64_t> samples : chunks.wide) run_chunk(samples, 0);
     parallel_each(std::ssize(chunks.narrow),
                   [&](int64_t index, int worker) { run_chunk(chunks.narrow[index], worker); });
