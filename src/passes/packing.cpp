@@ -62,6 +62,7 @@ class Placer {
     try {
       if (varies(node.inputs[0]) && node.op->is_view(in, out)) return {.mode = Mode::view};
     } catch (const symbolic::TooComplex&) {
+      placement.reason = "its shapes are too complex to compare";
       return placement;
     }
     for (const ops::Rows& rows : packs ? node.op->rows(in, out) : std::vector<ops::Rows>()) {
