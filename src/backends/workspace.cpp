@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t alignment = 64;
 /// The most that a workspace keeps between runs. Pages that are never touched cost nothing.
 constexpr int64_t largest_block = int64_t{128} << 20;
-/// Finding a place walks those in use, which must not make a wide graph quadratic.
+/// Finding a free place visits every place in use. Beyond this many, values are allocated apart, so that a wide graph
+/// does not take quadratic time.
 constexpr size_t most_places = 256;
 
 // GCC defines the macro, and Clang has the feature.
@@ -20,7 +21,7 @@ constexpr size_t most_places = 256;
 #define __has_feature(name) 0  // NOLINT(bugprone-reserved-identifier)
 #endif
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-/// Inside one block the sanitizer would see no overrun.
+/// AddressSanitizer cannot see an overrun from one value into the next in the same block, so each is allocated apart.
 constexpr bool pools = false;
 #else
 constexpr bool pools = true;

@@ -28,7 +28,7 @@ void keep_earlier(std::optional<Obstacle>& kept, const std::optional<Obstacle>& 
   if (other && (!kept || other->node < kept->node)) kept = other;
 }
 
-/// What a value repeats, as `zeros_like` does its zero, or else the value.
+/// The value from before any broadcasts and casts. For `zeros_like(x)` that is the zero, whatever the shape of x.
 const graph::Value& unrepeated(const graph::Graph& graph, ValueId id) {
   while (graph.producer(id) != nullptr && graph.producer(id)->op->repeats_input()) id = graph.producer(id)->inputs[0];
   return graph[id];
@@ -180,14 +180,15 @@ std::optional<Obstacle> find_difference(const graph::Graph& whole, const graph::
   const std::vector<bool> is_behind = nodes_behind(whole, output);
   for (size_t index = 0; index < whole.nodes.size(); ++index) {
     const graph::Node& node = whole.nodes[index];
-    // The lengths may choose another branch.
+    // An If on the lengths may take another branch for a tile, and then the two graphs have different nodes.
     if (index >= tile.nodes.size() || tile.nodes[index].op != node.op || tile.nodes[index].inputs != node.inputs) {
       return Obstacle{index, reads_lengths};
     }
     if (!is_behind[index]) continue;
     bool is_same = std::ranges::all_of(node.outputs, lie_alike);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
-      // Inputs that give the result's shape must differ. The fields show what else they change.
+      // An input that gives the result's shape is expected to differ between a tile and the whole. Any other effect
+      // that it has shows in the receptive fields.
       if (input > 0 && (node.op->is_reshape() || node.op->shape_reads(input))) continue;
       const ValueId id = node.inputs[input];
       is_same = is_same && (id == graph::omitted || have_equal_data(unrepeated(whole, id), unrepeated(tile, id)));

@@ -121,7 +121,7 @@ class Inputs {
                                       {.high = least->right.constant()});
   }
 
-  /// As they were at first.
+  /// The input types before any narrowing.
   std::vector<graph::Type> types_;
   /// By slot: what each symbol is now, or else the slot that has taken its place.
   std::map<int, Expr> symbols_;

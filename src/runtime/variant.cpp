@@ -28,7 +28,7 @@ std::vector<ValueInfo> infos_of(const graph::Graph& graph, const std::vector<gra
   return infos;
 }
 
-/// They have the types of their initializers, and the declared shapes if the file has any.
+/// The optional inputs. Each has the type of its initializer, and its declared shape if the file has one.
 std::vector<ValueInfo> optional_infos_of(const onnx::File& file) {
   std::map<std::string_view, const onnx::Declaration*> declared;
   for (const onnx::Declaration& input : file.optional_inputs) declared.emplace(input.name, &input);

@@ -46,7 +46,8 @@ class ChannelsLastConvolution final : public ops::Layer {
                                                    epilogue());
   }
 
-  /// Each place of a pointwise convolution is a row. For any other, each image is.
+  /// A pointwise convolution treats each pixel as a row, so images of any sizes run packed. For any other convolution a
+  /// row is a whole image.
   std::vector<ops::Rows> rows(const ops::Inference& in, const ops::Type& out) const override {
     const auto are_all = [&](std::string_view name, int64_t wanted) {
       return std::ranges::all_of(attributes().integers(name, {}), [&](int64_t value) { return value == wanted; });

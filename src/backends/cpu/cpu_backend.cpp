@@ -41,7 +41,8 @@ class CpuBackend final : public Backend {
     use_prepared_weights(graph, precision_);
   }
 
-  /// Every chunk reads all the weights, so wide layers are worth more rows than the cache holds.
+  /// A chunk usually has as many rows as fit the cache. But each chunk reads all the weights again, so a model with
+  /// large weights gets larger chunks.
   double chunk_size(const graph::Graph& graph) const override {
     double weights = 0;
     double products = 0;

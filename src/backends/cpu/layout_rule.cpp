@@ -83,7 +83,7 @@ class Relayout {
     return put_back(target_.add(ops::make("split", attributes), split.inputs)[piece]);
   }
 
-  /// A value with its channels last, after it is given the axes that broadcasting would.
+  /// The value with its channels last. One of a lower rank first gets leading axes of length 1, as in broadcasting.
   ValueId moved(ValueId id) {
     if (id == graph::omitted || target_[id].rank() == 0) return id;
     if (Dims added(rank_ - target_[id].rank()); !added.empty()) {
@@ -127,7 +127,7 @@ class Relayout {
     const std::optional<Dims> axes = in_.axes(1, rank_);
     if (!axes || axes->empty() || ops::contains(*axes, 0)) return std::nullopt;
     const bool keeps_axes = attributes_.flag("keepdims", true);
-    // Otherwise the channels would stay behind some other axes.
+    // If the result kept both the channels and a spatial axis, they would come out in the wrong order.
     if (!keeps_axes && !ops::contains(*axes, 1) && axes->size() + 2 < rank_) return std::nullopt;
     const ValueId result = target_.add(name_, {inputs_[0], target_.integers(renumbered(*axes))}, attributes_);
     return keeps_axes ? put_back(result) : result;

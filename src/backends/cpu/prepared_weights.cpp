@@ -17,7 +17,7 @@
 namespace serrate::backends::cpu {
 namespace {
 
-/// Calls `visit` with the operator as the `PreparesWeights` that it is, if it is any.
+/// If the operator derives from some `PreparesWeights<Form>`, calls `visit` with it as that class.
 template <class Visit>
 void visit_weighted(const ops::Operator& op, const Visit& visit) {
   const auto attempt = [&]<class Form>(const ops::PreparesWeights<Form>* weighted) {

@@ -92,7 +92,7 @@ class Attention : public Operator {
   float scale_;
   kernels::Guard guard_;
   Dims heads_first_;
-  /// Without their masks.
+  /// The edits of the scores. Their masks are inputs, which each call fills in.
   std::vector<ScoreEdit> edits_;
 };
 

@@ -15,7 +15,7 @@ namespace {
 using kernels::Binary;
 using kernels::Unary;
 
-/// An expression cannot wrap, so one that might have to is left to run time.
+/// The value cast to int32. An expression cannot wrap around, so a cast that might overflow is left to run time.
 std::optional<Expr> as_int32(const Expr& value) {
   if (value.is_constant()) return static_cast<int32_t>(value.constant());
   const symbolic::Range range = bounds(value);
@@ -132,7 +132,7 @@ class BinaryOperator : public Elementwise {
   std::optional<Expr> apply(const Lengths& arguments) const override {
     const Expr& a = arguments[0];
     const Expr& b = arguments[1];
-    // Truncating and flooring agree only here.
+    // ONNX's division truncates and an expression's rounds down. They agree if a >= 0 and b >= 1.
     const auto divides = [&] { return bounds(b).low >= 1 && provably_at_most(0, a); };
     switch (function_) {
       case Binary::add: return a + b;

@@ -37,7 +37,7 @@ class Gather : public Operator {
   std::optional<AxisLink> link(const AxisQuery& query) const override {
     if (query.axis < normalize_axis(axis_, query.rank())) return query.kept();
     if (!query.is(axis_)) return query.right_aligned();
-    // One constant index takes a plane, which still lies somewhere.
+    // A constant scalar index picks one plane. The axis is gone, but the plane's position along it is still known.
     const std::optional<Dims> index = query.in[1].rank() == 0 ? query.in[1].known_integers() : std::nullopt;
     if (!index) return std::nullopt;
     const int64_t plane = (*index)[0] < 0 ? (*index)[0] + query.length() : (*index)[0];

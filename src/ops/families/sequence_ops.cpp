@@ -54,7 +54,8 @@ class CutPieces : public Producer {
     const Dims given = read_integers(split);
     if (split.shape.empty()) {
       if (given[0] < 1) fail(ErrorKind::value, "cannot cut pieces of length {}", given[0]);
-      // All at once, so that the absurd number that an empty tensor can ask for fails at once.
+      // An empty tensor can ask for an absurd number of pieces. One allocation for all their lengths then fails
+      // quickly.
       Dims lengths(total / given[0], given[0]);
       if (total % given[0] != 0) lengths.push_back(total % given[0]);
       return lengths;

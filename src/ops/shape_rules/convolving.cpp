@@ -43,7 +43,7 @@ std::optional<AxisLink> Convolving::link(const AxisQuery& query) const {
 }
 
 kernels::Convolution Convolving::describe(std::span<const int64_t> weights) const {
-  // Long enough for any kernel, and short enough for any stride.
+  // The input is not known yet. This stand-in is longer than any kernel, and too short to overflow with any stride.
   Dims x(weights.size(), (int64_t{1} << 31) - 1);
   x[1] = is_transposed_ ? weights[0] : weights[1] * groups_;
   kernels::Convolution shape = describe(x, weights);

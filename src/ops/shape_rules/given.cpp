@@ -14,7 +14,7 @@ Expr given_length(const Inference& in, size_t index, std::string_view what, int6
       number && (*number < least || *number > symbolic::longest)) {
     fail(ErrorKind::value, "expected {} from {} to {}, got {}", what, least, symbolic::longest, *number);
   }
-  // A smaller one fails when the node runs, so the rules that follow may count on it.
+  // A length below `least` fails when the node runs, so later shape rules may assume that it is not.
   return max(length, least);
 }
 

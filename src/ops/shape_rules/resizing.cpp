@@ -201,7 +201,7 @@ tensor::AxisMap Resizing::map(const ResizedAxis& axis) const {
   if (mode_ == Mode::nearest && rounding_ != Rounding::half_down && rounding_ != Rounding::half_up) {
     result = tensor::nearest_map(step, axis.to, [&](int64_t place) { return nearest(axis, place); });
   }
-  // A region is a deliberate move, whatever the lengths.
+  // With a region of interest the model crops on purpose, so the grid moves even if the length stays the same.
   if (axis.start != 0 || axis.end != 1) result.kind = tensor::AxisMap::Kind::move;
   return result;
 }

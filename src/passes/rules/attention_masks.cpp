@@ -173,7 +173,8 @@ class Conditions {
     return graph_.add("add", {column, integer(*diagonal + (wanted ? 1 : 0))});
   }
 
-  /// The builder computes all of this at once, unless the constant is huge.
+  /// The ends of a constant mask, if each of its rows is true up to some key and false from there on. The builder folds
+  /// the nodes added here to constants, unless the mask is huge.
   ValueId ends_of_constant(ValueId flags) {
     const int64_t length = graph_[flags].shape.back().constant();
     const ValueId ends =
@@ -185,7 +186,8 @@ class Conditions {
     return graph_[graph_.add("reduce_max", {faults, graph_.integers({1})})].scalar() == 0.0 ? ends : omitted;
   }
 
-  /// A slice that keeps the first keys of a table takes the same rows of the table's ends, whose one column stays.
+  /// The ends of a sliced mask, provided that the slice keeps the first keys. The ends of the whole mask have one
+  /// column, so the same slice keeps that column and picks the right rows.
   ValueId ends_of_slice(Source source, bool wanted) {
     const auto rank = static_cast<int64_t>(graph_[source.inputs[0]].rank());
     const auto list = [&](size_t index) {

@@ -75,7 +75,7 @@ ValueId arranged(graph::Builder& target, ValueId id, const Dims& order) {
   return target.add("transpose", {full}, {{"perm", order}});
 }
 
-/// Nothing if the scores have no such edit.
+/// The mask, bias or cap that the match has captured under this number, or nothing if the scores have fewer.
 std::optional<MaskEdit> captured_edit(const Match& match, int edit) {
   const auto captured = [&](std::string_view name) { return numbered(name, edit); };
   if (match.has(captured("cap"))) return MaskEdit{"cap", *match[captured("cap")].scalar()};

@@ -29,7 +29,7 @@ std::optional<ValueId> fuse_norm(const Match& match) {
                             {{"axis", first}, {"epsilon", *match["epsilon"].scalar()}});
 }
 
-/// Makes the constant "row" the norm's next input.
+/// Moves the constant captured as "row" into the norm: as its scale, or as its shift if it has a scale already.
 std::optional<ValueId> absorb_row(const Match& match) {
   const ops::Attributes& attributes = match.attributes("norm");
   if (!spans_last_axes(match["row"], match["x"], match["x"].rank() - attributes.get<int64_t>("axis")))

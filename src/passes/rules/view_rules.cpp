@@ -34,7 +34,8 @@ Axis flattened(const std::vector<Axis>& axes) {
   return runs;
 }
 
-/// Deals the runs out to axes of these lengths, if each boundary provably falls between runs or divides one.
+/// Splits the runs among axes of these lengths, as a reshape does. Gives nothing unless each axis provably ends at the
+/// end of a run, or at a place that divides a run evenly.
 std::optional<std::vector<Axis>> reshaped(Axis runs, const graph::Lengths& shape) {
   std::vector<Axis> axes;
   auto next = runs.begin();

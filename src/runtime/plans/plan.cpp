@@ -137,7 +137,8 @@ Schedule Plan::schedule(std::span<const size_t> outputs) const {
   for (const ValueId id : graph_.checked) needed[id] = true;
   const auto is_needed = [&](ValueId id) { return bool(needed[id]); };
   Schedule schedule;
-  // Backwards, the first reader met is the last to run. What the samples share outlives all their steps.
+  // The nodes are visited backwards, so the first reader of a value that we meet is its last use. The varying steps are
+  // visited first, so that no step that runs once frees a shared value that they read.
   for (const bool varying : {true, false}) {
     std::vector<Step>& steps = varying ? schedule.varying : schedule.once;
     for (size_t index = graph_.nodes.size(); index-- > 0;) {

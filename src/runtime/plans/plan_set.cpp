@@ -6,7 +6,8 @@
 namespace serrate::runtime {
 namespace {
 
-/// Exporters give one name to lengths that differ, so the second tier goes by the graph alone.
+/// Exporters sometimes give one name to lengths that differ. So the second tier ignores names, and assumes only that
+/// lengths which meet in a node are equal.
 constexpr std::array<passes::Assumptions, 3> tier_assumptions = {{
     {.not_empty = true, .names_agree = true, .meetings_agree = true},
     {.not_empty = true, .meetings_agree = true},
