@@ -92,7 +92,15 @@ class KeyNotes {
 
   uint64_t last_write() const { return last_write_; }
 
-  void add(const ByteRun& run, const std::optional<MetaValue>& value, uint64_t time) {
+  /// Of values without geometry to a target without any, such as a flat view. Nobody has compared those grids.
+  uint64_t last_gridless_write() const { return last_gridless_write_; }
+  /// The value that all writes have had, if there is one. It spares a search through the notes.
+  const std::optional<MetaValue>& only_value() const { return only_value_; }
+
+  void add(const ByteRun& run, const std::optional<MetaValue>& value, uint64_t time, bool is_gridless) {
+    if (last_write_ == 0) only_value_ = value;
+    if (only_value_ != value) only_value_.reset();
+    if (is_gridless) last_gridless_write_ = time;
     last_write_ = time;
     split_at(run.end);
     auto note = split_at(run.begin);
@@ -130,6 +138,8 @@ class KeyNotes {
   /// By their first address. They do not overlap.
   std::map<intptr_t, Note> notes_;
   uint64_t last_write_ = 0;
+  uint64_t last_gridless_write_ = 0;
+  std::optional<MetaValue> only_value_;
 };
 
 /// The positions of an entry's axes that hold data with another record now.
@@ -140,6 +150,7 @@ std::vector<int64_t> overwritten_positions(Address address, const Layout& layout
   std::vector<int64_t> positions;
   for_each_run(address, layout, own.numbering(own.ids()), 0, [&](const ByteRun& run) {
     const int64_t row = rows.at(run.tag);
+    if (notes.only_value() && notes.only_value() == (*entry.column)[row]) return;
     // As in a direct write, a sample without geometry can take values from any one grid.
     const bool takes_any = entry.key == mixed_grid_key && !entry.column->has(row);
     const auto clashes = [&](const KeyNotes::Note& note) {
@@ -150,22 +161,35 @@ std::vector<int64_t> overwritten_positions(Address address, const Layout& layout
   return positions;
 }
 
+/// What was written to each position of `axes`, as a hidden entry.
+Entry trace_along(AxisSet axes, Address address, const Layout& layout, const std::string& key, const KeyNotes& notes,
+                  uint64_t since) {
+  const Structure own = structure_of(layout.structure, {.axes = axes});
+  std::vector<int64_t> rows(own.count(axes), no_row);
+  const auto column = std::make_shared<Column>();
+  for_each_run(address, layout, own.numbering(axes), 0, [&](const ByteRun& run) {
+    int64_t& row = rows.at(run.tag);
+    const auto clashes = [&](const KeyNotes::Note& note) {
+      if (note.is_mixed_since(since)) return true;
+      if (row != no_row) return note.value != (*column)[row];
+      row = column->size();
+      column->push_back(note.value);
+      return false;
+    };
+    if (row != mixed_row && notes.any(run, since, clashes)) row = mixed_row;
+  });
+  return tabled_entry({key, column, {}, true}, own, std::move(rows));
+}
+
 /// The hidden entry for a key that the layout lacks, if values with that key were written to it.
 std::optional<Entry> trace_of_notes(Address address, const Layout& layout, const std::string& key,
                                     const KeyNotes& notes, uint64_t since) {
-  std::optional<MetaValue> value;
-  bool is_mixed = false;
-  for_each_run(address, layout, 0, 0, [&](const ByteRun& run) {
-    is_mixed = is_mixed || notes.any(run, since, [&](const KeyNotes::Note& note) {
-      if (!value) value = note.value;
-      return note.is_mixed_since(since) || note.value != value;
-    });
-  });
-  if (is_mixed) return mixed_entry(key);
-  if (!value) return std::nullopt;
-  Entry trace = whole_entry(key, *value);
-  trace.is_hidden = true;
-  return trace;
+  const Structure& structure = layout.structure;
+  Entry trace = trace_along(0, address, layout, key, notes, since);
+  if (trace.placement.row != mixed_row) return trace.column->size() > 0 ? std::optional(trace) : std::nullopt;
+  // Several samples were written. In a buffer for a batch, each has a row of its own.
+  if (structure.rank() < 2 || structure.count(only(structure[0].id)) > most_exact_runs) return trace;
+  return trace_along(only(structure[0].id), address, layout, key, notes, since);
 }
 
 /// Views of one tensor lie on different grids, but share its stored matrices. So the log tells grids apart by those.
@@ -220,6 +244,7 @@ uint64_t WriteLog::record(Address address, const Layout& target, const Selection
   const std::lock_guard lock(notes_->mutex);
   const uint64_t time = ++clock_;
   const bool has_missed_some = last_write_.exchange(time) > since;
+  const bool is_gridless = target.metadata.geometry() == nullptr && values.metadata.geometry() == nullptr;
   std::vector<ByteRun> runs;
   const Formula* row = nullptr;
   for (const Entry& entry : entries) {
@@ -230,7 +255,8 @@ uint64_t WriteLog::record(Address address, const Layout& target, const Selection
     }
     KeyNotes& notes = notes_->by_key[entry.key];
     for (const ByteRun& run : runs) {
-      if (run.tag == mixed_row || entry.column->has(run.tag)) notes.add(run, (*entry.column)[run.tag], time);
+      if (run.tag != mixed_row && !entry.column->has(run.tag)) continue;
+      notes.add(run, (*entry.column)[run.tag], time, is_gridless);
     }
   }
   return has_missed_some ? since : time;
@@ -245,13 +271,21 @@ std::optional<Metadata> WriteLog::catch_up(Address address, const Layout& layout
   for (const auto& [key, notes] : notes_->by_key) {
     if (notes.last_write() <= since) continue;
     if (key == mixed_grid_key) {
+      const std::optional<Entry> mixed = layout.metadata.find(structure, key);
+      if (mixed && mixed->placement.row == mixed_row) continue;
       const Entry grids = stored_grids(layout.metadata.geometry());
       const std::vector<int64_t> positions = overwritten_positions(address, layout, grids, notes, since);
       if (!positions.empty()) mix_grids(structure, edited(), grids.placement.axes, positions);
     } else if (std::optional<Entry> entry = layout.metadata.find(structure, key)) {
       const std::vector<int64_t> positions = overwritten_positions(address, layout, *entry, notes, since);
-      mix_positions(structure, *entry, entry->placement.axes, positions);
-      if (!positions.empty()) edited().put(structure, std::move(*entry));
+      if (positions.empty()) continue;
+      const AxisSet axes = entry->placement.axes;
+      mix_positions(structure, *entry, axes, positions);
+      edited().put(structure, std::move(*entry));
+      const Geometry* geometry = layout.metadata.geometry();
+      if (notes.last_gridless_write() > since && geometry != nullptr && (axes & geometry->spatial_axes()) == 0) {
+        mix_grids(structure, edited(), axes, positions);
+      }
     } else if (std::optional<Entry> trace = trace_of_notes(address, layout, key, notes, since)) {
       edited().put(structure, std::move(*trace));
     }

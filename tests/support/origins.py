@@ -157,8 +157,6 @@ def write_number(chain: Chain) -> None:
 
 
 def write_to_buffer(chain: Chain) -> Any:
-    if chain.geometry:
-        return None
     x = chain.pick()
     buffer = chain.kind(sr.zeros(x.shape))
     buffer[...][...] = x

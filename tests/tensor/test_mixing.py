@@ -231,3 +231,30 @@ def test_reading_in_a_loop_builds_nothing_again() -> None:
     x[0][...] = sr.asarray(np.zeros((1, 1, 1)), meta={"id": "other"}, affine=np.diag([2.0, 1, 1, 1]))
     assert x.meta["id"][0] is None
     assert np.isnan(x.affine[0]).all()
+
+
+def named_scans() -> sr.Tensor:
+    return sr.stack([sr.asarray(scan(width), meta={"id": name}) for width, name in enumerate("abc", 1)])
+
+
+def test_a_write_through_a_flat_view_takes_the_affine_with_the_record() -> None:
+    x = named_scans()
+    x.reshape(-1)[:16] = named_scans()[1].reshape(-1)
+    x.reshape(-1)[32:] = named_scans()[2].reshape(-1)
+    assert (ids(x), widths(x)) == ("-bc", [None, 2, 3])
+
+
+@pytest.mark.parametrize("through_view", [False, True])
+def test_a_buffer_remembers_the_sample_of_each_row(through_view: bool) -> None:
+    x, buffer = named_scans(), sr.zeros((3, 2, 2, 2, 2))
+    (buffer[:] if through_view else buffer)[:, 1:] = x[[0, 2, 1], :1]
+    assert (buffer.meta, buffer.affine) == ({}, None)
+    assert (ids(buffer + x), widths(buffer + x)) == ("a--", [1, None, None])
+
+
+def test_a_mean_of_flattened_scans_takes_no_later_grid() -> None:
+    unnamed = sr.stack([scan(1), scan(2)])
+    assert (unnamed.flatten(2).mean(0).reshape(2, 2, 2, 2) + scan(1)).affine is None
+    x = named_scans()
+    assert (x.flatten(1).mean(0).reshape(2, 2, 2, 2) + x[0]).affine is None
+    assert widths(x / x.max()) == [1, 2, 3]

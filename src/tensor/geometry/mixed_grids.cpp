@@ -73,7 +73,11 @@ void join_geometry(const Structure& structure, Metadata& result, std::span<const
 }
 
 void fold_geometry(const Structure& structure, Metadata& metadata, AxisSet axes) {
-  const std::optional<Grid> grid = grid_of(structure, metadata);
+  std::optional<Grid> grid = grid_of(structure, metadata);
+  // Flattened samples show no grid, but their matrices still tell whether they lie on one.
+  const Geometry* old = metadata.geometry();
+  const bool is_merged = old != nullptr && old->is_merged();
+  if (is_merged) grid = Grid{{{}, old->affines, old->placement}, old->spatial_axes()};
   metadata.set_geometry(std::nullopt);
   if (!grid) return;
   const Structure own = structure_of(structure, grid->affines.placement);
@@ -88,10 +92,11 @@ void fold_geometry(const Structure& structure, Metadata& metadata, AxisSet axes)
     const Affine*& first = firsts.at(places[index]);
     if (first == nullptr) first = &affine;
     if (std::isnan((*first)[0]) != std::isnan(affine[0]) ||
-        are_different_grids(*first, affine, std::popcount(grid->spatial_axes))) {
+        are_different_grids(*first, affine, is_merged ? 3 : std::popcount(grid->spatial_axes))) {
       clashes.push_back(places[index]);
     }
   }
+  if (is_merged) return mix_grids(structure, metadata, kept->ids(), clashes);
   std::vector<Affine> folded;
   folded.reserve(firsts.size());
   for (const Affine* first : firsts) folded.push_back(first != nullptr ? *first : affine_at({}, no_row));

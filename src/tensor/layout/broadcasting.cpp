@@ -125,6 +125,24 @@ struct Placed {
   AxisSet repeated = 0;
 };
 
+/// Data whose grid was lost on the way may still remember whose it is. Where that is another sample than `gridded`
+/// holds, it must not take that one's grid.
+void mix_foreign_grids(const Structure& structure, Metadata& joined, const Metadata& gridded, const Entry& trace) {
+  const std::optional<Entry> own = gridded.find_visible(structure, trace.key);
+  if (!own || joined.geometry() == nullptr) return;
+  const AxisSet axes = column_axes(structure, own->placement.axes | trace.placement.axes);
+  if ((axes & joined.geometry()->spatial_axes()) != 0) return;
+  const Structure samples = structure_of(structure, {.axes = axes});
+  const std::vector<int64_t> ours = samples.tabulate(axes, own->placement.row);
+  const std::vector<int64_t> theirs = samples.tabulate(axes, trace.placement.row);
+  std::vector<int64_t> positions;
+  for (int64_t i = 0; i < std::ssize(ours); ++i) {
+    const bool are_known = own->column->has(ours[i]) && (theirs[i] == mixed_row || trace.column->has(theirs[i]));
+    if (are_known && !same_record(*own->column, ours[i], *trace.column, theirs[i])) positions.push_back(i);
+  }
+  mix_grids(structure, joined, axes, positions);
+}
+
 Metadata join_metadata(const Structure& structure, std::span<const Placed> operands, GridClash on_clash) {
   if (operands.empty()) return {};
   if (operands.size() == 1) return operands[0].metadata;
@@ -133,17 +151,23 @@ Metadata join_metadata(const Structure& structure, std::span<const Placed> opera
     if (has_grid(structure, operand.metadata)) spatial |= operand.metadata.geometry()->spatial_axes();
   }
   std::vector<Entry> entries;
+  std::vector<Entry> gridless_traces;
   std::vector<const Metadata*> with_grid;
   for (const Placed& operand : operands) {
     // An operand that repeats along a spatial axis, such as a mean, has no say in where the voxels lie.
     const bool places_voxels = (operand.repeated & spatial) == 0;
+    const bool lacks_grid = spatial != 0 && places_voxels && operand.metadata.geometry() == nullptr;
     for (Entry& entry : operand.metadata.entries(structure)) {
+      if (lacks_grid && entry.is_hidden) gridless_traces.push_back(entry);
       if (places_voxels || entry.key != mixed_grid_key) entries.push_back(std::move(entry));
     }
     if (places_voxels && operand.metadata.geometry() != nullptr) with_grid.push_back(&operand.metadata);
   }
   Metadata joined = join_entries(structure, entries);
   join_geometry(structure, joined, with_grid, on_clash);
+  for (const Entry& trace : gridless_traces) {
+    for (const Metadata* gridded : with_grid) mix_foreign_grids(structure, joined, *gridded, trace);
+  }
   return joined;
 }
 

@@ -38,14 +38,40 @@ std::vector<int64_t> clashing_positions(const Structure& target, AxisSet axes, c
   return found;
 }
 
+/// The hidden entry that a target without the key gets. A column that is written across whole axes stays a column, so
+/// that the rows of `out` still agree with those of `x` after `out[:, 1:] = x[:, :-1]`.
+Entry trace_of_write(const Structure& target, const Selection& selection, Entry theirs) {
+  const Structure& structure = selection.layout.structure;
+  theirs.is_hidden = true;
+  AxisSet axes = 0;
+  for (const Axis& axis : target) {
+    const Formula coordinate = selection.coordinates(Formula::coordinate(axis.id));
+    if (coordinate.is_linear() && (coordinate.axes() & theirs.placement.axes) != 0) axes |= only(axis.id);
+  }
+  const Structure own = structure_of(target, {column_axes(target, axes)});
+  if (axes == 0 || own.count(own.ids()) > structure_of(structure, theirs.placement).count(theirs.placement.axes)) {
+    return fold_entries(structure, {theirs}, theirs.placement.axes)[0];
+  }
+  std::vector<int64_t> rows(own.count(own.ids()), no_row);
+  const auto clash = [&](int64_t position, int64_t row) {
+    int64_t& first = rows.at(position);
+    if (row != mixed_row && !theirs.column->has(row)) return false;
+    if (first == no_row) first = row;
+    return !same_record(*theirs.column, first, *theirs.column, row);
+  };
+  const Formula position = selection.coordinates(own.numbering(own.ids()));
+  for (const int64_t mixed : clashing_positions(target, own.ids(), selection, position, theirs.placement.row, clash)) {
+    rows.at(mixed) = mixed_row;
+  }
+  return tabled_entry(std::move(theirs), own, std::move(rows));
+}
+
 void write_entry(Metadata& result, const Layout& target, const Selection& selection, const Entry& theirs,
                  bool has_geometry) {
   std::optional<Entry> ours = target.metadata.find(target.structure, theirs.key);
   if (!ours) {
     // A write adds no entry, but the target must not take another sample's record from now on.
-    Entry trace = fold_entries(selection.layout.structure, {theirs}, theirs.placement.axes)[0];
-    trace.is_hidden = true;
-    return result.put(target.structure, std::move(trace));
+    return result.put(target.structure, trace_of_write(target.structure, selection, theirs));
   }
   const auto clash = [&](int64_t our_row, int64_t their_row) {
     if (our_row == mixed_row || (their_row != mixed_row && !theirs.column->has(their_row))) return false;
