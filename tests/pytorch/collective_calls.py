@@ -48,6 +48,11 @@ for is_async in (False, True):
             work.wait()
         assert check(x) == check(earlier) == [], name
 
+for is_list in (False, True):
+    x = torch.empty(twice().shape)
+    dist.all_gather(list(x.chunk(2)), own()) if is_list else dist.all_gather_into_tensor(x, own())
+    assert check(x) == check(twice().copy_(x)) == []
+
 x = twice()
 dist.broadcast(x.data[:2], src=1)
 assert check(x) == ([0, 1, 2, 3] if rank == 1 else [2, 3])

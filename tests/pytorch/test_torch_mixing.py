@@ -199,3 +199,51 @@ def test_a_write_to_one_sample_reaches_the_ragged_batch_that_it_came_from():
 @pytest.mark.parametrize("seed", range(8))
 def test_after_any_chain_a_named_row_holds_only_that_samples_data(seed, geometry):
     assert check_chains(seed, st.to_torch, torch, geometry) > 0.4
+
+
+FILLS = {
+    "index": lambda buffer, x: buffer.__setitem__(slice(None), x),
+    "view": lambda buffer, x: buffer[:, :].copy_(x),
+    "sum in a slice": lambda buffer, x: buffer.__setitem__(slice(None), buffer[:].__iadd__(x)),
+    "sum": lambda buffer, x: buffer.add_(x),
+    "out": lambda buffer, x: torch.mul(x, 2, out=buffer),
+}
+
+
+@pytest.mark.parametrize("name", FILLS)
+def test_a_plain_buffer_remembers_whose_data_it_holds(name):
+    x = origins()
+    buffer = x.new_zeros(x.shape)
+    FILLS[name](buffer, x[[0, 2, 1, 3]])
+    assert named_rows(2 * buffer + x) == named_rows(x.clone().copy_(2 * buffer)) == [0, 3]
+
+
+def test_a_running_sum_in_a_plain_tensor_is_mixed():
+    total = torch.zeros(origin(0).shape)
+    total += origin(0)
+    total += origin(1)
+    result = total + origin(2)
+    assert ("id" in result.meta, result.affine) == (False, None)
+
+
+def test_a_training_step_leaves_the_state_of_the_network_plain():
+    network = torch.nn.Sequential(torch.nn.Conv3d(4, 2, 1), torch.nn.BatchNorm3d(2), torch.nn.Dropout(inplace=True))
+    optimizer = torch.optim.AdamW(network.parameters())
+    for _ in range(2):
+        y = network(origins())
+        y.square().mean().backward()
+        optimizer.step()
+    assert list(y.meta["id"]) == ALL
+    state = [*network.buffers(), *(value for own in optimizer.state.values() for value in own.values())]
+    assert {type(value) for value in state} == {torch.Tensor}
+
+
+def test_weights_and_states_that_come_from_samples_count():
+    x, swap = origins(), torch.tensor([0, 2, 1, 3])
+    assert "id" not in F.conv3d(x[:1], x[1:2]).meta
+    assert "id" not in F.conv_transpose3d(x[:1], x[1][:, None]).meta
+    assert list(F.conv3d(x[1:2], x[1:2]).meta["id"]) == [1]
+    rows = x.flatten(1)
+    assert list(F.embedding(swap, rows).meta["id"]) == swap.tolist()
+    steps, state = torch.nn.GRU(32, 32, batch_first=True)(rows[:, None], rows[swap][None])
+    assert list(steps.meta["id"]) == list(state.meta["id"]) == [0, None, None, 3]

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("serrate.torch needs PyTorch: pip install 'serrate[torch]'", name="torch") from None
 
 # Importing a family of rules adds it to the table.
-from serrate.torch import _collectives, _layers, _loading, _maths, _views, _writes  # noqa: F401
+from serrate.torch import _collectives, _layers, _loading, _maths, _tensor, _views, _writes  # noqa: F401
 from serrate.torch._exchange import from_torch, to_torch
 from serrate.torch._matricize import Matricize
 from serrate.torch._monai import from_monai, to_monai
@@ -21,4 +21,4 @@ from serrate.torch._tensor import Tensor
 __all__ = ["Matricize", "Tensor", "from_monai", "from_torch", "to_monai", "to_torch"]
 
 _loading.teach_pytorch()
-_collectives.watch_process_groups()
+_collectives.watch_process_groups(_tensor.adopt)

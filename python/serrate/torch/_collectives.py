@@ -7,6 +7,7 @@ PyTorch announces few functions of `torch.distributed` to a subclass, but each o
 import functools
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,22 +19,29 @@ from serrate.torch._rules import Shadow, is_tracked, plainly, shadows, tensors_i
 _RECEIVES = re.compile("all_?to_?all|broadcast|gather|recv|reduce|scatter")
 
 
-def watch_process_groups() -> None:
+def watch_process_groups(adopt: Callable[[Any, Shadow], Any]) -> None:
+    """`adopt` turns a plain tensor into one of ours."""
     if not torch.distributed.is_available():
         return
     group = torch.distributed.ProcessGroup
     for name in dir(group):
         if _RECEIVES.search(name) and not name.startswith("__"):
-            setattr(group, name, _forgetting(name, getattr(group, name)))
+            setattr(group, name, _forgetting(name, getattr(group, name), adopt))
 
 
-def _forgetting(name: str, method: Any) -> Any:
+def _forgetting(name: str, method: Any, adopt: Callable[[Any, Shadow], Any]) -> Any:
     def receive(self: Any, *args: Any, **kwargs: Any) -> Any:
         work = method(self, *args, **kwargs)
         if name != "broadcast" or _root(args, kwargs) != self.rank():
             named = [value for key, value in kwargs.items() if key.startswith(("output", "tensor"))]
+            receivers, operation = tensors_in(args[:1] or named), name.strip("_")
             with plainly():
-                _forget(tensors_in(args[:1] or named), name.strip("_"))
+                if any(map(is_tracked, tensors_in([*args, *kwargs.values()]))):
+                    # Samples were sent, so what arrives in a plain buffer must not pass for plain numbers.
+                    for x in [*receivers, *(x._base for x in receivers)]:
+                        if type(x) is torch.Tensor:
+                            adopt(x, shadows.unknown(x.shape, operation))
+                _forget(receivers, operation)
         return work
 
     # In a group written in Python, pybind11 knows by the running function's name that it is no override to call again.

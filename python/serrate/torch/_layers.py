@@ -7,11 +7,13 @@ from serrate.torch._maths import contracted, elementwise
 from serrate.torch._rules import (
     Shadow,
     in_position,
+    is_tracked,
     leading,
     rule,
     shadow_of,
     shadows,
     shape_of,
+    tensors_in,
 )
 from serrate.torch._views import unchanged
 
@@ -23,6 +25,14 @@ rule("""
     batch_norm batch_norm_elemt group_norm instance_norm layer_norm local_response_norm normalize rms_norm
     gumbel_softmax log_softmax softmax softmin
 """)(unchanged)
+
+
+def _with_weights(shadow: Shadow, weight: Any, bias: Any) -> Shadow:
+    """Weights may come from a sample too, as when one image is correlated with another."""
+    if not is_tracked(weight) and not is_tracked(bias):
+        return shadow
+    traces = contracted((), *((x, [-1] * x.ndim) for x in (weight, bias) if x is not None))
+    return shadows.joined([shadow, traces], shadows.shape(shadow))
 
 
 @rule("conv1d conv2d conv3d")
@@ -42,7 +52,8 @@ def _convolve(
         # An even kernel is half a voxel off, but the result is meant to lie on the input's grid.
         kernel = 1
     before = 0 if isinstance(padding, str) else padding
-    return shadows.with_kernel(shadow_of(input), result.shape, count, kernel, stride, before, dilation, False, True)
+    shadow = shadows.with_kernel(shadow_of(input), result.shape, count, kernel, stride, before, dilation, False, True)
+    return _with_weights(shadow, weight, bias)
 
 
 @rule("conv_transpose1d conv_transpose2d conv_transpose3d")
@@ -58,9 +69,10 @@ def _convolve_transposed(
     dilation: Any = 1,
 ) -> Shadow:
     kernel = weight.shape[2:]
-    return shadows.with_kernel(
+    shadow = shadows.with_kernel(
         shadow_of(input), result.shape, len(kernel), kernel, stride, padding, dilation, True, True
     )
+    return _with_weights(shadow, weight, bias)
 
 
 def _max_pool(
@@ -185,10 +197,11 @@ def _recur(results: Any, input: Any, *rest: Any) -> list[Shadow]:
     batch_first = rest[-1]
     if not isinstance(rest[2], bool):
         raise ValueError("a packed sequence")
-    states = [
-        shadows.carried(shadow_of(input), [1, -1, -1] if batch_first else [-1, 1, -1], x.shape) for x in results[1:]
-    ]
-    return [in_position(input, results[0].shape, [2]), *states]
+    starts = tensors_in(rest[:1])
+    steps = (input, [1, -1, -1] if batch_first else [-1, 1, -1])
+    states = [contracted(x.shape, steps, *((start, [-1, 1, -1]) for start in starts)) for x in results[1:]]
+    places = [-1, 0 if batch_first else 1, -1]
+    return [contracted(results[0].shape, (input, [0, 1, -1]), *((start, places) for start in starts)), *states]
 
 
 @rule("""

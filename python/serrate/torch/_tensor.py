@@ -210,7 +210,7 @@ class _untraced:
 
 
 def adopt(fresh: Any, shadow: Shadow) -> Tensor:
-    """Turns a plain tensor that nobody else holds into one of ours.
+    """Turns a plain tensor itself into one of ours.
 
     `as_subclass` would make a view, which costs a node in autograd's graph, and a copy after each write in place.
     """
@@ -300,7 +300,6 @@ def _follow_in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         if name.partition(".")[0] in _RESTRIDING:
             if isinstance(target, Tensor):
                 _restride(func, target, args, kwargs)
-        # A plain target stays plain, but tensors with records may share its memory.
         elif type(target) is _Plain or isinstance(target, Tensor):
             _write_result(func, target, args, kwargs)
 
@@ -315,6 +314,17 @@ def _write_result(func: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> 
         _memory.overwrite(target, shadow, any(map(is_tracked, others)))
     elif isinstance(target, Tensor):
         shadows.become(target._own_shadow(), shadow)
+    if type(target) is _Plain and not shadows.is_blank(shadow):
+        _adopt_buffer(target, shadow)
+
+
+def _adopt_buffer(buffer: Any, shadow: Shadow) -> Tensor:
+    """A plain tensor that samples were written to becomes one of ours, or their data would pass for plain numbers."""
+    if type(base := buffer._base) is _Plain:
+        # It learns of this write from the log, when it is next used.
+        StorageLog.set_checked(adopt(base, shadows.blank(base.shape))._shadow, 0)  # type: ignore[arg-type]
+    StorageLog.set_checked(shadow, StorageLog.now())
+    return adopt(buffer, shadow)
 
 
 def _follow(func: Any, result: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -354,11 +364,7 @@ def _dress(x: Any, answer: Any, name: str, args: Any, kwargs: dict[str, Any]) ->
     if is_out:
         shadow = _settled(answer, name, x, args, kwargs)
         _memory.overwrite(x, shadow)
-        if isinstance(x, Tensor):
-            return x
-        # PyTorch's default collate stacks into a plain tensor, and hands on what comes back.
-        StorageLog.set_checked(shadow, StorageLog.now())
-        return adopt(x.as_subclass(_Plain), shadow)
+        return x if isinstance(x, Tensor) else _adopt_buffer(x, shadow)
     if isinstance(x, Tensor):
         # An operand has come back as it was.
         return x

@@ -51,7 +51,12 @@ def _view(result: Any, input: Any, *_: Any, **__: Any) -> Shadow:
     return shadows.reshaped(shadow_of(input), result.shape)
 
 
-@rule("view_as_real view_as_complex one_hot F.embedding")
+@rule("F.embedding")
+def _embed(result: Any, input: Any, weight: Any, *_: Any, **__: Any) -> Shadow | None:
+    return _getitem(result, weight, input)
+
+
+@rule("view_as_real view_as_complex one_hot")
 def _change_last_axis(result: Any, input: Any, *_: Any, **__: Any) -> Shadow:
     return leading(input, min(input.ndim, result.ndim), result.shape)
 
