@@ -14,6 +14,7 @@
 #include "base/plain_text.h"
 #include "commands.h"
 #include "job/option_table.h"
+#include "job/steps.h"
 
 namespace serrate::cli {
 namespace {
@@ -113,13 +114,15 @@ class KeyOrderCheck {
     }
     if (std::none_of(options.begin(), options.end(), applies_step)) return;
     has_key_step_ = has_key_step_ || written.is_key;
-    if (has_key_step_ && !first_step_.empty()) {
+    const std::string flag = options.size() == 1 ? options[0].name : name;
+    for (const auto& [other_name, other_flag] : steps_) {
+      if (!has_key_step_ || job::steps_commute(other_flag, flag)) continue;
       throw UsageError(
           fmt::format(R"(keys have no order, so it is not clear whether "{}" or "{}" comes first; put the )"
                       R"(steps in one list, such as steps = ["orient RAS", "spacing 1"])",
-                      first_step_, name));
+                      other_name, name));
     }
-    first_step_ = name;
+    steps_.emplace_back(name, flag);
   }
 
  private:
@@ -134,7 +137,8 @@ class KeyOrderCheck {
   }
 
   std::set<std::string> keys_;
-  std::string first_step_;
+  /// Each earlier setting that applies steps: its name as written, and its flag.
+  std::vector<std::pair<std::string, std::string>> steps_;
   bool has_key_step_ = false;
 };
 

@@ -150,7 +150,9 @@ void Preprocessor::classify(std::vector<Volume>& volumes) const {
 
 /// The channels that are images as one volume, and then each mask. Empty unless there are both.
 std::vector<Volume> Preprocessor::split_channels(const Volume& whole) const {
+  using Content = Volume::Content;
   const std::vector<std::string>& endings = options_.channels;
+  const auto is_image = [&](const std::string& ending) { return is_listed(options_.images, ending); };
   const auto is_named = [&](const std::string& ending) { return is_listed(options_.labels, ending); };
   if (endings.size() < 2) return {};
   if (whole.scan.size(0) != std::ssize(endings)) {
@@ -158,18 +160,26 @@ std::vector<Volume> Preprocessor::split_channels(const Volume& whole) const {
     fail(ErrorKind::value, "--labels: expected one channel in each of the {} files, got {} in all", endings.size(),
          whole.scan.size(0));
   }
+  const Content likely_labels =
+      std::any_of(endings.begin(), endings.end(), is_image) ? Content::labels : Content::unknown;
   std::vector<Volume> parts{whole};
   std::vector<int64_t> images;
   for (int64_t channel = 0; channel < std::ssize(endings); ++channel) {
     const std::string& ending = endings[channel];
     const Tensor scan = whole.scan.index({channel, newaxis});
-    if (is_named(ending) || (!is_listed(options_.images, ending) && is_binary(scan))) {
-      parts.push_back({ending, scan, Volume::Content::labels, whole.has_spacing, whole.has_orientation});
+    if (is_image(ending)) {
+      images.push_back(channel);
+    } else if (is_named(ending) || is_binary(scan)) {
+      parts.push_back({ending, scan, Content::labels, whole.has_spacing, whole.has_orientation});
+    } else if (const std::optional<Tensor> labels = as_likely_labels(scan)) {
+      parts.push_back({ending, *labels, likely_labels, whole.has_spacing, whole.has_orientation});
     } else {
       images.push_back(channel);
     }
   }
-  if (parts.size() == 1) return {};
+  const auto is_labels = [](const Volume& part) { return part.content == Content::labels; };
+  // With no clear image or mask beside them, channels of few values are as likely to be coarse images.
+  if (parts.size() == 1 || (images.empty() && std::none_of(parts.begin() + 1, parts.end(), is_labels))) return {};
   parts[0].scan = whole.scan.index({asarray(images)});
   if (images.empty()) parts.erase(parts.begin());
   return parts;

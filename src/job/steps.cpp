@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -12,6 +13,7 @@
 #include "image/sampling.h"
 #include "image/scans.h"
 #include "job/sample.h"
+#include "kernels/images/labels.h"
 #include "serrate/image.h"
 #include "serrate/math.h"
 
@@ -91,9 +93,9 @@ image::Mode mode_for(std::string_view flag, const StepValue& value, const Volume
   if (volume.content == Content::labels || value.has("nearest")) return image::Mode::nearest;
   if (volume.content == Content::intensities || value.has("linear")) return image::Mode::linear;
   // The automatic mode tells labels among integers, but takes all floats for intensities.
-  const bool may_be_labels = volume.content == Content::unknown && is_float(volume.scan.dtype());
-  if (may_be_labels && has_whole_numbers(volume.scan)) fail_unknown_content(flag, volume);
-  return image::Mode::automatic;
+  if (!is_float(volume.scan.dtype())) return image::Mode::automatic;
+  if (volume.content == Content::unknown && has_whole_numbers(volume.scan)) fail_unknown_content(flag, volume);
+  return as_likely_labels(volume.scan) ? image::Mode::nearest : image::Mode::linear;
 }
 
 /// Throws if statistics over the volume would mix several images, or take an image for a channel.
@@ -103,12 +105,15 @@ void check_statistics(std::string_view flag, const Volume& volume, bool per_chan
        flag);
 }
 
-/// A step that changes the values of images, and leaves the other volumes as they are.
-Step on_intensities(std::string_view flag, std::function<Tensor(const Volume&)> rescale) {
-  return [flag, rescale = std::move(rescale)](const Volume& volume, const StepContext& context) {
+/// A step that changes the values of images, and leaves the other volumes as they are. If it `ignores_blanks`, a
+/// channel of zeros neither changes nor affects the others, so it does not matter what that channel stands for.
+Step on_intensities(std::string_view flag, bool ignores_blanks, std::function<Tensor(const Volume&)> rescale) {
+  return [flag, ignores_blanks, rescale = std::move(rescale)](const Volume& volume, const StepContext& context) {
     const bool is_image = volume.content == Content::intensities || volume.content == Content::presumed_intensities;
     if (is_image) return rescale(volume);
-    if (volume.content == Content::unknown) fail_unknown_content(flag, volume);
+    if (volume.content == Content::unknown && (!ignores_blanks || volume.scan.any().item<bool>())) {
+      fail_unknown_content(flag, volume);
+    }
     const auto is_labels = [](const Volume& other) { return other.content == Content::labels; };
     if (!std::all_of(context.volumes.begin(), context.volumes.end(), is_labels)) return volume.scan;
     fail(ErrorKind::value, "{}: expected an image, got only labels, such as \"{}\"; --images says otherwise", flag,
@@ -189,7 +194,7 @@ Step scale_intensity(const StepValue& value) {
   value.expect({0, 2}, {}, "LOW,HIGH");
   image::IntensityRange range;
   if (!value.numbers().empty()) range = {value.numbers()[0], value.numbers()[1]};
-  return on_intensities("--scale-intensity", [range](const Volume& volume) {
+  return on_intensities("--scale-intensity", range.low.value_or(-1) >= 0, [range](const Volume& volume) {
     if (!range.low) check_statistics("--scale-intensity", volume, false);
     return image::scale_intensity(volume.scan, range);
   });
@@ -198,7 +203,7 @@ Step scale_intensity(const StepValue& value) {
 Step normalize(const StepValue& value) {
   value.expect({0}, {"nonzero", "per-channel"}, "nonzero, per-channel or both");
   const image::NormalizeOptions options{value.has("nonzero"), value.has("per-channel")};
-  return on_intensities("--normalize", [options](const Volume& volume) {
+  return on_intensities("--normalize", options.nonzero || options.per_channel, [options](const Volume& volume) {
     check_statistics("--normalize", volume, options.per_channel);
     return image::normalize(volume.scan, options);
   });
@@ -229,6 +234,25 @@ bool looks_like_step_value(const std::string& word) {
 }
 
 bool has_whole_numbers(const Tensor& x) { return !is_float(x.dtype()) || equal(x, floor(x)).all().item<bool>(); }
+
+std::optional<Tensor> as_likely_labels(const Tensor& scan) {
+  // One plane is enough to rule out most images.
+  if (scan.numel() == 0 || !has_whole_numbers(scan.index({ellipsis, scan.size(-1) / 2}))) return std::nullopt;
+  if (scan.min().item<double>() != 0 || scan.max().item<double>() > INT16_MAX || !has_whole_numbers(scan)) {
+    return std::nullopt;
+  }
+  Tensor integers = scan.astype(DType::int16);
+  for (int64_t channel = 0; channel < integers.size(0); ++channel) {
+    if (!kernels::looks_like_labels(image::Voxels(integers.index({channel})).block)) return std::nullopt;
+  }
+  return integers;
+}
+
+bool steps_commute(std::string_view first, std::string_view second) {
+  // Orienting only moves the voxels, and rescaling pays no heed to where they are.
+  const auto rescales = [](std::string_view flag) { return flag == "normalize" || flag == "scale-intensity"; };
+  return (first == "orient" && rescales(second)) || (rescales(first) && second == "orient");
+}
 
 Step make_step(const StepOption& option) {
   const StepFlag* flag = find_step_flag(option.flag);

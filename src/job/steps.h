@@ -3,6 +3,7 @@
 // The steps before the model, by their flags.
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -67,6 +68,12 @@ bool looks_like_step_value(const std::string& word);
 
 /// Whether the values could be labels.
 bool has_whole_numbers(const Tensor& x);
+
+/// The scan as integers, if whatever its type each channel could be a label map, or a mask that is empty.
+std::optional<Tensor> as_likely_labels(const Tensor& scan);
+
+/// Whether two steps give the same result in either order.
+bool steps_commute(std::string_view first, std::string_view second);
 
 /// Throws a `UsageError` that names the flag.
 Step make_step(const StepOption& option);

@@ -106,6 +106,15 @@ def test_a_class_axis_that_nothing_tells_must_be_given(command, shape):
     assert "out of range" in command("run", model, "a.npy", "-o", "out", "--argmax", "--class-axis=3", status=2).stderr
 
 
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_last_softmax_tells_the_class_axis(command, operator, axis):
+    model = text_model(f"(float[b, n, c] x) => (float[b, n, c] y) {{ y = {operator}<axis = {axis}>(x) }}")
+    np.save("a.npy", random_floats(1, 6, 3))
+    command("run", model, "a.npy", "-o", "out", "--argmax")
+    np.testing.assert_array_equal(np.load("out/a.npy"), random_floats(1, 6, 3).argmax(axis, keepdims=True))
+
+
 def masked_model(mask_type="float"):
     """It gives back both of its inputs as it sees them."""
     grid = "[b, 1, i, j, k]"
@@ -165,6 +174,49 @@ def test_a_mask_among_the_channels_keeps_its_values(command, mask, flags):
     y = sr.load("out/p.nii")
     np.testing.assert_array_equal(y[:1], image.resample(scans[0], 0.7, "nearest"))
     np.testing.assert_allclose(y[1:], image.normalize(image.resample(scans[1], 0.7)), atol=1e-6)
+
+
+@pytest.mark.parametrize("mask", [LABELS.astype("u1"), LABELS, LABELS * 0], ids=["bytes", "floats", "empty"])
+def test_a_label_map_among_the_channels_is_neither_interpolated_nor_rescaled_unasked(command, mask):
+    scans = [save_scan("p_pet.nii", random_floats(1, 6, 7, 8)), save_scan("p_seg.nii", mask)]
+    job = [text_model(VOLUMES + "{ y = Identity(x) }"), "p_pet.nii", "--channels", "_pet,_seg", "--no-restore"]
+    command("run", *job, "-o", "out", "--spacing", "0.7")
+    np.testing.assert_allclose(sr.load("out/p.nii")[:1], image.resample(scans[0], 0.7), atol=1e-6)
+    np.testing.assert_array_equal(sr.load("out/p.nii")[1:], image.resample(scans[1], 0.7, "nearest"))
+    assert "--labels" in refusal(command, *job, "--normalize")
+    command("run", *job, "-o", "out", "--normalize", "--images", "_pet")
+    np.testing.assert_array_equal(sr.load("out/p.nii")[1:], mask)
+
+
+@pytest.mark.parametrize("step", ["--normalize=nonzero", "--normalize=per-channel", "--scale-intensity=0,2"])
+def test_a_blank_channel_needs_no_flag_where_it_makes_no_difference(command, step):
+    save_scan("p_t1.nii", random_floats(1, 6, 7, 8))
+    save_scan("p_t2.nii", LABELS * 0)
+    job = [text_model(VOLUMES + "{ y = Identity(x) }"), "p_t1.nii", "--channels", "_t1,_t2", step]
+    command("run", *job, "-o", "out")
+    command("run", *job, "-o", "named", "--images", "_t1,_t2")
+    np.testing.assert_allclose(sr.load("out/p.nii"), sr.load("named/p.nii"), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_label_map_that_is_stored_as_floats_gets_no_new_labels(command, dtype):
+    scan = save_scan("a.nii", LABELS.astype(dtype))
+    job = [text_model(VOLUMES + "{ y = Identity(x) }"), "a.nii", "-o", "out", "--spacing", "0.7"]
+    command("run", *job)
+    np.testing.assert_array_equal(sr.load("out/a.nii"), LABELS)
+    command("run", *job, "--images", "x", "--no-restore")
+    np.testing.assert_allclose(sr.load("out/a.nii"), image.resample(scan, 0.7, "linear"), atol=1e-6)
+
+
+@pytest.mark.parametrize("keys", ['"orient": "RAS", "normalize": true', '"normalize": true, "orient": "RAS"'])
+def test_a_mapping_may_hold_two_steps_whose_order_makes_no_difference(command, keys):
+    scan = save_scan("a.nii", random_floats(1, 6, 7, 8))
+    job = [text_model(VOLUMES + "{ y = Identity(x) }"), "a.nii", "-o", "out", "--no-restore", "--config", "job.json"]
+    Path("job.json").write_text(f"{{{keys}}}")
+    command("run", *job)
+    np.testing.assert_allclose(sr.load("out/a.nii"), image.normalize(image.orient(scan)), atol=1e-6)
+    Path("job.json").write_text(f'{{{keys}, "scale-intensity": true}}')
+    assert "keys have no order" in command("run", *job, status=2).stderr
 
 
 OWN_LABELS = {
