@@ -80,14 +80,29 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
   return out;
 }
 
+/// The vector without the keys that name the rows of the other operand. Scoring many samples against one query gives a
+/// number for each sample, which is that sample's however the query is called.
+Tensor as_query(const Tensor& vector, const Tensor& other, int summed) {
+  const Layout& rows = layout_of(other);
+  if (other.ndim() == 1 || layout_of(vector).metadata.empty()) return vector;
+  Layout query = layout_of(vector);
+  for (const tensor::Entry& entry : rows.metadata.visible_entries(rows.structure)) {
+    const AxisSet axes = entry.placement.axes;
+    if (axes != 0 && !tensor::contains(axes, rows.structure[summed].id))
+      query.metadata.erase(query.structure, entry.key);
+  }
+  return tensor::view_of(vector, std::move(query));
+}
+
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   if (a.ndim() == 0 || b.ndim() == 0) fail(ErrorKind::value, "matmul needs operands with at least one axis");
   const DType dtype = tensor::promote(a.dtype(), b.dtype());
   const DType computed = dtype == DType::boolean ? DType::int64 : is_half(dtype) ? DType::float32 : dtype;
-  Tensor product = multiply_matrices(as_matrices(a.ndim() == 1 ? expand_dims(a, {0}) : a, computed),
-                                     as_matrices(b.ndim() == 1 ? expand_dims(b, {1}) : b, computed));
+  const Tensor left = a.ndim() == 1 ? expand_dims(as_query(a, b, b.ndim() - 2), {0}) : a;
+  const Tensor right = b.ndim() == 1 ? expand_dims(as_query(b, a, a.ndim() - 1), {1}) : b;
+  Tensor product = multiply_matrices(as_matrices(left, computed), as_matrices(right, computed));
   if (a.ndim() == 1) product = product.squeeze(-2);
   if (b.ndim() == 1) product = product.squeeze(-1);
   return computed == dtype ? product : product.astype(dtype);

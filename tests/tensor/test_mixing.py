@@ -258,3 +258,12 @@ def test_a_mean_of_flattened_scans_takes_no_later_grid() -> None:
     x = named_scans()
     assert (x.flatten(1).mean(0).reshape(2, 2, 2, 2) + x[0]).affine is None
     assert widths(x / x.max()) == [1, 2, 3]
+
+
+def test_scores_against_one_query_keep_the_records_of_their_rows():
+    rows = sr.stack([sr.asarray([1.0, n], meta={"id": name}) for n, name in enumerate("abc")])
+    query = sr.asarray([1.0, 2.0], meta={"id": "query", "topic": "bread"})
+    for scores in [rows @ query, query @ rows.T, rows @ rows.mean(0)]:
+        assert list(scores.meta["id"]) == ["a", "b", "c"]
+    assert (rows @ query).meta["topic"] == "bread" and query.meta["id"] == "query"
+    assert "id" not in (rows[0] @ query).meta
