@@ -69,8 +69,10 @@ def test_wrong_options_are_refused_before_any_work(model, options, error, messag
 
 def test_ctrl_c_ends_the_call(model, monkeypatch):
     monkeypatch.setattr(logging.getLogger("serrate"), "error", lambda *_: signal.raise_signal(signal.SIGINT))
-    for number in range(1000):
-        Path(f"in/{number}.nii").touch()
+    # A file in a result's place is reported before any sample runs.
+    Path("out").mkdir()
+    for folder in ["in", "out"]:
+        Path(folder, "0.nii").touch()
     with pytest.raises(KeyboardInterrupt):
         sr.run(model, "in", "out")
     assert not Path("out/a.nii").exists()

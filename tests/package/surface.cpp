@@ -212,6 +212,8 @@ void metadata() {
   y.meta().clear();
   y.set_like(x);
   expect(sr::Meta(y.meta()).contains("id") && sr::Meta().size() == 0);
+  sr::Meta copied = y.meta().copy();
+  expect(sr::Meta(std::move(copied)).contains("id"));
 }
 
 void scans() {

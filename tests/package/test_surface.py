@@ -106,7 +106,7 @@ def unused_in(node, prefix, program):
             is_public = child["access"] == "public"
         if kind == "FriendDecl" and "inner" in child:
             yield from unused_in(child, prefix, program)
-        is_made_up = child.get("isImplicit") or "explicitlyDefaulted" in child
+        is_made_up = child.get("isImplicit") or "explicitlyDefaulted" in child or "explicitlyDeleted" in child
         is_repeated = kind == "FunctionTemplateDecl" and "previousDecl" in child
         if not is_public or is_made_up or is_repeated or name in ("detail", ""):
             continue
