@@ -52,7 +52,7 @@ def _view(result: Any, input: Any, *_: Any, **__: Any) -> Shadow:
 
 
 @rule("F.embedding")
-def _embed(result: Any, input: Any, weight: Any, *_: Any, **__: Any) -> Shadow | None:
+def _embed(result: Any, input: Any, weight: Any, *_: Any, **__: Any) -> Shadow | list[Shadow] | None:
     return _getitem(result, weight, input)
 
 
