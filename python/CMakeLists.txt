@@ -5,7 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 serrate_units(sources ${sources})
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+# A small operation spends a third of its time in the bindings, so they are optimised for speed and not for size.
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE serrate_runtime serrate_image serrate_io serrate_job)
 target_compile_definitions(_core PRIVATE SERRATE_VERSION="${PROJECT_VERSION}")
 target_compile_options(nanobind-static PRIVATE -w)

@@ -138,10 +138,10 @@ Tensor Access::make(Bytes data, DType dtype, Layout layout, bool writable) {
 
 Tensor Access::make(Bytes data, DType dtype, std::shared_ptr<const Layout> layout, bool writable) {
   Tensor x;
-  x.data_ = std::move(data);
+  x.data_.swap(data);
   x.dtype_ = dtype;
   x.writable_ = writable;
-  x.meta_.layout_ = std::move(layout);
+  x.meta_.layout_.swap(layout);
   x.meta_.seen_ = WriteLog::now();
   return x;
 }
@@ -174,7 +174,9 @@ Meta::Meta(Meta&& other) noexcept
     : layout_(other.owner_ != nullptr ? std::shared_ptr(Access::current(other)) : std::move(other.layout_)),
       seen_(UINT64_MAX) {}
 
-Meta::~Meta() { Access::drop_revisions(*this); }
+Meta::~Meta() {
+  if (revision_ != nullptr) Access::drop_revisions(*this);
+}
 
 Tensor::Tensor(const Tensor& other) : data_(other.data_), dtype_(other.dtype_), writable_(other.writable_) {
   // The time is read first: if another thread adds a revision in between, this copy only catches up once more.
@@ -184,7 +186,7 @@ Tensor::Tensor(const Tensor& other) : data_(other.data_), dtype_(other.dtype_), 
 
 Tensor::Tensor(Tensor&& other) noexcept
     : data_(std::move(other.data_)), dtype_(other.dtype_), writable_(other.writable_) {
-  meta_.layout_ = std::move(other.meta_.layout_);
+  meta_.layout_.swap(other.meta_.layout_);
   meta_.seen_ = other.meta_.seen_;
   meta_.revision_ = std::exchange(other.meta_.revision_, nullptr);
 }
