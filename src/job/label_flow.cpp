@@ -1,9 +1,11 @@
 #include "job/label_flow.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/types.h"
 #include "graph/builder.h"
+#include "graph/control.h"
 
 namespace serrate::job {
 namespace {
@@ -30,20 +32,58 @@ std::optional<Names> needs_of(const graph::Node& node, const std::vector<std::op
 }
 
 /// Marks the values that are labels for any input, and that such values alone connect to one of the outputs.
-std::vector<bool> labels_behind(const graph::Graph& graph, const std::vector<std::string>& outputs) {
+std::vector<bool> labels_behind(const graph::Graph& graph, const graph::ValueIds& outputs) {
   const std::vector<std::optional<Names>> needs = trace_labels(graph);
   std::vector<bool> marked(needs.size());
   const auto mark = [&](ValueId id) {
     if (id != graph::omitted) marked[id] = needs[id] && needs[id]->empty();
   };
-  for (const graph::Port& port : graph.outputs) {
-    if (outputs.empty() || std::find(outputs.begin(), outputs.end(), port.name) != outputs.end()) mark(port.value);
-  }
+  std::for_each(outputs.begin(), outputs.end(), mark);
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::none_of(node->outputs.begin(), node->outputs.end(), [&](ValueId id) { return marked[id]; })) continue;
     std::for_each(node->inputs.begin(), node->inputs.end(), mark);
   }
   return marked;
+}
+
+/// Checks the scores that become labels on their way to these outputs, here and in the bodies of Ifs and Loops.
+void add_nan_checks(graph::Graph& graph, const graph::ValueIds& outputs) {
+  const std::vector<bool> labels = labels_behind(graph, outputs);
+  for (graph::Node& node : graph.nodes) {
+    const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
+    if (control == nullptr || std::ranges::none_of(node.outputs, [&](ValueId id) { return labels[id]; })) continue;
+    std::vector<graph::Body> bodies = control->bodies();
+    for (graph::Body& body : bodies) {
+      if (!body.error.empty()) continue;
+      // The node's results are the body's last ones: a loop's body first says whether to go on.
+      const auto ports = std::span(body.graph.outputs).last(node.outputs.size());
+      graph::ValueIds results;
+      for (size_t index = 0; index < ports.size(); ++index) {
+        if (labels[node.outputs[index]]) results.push_back(ports[index].value);
+      }
+      add_nan_checks(body.graph, results);
+    }
+    node.op = control->with(std::move(bodies));
+  }
+  const auto scores_of = [&](const graph::Node& node) {
+    graph::ValueIds scores;
+    if (node.op->labels() != Labels::makes || !labels[node.outputs.back()]) return scores;
+    for (const ValueId id : node.inputs) {
+      if (id != graph::omitted && is_float(graph[id].dtype) && !labels[id]) scores.push_back(id);
+    }
+    return scores;
+  };
+  if (std::all_of(graph.nodes.begin(), graph.nodes.end(), [&](const auto& node) { return scores_of(node).empty(); })) {
+    return;
+  }
+  const ops::OperatorPointer check =
+      ops::make("refuse_nan",
+                {{"message", std::string("its scores hold NaN, which has no label; --allow-nan labels them anyway")}});
+  graph::Rewriter rewriter(graph, graph.input_types(), graph::ShapeChains::keep);
+  graph = rewriter.run([&](const graph::Node& node) {
+    for (const ValueId id : scores_of(node)) rewriter.rely_on_shape(rewriter.add(check, {rewriter.copy_of(id)})[0]);
+    return std::optional<ValueId>();
+  });
 }
 
 }  // namespace
@@ -79,26 +119,11 @@ Names inputs_read_as_labels(const graph::Graph& graph) {
 }
 
 void refuse_nan_scores(graph::Graph& graph, const std::vector<std::string>& outputs) {
-  const std::vector<bool> labels = labels_behind(graph, outputs);
-  const auto scores_of = [&](const graph::Node& node) {
-    graph::ValueIds scores;
-    if (node.op->labels() != Labels::makes || !labels[node.outputs.back()]) return scores;
-    for (const ValueId id : node.inputs) {
-      if (id != graph::omitted && is_float(graph[id].dtype) && !labels[id]) scores.push_back(id);
-    }
-    return scores;
-  };
-  if (std::all_of(graph.nodes.begin(), graph.nodes.end(), [&](const auto& node) { return scores_of(node).empty(); })) {
-    return;
+  graph::ValueIds chosen;
+  for (const graph::Port& port : graph.outputs) {
+    if (outputs.empty() || std::ranges::find(outputs, port.name) != outputs.end()) chosen.push_back(port.value);
   }
-  const ops::OperatorPointer check =
-      ops::make("refuse_nan",
-                {{"message", std::string("its scores hold NaN, which has no label; --allow-nan labels them anyway")}});
-  graph::Rewriter rewriter(graph, graph.input_types(), graph::ShapeChains::keep);
-  graph = rewriter.run([&](const graph::Node& node) {
-    for (const ValueId id : scores_of(node)) rewriter.rely_on_shape(rewriter.add(check, {rewriter.copy_of(id)})[0]);
-    return std::optional<ValueId>();
-  });
+  add_nan_checks(graph, chosen);
 }
 
 }  // namespace serrate::job

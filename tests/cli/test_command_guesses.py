@@ -254,6 +254,26 @@ def test_nan_is_found_before_the_model_itself_makes_labels(command, body):
     command("run", labelling_model(body), "b.npy", "-o", "out", "--allow-nan")
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        """If(go) <then_branch = a () => (int64[] p) { p = ArgMax<axis = 1>(x) },
+                   else_branch = b () => (int64[] q) { q = ArgMin<axis = 1>(x) }>""",
+        """Loop(n, go) <body = b (int64 i, bool more) => (bool again, int64[b, 1] p) {
+               again = Identity(more)
+               p = ArgMax<axis = 1>(x) }>""",
+    ],
+    ids=["if", "loop"],
+)
+def test_nan_is_found_before_a_branch_or_a_loop_makes_labels(command, node):
+    model = text_model(f"""(float[b, c] x, bool go, int64 n) => (y) {{ y = {node} }}""")
+    for name, score in [("a", 1), ("b", np.nan)]:
+        np.savez(name, x=np.array([[0, score]], "f"), go=np.array(True), n=np.array(2))
+    errors = command("run", model, "a.npz", "b.npz", "-o", "out", status=1).stderr
+    assert "b.npz" in errors and "--allow-nan" in errors and np.load("out/a.npz")["y"].min() == 1
+    command("run", model, "b.npz", "-o", "out", "--allow-nan")
+
+
 @pytest.mark.parametrize("flags", ["--argmax", "--softmax --argmax", "--threshold -99"])
 def test_nan_has_no_label_unless_it_is_allowed(command, flags):
     x = np.stack([np.ones((2, 2, 2), "f"), np.full((2, 2, 2), 2, "f")])
