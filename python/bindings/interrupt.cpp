@@ -13,8 +13,13 @@ namespace {
 struct sigaction pythons_action;
 std::stop_source source;
 
-void on_interrupt(int signal) {
-  pythons_action.sa_handler(signal);
+void on_interrupt(int signal, siginfo_t* details, void* context) {
+  // Some libraries, such as Polars, put a handler with three arguments in front of Python's.
+  if ((pythons_action.sa_flags & SA_SIGINFO) != 0) {
+    pythons_action.sa_sigaction(signal, details, context);
+  } else {
+    pythons_action.sa_handler(signal);
+  }
   // Nothing registers a callback on the token, so this is an atomic write, which a handler may make.
   source.request_stop();
 }
@@ -26,14 +31,15 @@ class Listener {
     struct sigaction action {};
     sigaction(SIGINT, nullptr, &action);
     // A child inherits this handler if another thread forked it during the main thread's call.
-    if (action.sa_handler == on_interrupt) {
+    if (action.sa_sigaction == on_interrupt) {
       action = pythons_action;
       sigaction(SIGINT, &action, nullptr);
     }
     pythons_action = action;
     if (source.stop_requested()) source = {};
-    if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN || (action.sa_flags & SA_SIGINFO) != 0) return;
-    action.sa_handler = on_interrupt;
+    if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return;
+    action.sa_sigaction = on_interrupt;
+    action.sa_flags |= SA_SIGINFO;
     sigaction(SIGINT, &action, nullptr);
   }
   Listener(const Listener&) = delete;

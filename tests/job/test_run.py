@@ -68,11 +68,12 @@ def test_wrong_options_are_refused_before_any_work(model, options, error, messag
 
 
 def test_ctrl_c_ends_the_call(model, monkeypatch):
+    pytest.importorskip("polars")  # It installs a handler of its own, which must not hide the signal.
     monkeypatch.setattr(logging.getLogger("serrate"), "error", lambda *_: signal.raise_signal(signal.SIGINT))
-    # A file in a result's place is reported before any sample runs.
-    Path("out").mkdir()
-    for folder in ["in", "out"]:
-        Path(folder, "0.nii").touch()
+    Path("in/0.nii").touch()
+    # The job's queues hold far fewer of these, so the last cannot have started when the first file is reported.
+    for number in range(10, 50):
+        sr.save(f"in/b{number}.nii", sr.asarray(np.zeros((2, 64, 64, 64), "f"), affine=np.eye(4)))
     with pytest.raises(KeyboardInterrupt):
         sr.run(model, "in", "out")
-    assert not Path("out/a.nii").exists()
+    assert not Path("out/b49.nii").exists()
