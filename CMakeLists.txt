@@ -3,7 +3,7 @@ project(Serrate VERSION 0.1.0 LANGUAGES CXX)
 
 option(SERRATE_PYTHON "Build the Python package" OFF)
 option(SERRATE_TESTS "Build the C++ tests, examples and benchmark probes" OFF)
-option(SERRATE_UNITY "Compile the sources of a folder together, which halves a clean build" ON)
+option(SERRATE_UNITY "Compile the sources of a folder together, which shortens a clean build" ON)
 option(SERRATE_WERROR "Treat compiler warnings as errors" OFF)
 set(SERRATE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
