@@ -1,6 +1,7 @@
 """One of the two ranks of test_torch_distributed.py. Rank r has the samples 2r and 2r + 1."""
 
 import datetime
+import os
 import sys
 
 import torch.distributed as dist
@@ -96,4 +97,7 @@ if sys.argv[3:] == ["lightning"]:
 
     assert check(_all_gather_ddp_if_available(own(), world).flatten(0, 1)) == []
 
-dist.destroy_process_group()
+# This script still holds the group, so Gloo's threads live on. One that frees its last tensor while Python shuts down
+# aborts the process, so leave without that shutdown.
+dist.barrier()
+os._exit(0)
