@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -51,7 +52,9 @@ class Backend {
   /// How many chunks can run at once, for a call made on this thread.
   virtual int workers() const = 0;
   /// Whole lines for the top of `explain()`, or nothing.
-  virtual std::string remarks() const = 0;
+  virtual std::string remarks(const graph::Graph& lowered) const = 0;
+  /// Why its precision gains little or nothing on this graph, if that is so. Loading the model warns of it.
+  virtual std::optional<std::string> shortfall(const graph::Graph& /*lowered*/) const { return std::nullopt; }
 };
 
 }  // namespace serrate::backends

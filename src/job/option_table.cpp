@@ -78,7 +78,7 @@ std::vector<OptionSpec> general_options() {
        [](Options& options, const OptionValue& value) { options.threads = value.whole_number(); }},
       {"device", "NAME", "Run the model on cpu (the default), cuda or cuda:N", group, keeps_results,
        [](Options& options, const OptionValue& value) { options.device = value.text(); }},
-      {"precision", "TYPE", "Multiply in float32 (the default) or bfloat16, or on a GPU in float16", group, 0,
+      {"precision", "TYPE", "Multiply in float32 (the default), bfloat16 or int8, or on a GPU in float16", group, 0,
        [](Options& options, const OptionValue& value) { options.precision = value.text(); }, "float32"},
       {"strict", "", "Refuse a model that needs repairs", group, keeps_results, switch_on<&Options::strict>},
       {"batch", "", "Take each file as a saved batch, whose keys name the inputs", group, run_only,

@@ -1,5 +1,6 @@
 #include "runtime/devices.h"
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 
@@ -8,7 +9,6 @@
 #include "base/fail.h"
 #include "base/plain_text.h"
 #include "base/types.h"
-#include "base/warnings.h"
 #include "serrate/model.h"
 
 namespace serrate {
@@ -32,19 +32,29 @@ std::optional<int> gpu_number(std::string_view device) {
 
 void check_device(std::string_view device, std::string_view precision) {
   const bool is_gpu = gpu_number(device).has_value();
-  if (precision == "float32" || precision == "bfloat16" || (is_gpu && precision == "float16")) return;
-  fail(ErrorKind::model, R"(expected precision "float32"{} or "bfloat16", got "{}"{})", is_gpu ? R"(, "float16")" : "",
-       plain_text(precision), precision == "float16" ? R"(, which needs the device "cuda")" : "");
+  if (std::ranges::find(precisions, precision) != precisions.end() && (is_gpu || precision != "float16")) return;
+  fail(ErrorKind::model, R"(expected precision "float32"{}, "bfloat16" or "int8", got "{}"{})",
+       is_gpu ? R"(, "float16")" : "", plain_text(precision),
+       precision == "float16" ? R"(, which needs the device "cuda")" : "");
+}
+
+std::optional<std::string> why_lacking(std::string_view device, std::string_view precision) {
+  if (gpu_number(device)) {
+    if (precision == "int8") return R"(int8 needs the device "cpu" (on a GPU, float16 is the fast precision))";
+  } else if (precision == "float16") {
+    return R"(float16 needs the device "cuda")";
+  } else if (precision == "bfloat16" && !backends::cpu::has_bfloat16()) {
+    return "bfloat16 needs a processor with AVX-512 BF16 or AMX";
+  } else if (precision == "int8" && !backends::cpu::has_int8()) {
+    return "int8 needs a processor with AVX2 or with Arm's dot products";
+  }
+  return std::nullopt;
 }
 
 std::unique_ptr<const backends::Backend> make_backend(std::string_view device, std::string_view precision) {
   check_device(device, precision);
-  DType dtype = *dtype_named(precision);
+  const DType dtype = why_lacking(device, precision) ? DType::float32 : *dtype_named(precision);
   if (const std::optional<int> number = gpu_number(device)) return backends::cuda::make_backend(*number, dtype);
-  if (dtype == DType::bfloat16 && !backends::cpu::has_bfloat16()) {
-    warn("bfloat16 needs a processor with AVX-512 BF16 or AMX, so this model runs in float32");
-    dtype = DType::float32;
-  }
   return backends::cpu::make_backend(dtype);
 }
 

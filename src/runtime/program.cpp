@@ -1,5 +1,8 @@
 #include "runtime/program.h"
 
+#include "base/warnings.h"
+#include "runtime/devices.h"
+
 namespace serrate::runtime {
 
 Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
@@ -21,12 +24,21 @@ Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
     if (!shape.empty() && shape[0] == 1) batched.insert(output.name);
   }
   signature_.set_batched_outputs(std::move(batched));
+  if (const std::optional<std::string> why = shortfall()) warn(*why);
 }
 
 const Signature& Signature::of(const Model& model) { return Program::of(model).signature(); }
 
+std::optional<std::string> Program::shortfall() const {
+  const std::optional<std::string> why = why_lacking(options_.device, options_.precision);
+  return why ? *why + ", so this model runs in float32" : context_.backend->shortfall(usual_map_plan().graph());
+}
+
 std::string Program::explain() const {
-  return context_.backend->remarks() + context_.fallbacks.text() + usual_map_plan().explain();
+  const Plan& plan = usual_map_plan();
+  const std::optional<std::string> why = shortfall();
+  return (why ? *why + ".\n" : "") + context_.backend->remarks(plan.graph()) + context_.fallbacks.text() +
+         plan.explain();
 }
 
 const Plan& Program::usual_map_plan() const {

@@ -31,6 +31,8 @@ class Program {
   backends::WorkspacePool& workspaces() const { return workspaces_; }
 
  private:
+  /// Why the precision that was asked for gains little or nothing here, if that is so.
+  std::optional<std::string> shortfall() const;
   /// The plan that `map` takes for batches of the declared ranks.
   const Plan& usual_map_plan() const;
 

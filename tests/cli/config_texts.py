@@ -30,7 +30,7 @@ WRONG: list[tuple[str, str, str]] = [
     ("job", "argmax = maybe", "true or false"),
     ("job", "--outputs", "expected a value"),
     ("job.ini", "argmax =", "expected a value"),
-    ("job", "precision = half", '"float32" or "bfloat16"'),
+    ("job", "precision = half", '"float32", "bfloat16" or "int8"'),
     ("job", "output-dir = my results", "put it in quotes"),
     ("job", "--config job", "no flag that a file"),
     ("job", "--help", "no flag that a file"),

@@ -92,7 +92,7 @@ def test_the_options_are_the_command_s_flags(client, command):
     [
         ({"colour": 1}, TypeError, "colour"),
         ({"argmax": "yes"}, TypeError, "argmax"),
-        ({"precision": "half"}, ValueError, '"float32" or "bfloat16"'),
+        ({"precision": "half"}, ValueError, '"float32", "bfloat16" or "int8"'),
         ({"outputs": "z"}, ValueError, '"z"'),
         ({"spacing": (1, 2)}, ValueError, "spacing"),
     ],

@@ -72,7 +72,8 @@ import warnings, numpy as np, serrate as sr
 warnings.simplefilter("always")
 inputs = {{"x": np.full((1, 2, {DEPTH}), 0.1, "f"), "skip": np.ones((1, 2, {COLUMNS}), "f")}}
 asked, plain = sr.Model("layer.onnx", precision="bfloat16"), sr.Model("layer.onnx")
-assert asked.run(inputs)["y"].tolist() == plain.run(inputs)["y"].tolist() and asked.explain() == plain.explain()
+assert asked.run(inputs)["y"].tolist() == plain.run(inputs)["y"].tolist()
+assert asked.explain().partition("runs in float32.\\n")[2] == plain.explain()
 warnings.simplefilter("error")
 try:
     sr.Model("layer.onnx", precision="bfloat16")
@@ -88,5 +89,5 @@ except UserWarning:
 
 
 def test_another_precision_is_refused() -> None:
-    with pytest.raises(sr.ModelError, match='"float32" or "bfloat16", got "float16"'):
+    with pytest.raises(sr.ModelError, match='"float32", "bfloat16" or "int8", got "float16"'):
         sr.Model(layer(), precision="float16")

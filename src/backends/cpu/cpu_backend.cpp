@@ -8,6 +8,7 @@
 #include "backends/cpu/lowering.h"
 #include "base/parallel.h"
 #include "kernels/products/bfloat16_linear.h"
+#include "kernels/products/integer_tile.h"
 
 namespace serrate::backends::cpu {
 namespace {
@@ -52,8 +53,8 @@ class CpuBackend final : public Backend {
 
   int workers() const override { return available_threads(); }
 
-  std::string remarks() const override {
-    if (precision_ == DType::float32) return "";
+  std::string remarks(const graph::Graph& /*lowered*/) const override {
+    if (precision_ != DType::bfloat16) return "";
     return "Linear layers with constant weights multiply in bfloat16 and add in float32, and are marked below. No "
            "other "
            "node changes its precision.\n";
@@ -71,6 +72,8 @@ bool has_bfloat16() {
   if (products == kernels::BFloat16Products::emulated) return emulates != nullptr && std::string_view(emulates) == "1";
   return products == kernels::BFloat16Products::native;
 }
+
+bool has_int8() { return kernels::integer_kernel().outruns_floats; }
 
 std::unique_ptr<Backend> make_backend(DType precision) { return std::make_unique<CpuBackend>(precision); }
 

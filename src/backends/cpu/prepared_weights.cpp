@@ -88,7 +88,7 @@ void use_prepared_weights(graph::Graph& graph, DType precision) {
     if (graph[node.inputs[1]].device != ops::Device::backend) continue;
     visit_weighted(*node.op, [&]<class Form>(const ops::PreparesWeights<Form>& op) {
       ops::Attributes shown = node.op->attributes();
-      if (has_precision<Form> && precision != DType::float32) shown.set("precision", precision);
+      if (has_precision<Form> && precision == DType::bfloat16) shown.set("precision", precision);
       node.op = std::make_shared<const WithPreparedWeights<Form>>(node.op, op, std::move(shown));
     });
   }

@@ -57,7 +57,7 @@ class CudaBackend final : public Backend {
 
   int workers() const override { return std::min(available_threads(), most_workers); }
 
-  std::string remarks() const override {
+  std::string remarks(const graph::Graph& /*lowered*/) const override {
     if (precision_ == DType::float32) return fmt::format("Runs on {}, in float32.\n", gpu_.title());
     return fmt::format("Runs on {}. Products and the values between them are {}, and all sums are float32.\n",
                        gpu_.title(), name(precision_));

@@ -85,8 +85,9 @@ void multiply_panel(const IntegerPanelProduct& product) {
 }  // namespace
 
 const IntegerKernel* find_integer_kernel(bool pairs) {
-  static constexpr IntegerKernel on_pairs{Pairs::group, word_tile_rows, panel_width, multiply_panel<Pairs>};
-  static constexpr IntegerKernel on_quads{Quads::group, word_tile_rows, panel_width, multiply_panel<Quads>};
+  static constexpr IntegerKernel on_pairs{Pairs::group, word_tile_rows, panel_width, multiply_panel<Pairs>,
+                                          HWY_TARGET <= HWY_AVX2};
+  static constexpr IntegerKernel on_quads{Quads::group, word_tile_rows, panel_width, multiply_panel<Quads>, true};
   return !pairs && has_quads() ? &on_quads : &on_pairs;
 }
 

@@ -44,6 +44,8 @@ struct IntegerKernel {
   /// Columns in a panel.
   int64_t width;
   void (*multiply)(const IntegerPanelProduct&);
+  /// False where the processor has no instruction that adds up products of integers.
+  bool outruns_floats;
 };
 
 /// The fastest kernel for this processor, or the one on pairs of int16 that every processor has.
