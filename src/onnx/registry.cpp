@@ -15,6 +15,7 @@ Translations elementwise_nodes();
 Translations feature_nodes();
 Translations label_nodes();
 Translations layer_nodes();
+Translations microsoft_nodes();
 Translations pooling_nodes();
 Translations quantized_nodes();
 Translations recurrent_nodes();
@@ -42,6 +43,7 @@ std::map<std::string_view, Translation> all_translations() {
   add(feature_nodes());
   add(label_nodes());
   add(layer_nodes());
+  add(microsoft_nodes());
   add(pooling_nodes());
   add(quantized_nodes());
   add(recurrent_nodes());

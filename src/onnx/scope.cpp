@@ -150,7 +150,7 @@ void Scope::add_node(const FileNode& node) {
 }
 
 ValueIds Scope::translate(const FileNode& node, const ValueIds& inputs) {
-  if (opset_ == 0 && node.domain != "ai.onnx.ml")
+  if (opset_ == 0 && node.domain != "ai.onnx.ml" && node.domain != "com.microsoft")
     fail(ErrorKind::value, "the file names no version of the standard operators");
   const Translation& translation = *find_translation(node);
   NodeContext context{level_.graph,    opset_, translation.target, inputs, node.outputs.size(),
