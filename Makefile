@@ -8,6 +8,7 @@ export CCACHE_NOHASHDIR := 1
 # ccache hashes the locale, so a shell with another one would compile everything again.
 export LANG := C.UTF-8
 export HF_HUB_CACHE ?= $(SERRATE_CACHE)/models
+export ORT_DISABLE_TELEMETRY := 1
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 
 PYTHON := "$(SERRATE_CACHE)/venv/bin/python"

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+# Without this, ONNX Runtime reports on its use to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where models run unless a test says: cpu or cuda")
