@@ -44,8 +44,8 @@ class Names {
 };
 
 std::string settings_text(ops::Attributes attributes) {
-  // The type of the result says these, or the lines that follow. A key is for the runtime alone.
-  for (const char* name : {"shape", "type", "to", "bodies", "key"}) attributes.erase(name);
+  // The type of the result says these, or the lines that follow. The last two are for the passes and the runtime alone.
+  for (const char* name : {"shape", "type", "to", "bodies", "written", "key"}) attributes.erase(name);
   const std::string text = attributes.text();
   return text.empty() ? "" : fmt::format(" {{{}}}", plain_text(text));
 }

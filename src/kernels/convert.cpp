@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/types.h"
+#include "kernels/half_runs.h"
 
 namespace serrate::kernels {
 namespace {
@@ -44,6 +45,9 @@ template <class To, class From>
 void convert_run(std::byte* __restrict out, int64_t out_step, const std::byte* __restrict in, int64_t in_step,
                  int64_t count) {
   To* target = reinterpret_cast<To*>(out);
+  if constexpr ((is_half_v<To> && std::is_same_v<From, float>) || (is_half_v<From> && std::is_same_v<To, float>)) {
+    if (out_step == 1 && in_step == 1) return convert_half_run(target, reinterpret_cast<const From*>(in), count);
+  }
   for (int64_t i = 0; i < count; ++i) target[i * out_step] = convert<To>(load<From>(in, i * in_step));
 }
 

@@ -104,6 +104,8 @@ class Search {
     if (!found || !wanted) return found.has_value();
     // Whole numbers and halves are written exactly.
     const bool is_exact = std::isinf(*wanted) || std::fmod(*wanted, 0.5) == 0;
+    // A file that was saved in 16 bits has rounded its numbers too.
+    if (*found == static_cast<float>(Float16(*wanted)) || *found == static_cast<float>(BFloat16(*wanted))) return true;
     return *found == *wanted || std::abs(*found - *wanted) <= (is_exact ? 0 : 2e-5 * std::abs(*wanted));
   }
 

@@ -5,6 +5,7 @@
 #include "base/fork_delay.h"
 #include "graph/builder.h"
 #include "onnx/importer.h"
+#include "passes/half_floats.h"
 
 namespace serrate::runtime {
 namespace {
@@ -20,9 +21,11 @@ bool agrees_with(const Variant& variant, const VariantKey& key) {
 
 }  // namespace
 
-PlanCache::PlanCache(onnx::File file, const PlanContext& context, ModelOptions options, GraphEdit edit)
+PlanCache::PlanCache(onnx::File file, PlanContext& context, ModelOptions options, GraphEdit edit)
     : context_(context), options_(std::move(options)), edit_(std::move(edit)) {
-  loaded_ = import_variant(file, {});
+  onnx::Imported imported = onnx::import_file(file);
+  context.adapt_to(imported.graph, options_);
+  loaded_ = make_variant(file, {}, std::move(imported));
   variants_.push_back(loaded_);
   for (const onnx::Declaration& input : file.optional_inputs) optional_names_.insert(input.name);
   if (loaded_->has_guesses() || !optional_names_.empty()) file_ = std::move(file);
@@ -52,17 +55,16 @@ VariantPointer PlanCache::variant_for(const VariantKey& key, std::span<const ops
   const onnx::File file = onnx::with_required_inputs(file_, key.given);
   const onnx::Decisions likely =
       key.known.empty() ? onnx::Decisions() : onnx::predict_decisions(file, key.known, inputs);
-  VariantPointer variant = import_variant(file, key, likely);
+  VariantPointer variant = make_variant(file, key, onnx::import_file(file, key.known, nullptr, likely));
   if (variants_.size() == most_variants)
     variants_.erase(std::prev(variants_.end(), variants_.back() == loaded_ ? 2 : 1));
   variants_.push_front(variant);
   return variant;
 }
 
-VariantPointer PlanCache::import_variant(const onnx::File& file, const VariantKey& key,
-                                         const onnx::Decisions& likely) const {
-  onnx::Imported imported = onnx::import_file(file, key.known, nullptr, likely);
+VariantPointer PlanCache::make_variant(const onnx::File& file, const VariantKey& key, onnx::Imported imported) const {
   if (edit_) edit_(imported.graph);
+  if (context_.widens_half_floats) imported.graph = passes::widen_half_floats(imported.graph);
   return std::make_shared<Variant>(key, file, std::move(imported), context_, options_);
 }
 

@@ -20,7 +20,7 @@ using GraphEdit = std::function<void(graph::Graph&)>;
 class PlanCache {
  public:
   /// Imports the first variant. It keeps the file only if a call may need another.
-  PlanCache(onnx::File file, const PlanContext& context, ModelOptions options, GraphEdit edit);
+  PlanCache(onnx::File file, PlanContext& context, ModelOptions options, GraphEdit edit);
 
   /// The first variant, which is never evicted.
   const VariantPointer& loaded() const { return loaded_; }
@@ -32,8 +32,7 @@ class PlanCache {
   void confirm(const VariantPointer& variant) const;
 
  private:
-  VariantPointer import_variant(const onnx::File& file, const VariantKey& key,
-                                const onnx::Decisions& likely = {}) const;
+  VariantPointer make_variant(const onnx::File& file, const VariantKey& key, onnx::Imported imported) const;
 
   onnx::File file_;
   const PlanContext& context_;

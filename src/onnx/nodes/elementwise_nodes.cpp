@@ -10,15 +10,26 @@
 namespace serrate::onnx {
 namespace {
 
+/// A cast from or to 16-bit floats is marked as the file's own, which may be meant to round: see passes/half_floats.h.
+/// ONNX Runtime's converter also widens the operands of each node that it leaves in float32, and means nothing by that.
+ops::Attributes cast_attributes(const NodeContext& node, DType target) {
+  bool is_written = is_half(node.type(0).dtype);
+  for (const char* name : {"_cast_to_fp32_node", "_input_cast", "graph_output_cast"}) {
+    is_written = is_written && node.proto.name.find(name) == std::string::npos;
+  }
+  if (is_written || is_half(target)) return {{"to", target}, {"written", 1}};
+  return {{"to", target}};
+}
+
 ValueIds cast(NodeContext& node) {
   if (!node.attributes.has("to")) fail(ErrorKind::value, "attribute \"to\" is missing");
-  node.attributes = {{"to", type_attribute(node, "to", {})}};
+  node.attributes = cast_attributes(node, type_attribute(node, "to", {}));
   return direct(node);
 }
 
 ValueIds cast_like(NodeContext& node) {
   expect_inputs(node, 2);
-  return {cast_to(node, node[0], node.type(1).dtype)};
+  return {node.graph.add("cast", {node[0]}, cast_attributes(node, node.type(1).dtype))};
 }
 
 /// Takes any number of inputs, two at a time.

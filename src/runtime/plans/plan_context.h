@@ -44,10 +44,15 @@ class FallbackLog {
 struct PlanContext {
   explicit PlanContext(const ModelOptions& options);
 
+  /// Decides how to compute a network that was saved in 16-bit floats. It comes before any weight is prepared.
+  void adapt_to(const graph::Graph& imported, const ModelOptions& options);
+
   Switches switches = Switches::from_environment();
   FallbackLog fallbacks{switches.checks_types};
   std::unique_ptr<const backends::Backend> backend;
   mutable backends::WeightCache weights;
+  /// Whether each import of the file goes through `passes::widen_half_floats`.
+  bool widens_half_floats = false;
 };
 
 }  // namespace serrate::runtime
