@@ -28,7 +28,6 @@ TINY = "it expects a logarithm that is nearer to 0 than the type's rounding erro
 FAILURES = {
     r"test_not_\dd": "the file has opset 1",
     r"test_dft_inverse(_opset19)?": "it expects float32's rounding error of 2e-7 where the exact result is 0",
-    r"test_attention_4d_causal_fp16_expanded": "two elements are one step of float16 from the expected ones",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts places beyond the padding, which ONNX Runtime and PyTorch leave out"
     ),

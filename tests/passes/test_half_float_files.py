@@ -56,10 +56,10 @@ def check_against_original(source, dtype, tolerance, **options):
     rng = np.random.default_rng(1)
     ids = [rng.integers(0, 20, n) for n in (1, 9, 30)] + [np.zeros(3, "int64")]
     xs = [(rng.integers(-8, 8, (len(row), 8)) / 8).astype("f") for row in ids]
-    got = half.map(ids=sr.stack(ids), x=sr.stack(xs).astype(dtype))["y"]
+    got = half.map({"ids": sr.stack(ids), "x": sr.stack(xs).astype(dtype)})["y"]
     assert got.dtype == dtype
     for index, (row, x) in enumerate(zip(ids, xs, strict=True)):
-        expected = np.asarray(original.run(ids=row[None], x=x[None])["y"])[0]
+        expected = np.asarray(original.run({"ids": row[None], "x": x[None]})["y"])[0]
         assert_same(got[index].astype("float32"), expected, tolerance)
     return operators(half), operators(original)
 
@@ -99,7 +99,7 @@ def test_casts_there_and_back_still_round_and_overflow():
         "equals": g.Equal(half, np.float16(0.1)),
     }
     x = np.array([0.1, 1.0001, 0.99999, 7e3, 7e4], "f")
-    got = load(g.file(**outputs, **with_product(g))).run(x=x)
+    got = load(g.file(**outputs, **with_product(g))).run({"x": x})
     assert_same(got["rounded"], np.array([0.1, 1, 1, 7e3, np.inf], "float16").astype("f")[:, None], 0)
     assert got["whole"].tolist() == [0, 1, 1, 3000, 3000]
     assert got["overflows"].tolist() == [False, False, False, True, True]
@@ -110,13 +110,13 @@ def test_values_between_layers_are_not_rounded_as_in_onnx_runtime():
     g = Graph()
     large = g.MatMul(g.input("x", ["n", 1], "float16"), np.full((1, 1), 1000, "float16"))
     source, x = g.file(y=g.Div(large, np.float16(1000))), np.array([[100], [0.1]], "float16")
-    assert_same(load(source, device="cpu").run(x=x)["y"], oracle(source)({"x": x})["y"], 0)
+    assert_same(load(source, device="cpu").run({"x": x})["y"], oracle(source)({"x": x})["y"], 0)
 
 
 def test_a_file_without_products_rounds_at_each_node():
     g = Graph()
     y = g.Sub(g.Add(g.input("x", ["n"], "float16"), np.float16(1024)), np.float16(1024))
-    assert load(g.file(y=y), device="cpu").run(x=np.array([0.3, 1.7], "float16"))["y"].tolist() == [0, 2]
+    assert load(g.file(y=y), device="cpu").run({"x": np.array([0.3, 1.7], "float16")})["y"].tolist() == [0, 2]
 
 
 def test_bodies_are_widened_too():
@@ -132,7 +132,7 @@ def test_bodies_are_widened_too():
     source = g.file(y=g.Loop(3, True, g.input("x", ["n", 4], "float16"), body=body))
     model, x = load(source, device="cpu"), rng.normal(size=(5, 4)).astype("float16")
     assert "linear" in planned(model) and "matmul" not in planned(model)
-    assert_same(model.run(x=x)["y"], oracle(source)({"x": x})["y"], 3e-3)
+    assert_same(model.run({"x": x})["y"], oracle(source)({"x": x})["y"], 3e-3)
 
 
 def test_a_gpu_multiplies_in_the_files_type_and_fuses():
