@@ -55,6 +55,12 @@ void check_node_support(const FileNode& node, int64_t ml_opset, Lacks& lacks) {
   for (const auto& [name, inner] : node.graphs) {
     for (const FileNode& part : inner.nodes) check_node_support(part, ml_opset, lacks);
   }
+  if (node.domain == "com.microsoft.nchwc") {
+    return lacks.add(
+        "the layout com.microsoft.nchwc, which ties a file to one processor (save the original again with "
+        "graph_optimization_level = ORT_ENABLE_EXTENDED, or give Serrate the original)",
+        node.label());
+  }
   const Translation* translation = find_translation(node);
   if (translation == nullptr) {
     return lacks.add(fmt::format("operator {}{}{}", node.domain, node.domain.empty() ? "" : "::", node.type),

@@ -7,6 +7,7 @@
 namespace serrate::ops {
 
 Family attention_operators();
+Family cache_operators();
 Family check_operators();
 Family convolution_operators();
 Family creation_operators();
@@ -40,6 +41,7 @@ std::unordered_map<std::string_view, Registration> all_operators() {
     for (const Registration& registration : family) table.emplace(registration.name, registration);
   };
   add(attention_operators());
+  add(cache_operators());
   add(check_operators());
   add(convolution_operators());
   add(creation_operators());

@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "kernels/products/panel.h"
+#include "kernels/sequences/one_query.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/sequences/attention.cpp"
@@ -329,6 +330,7 @@ void attention(const Strided& out, const Strided& queries, const Strided& keys, 
   constexpr int64_t scores_per_thread = 1 << 10;
   if (element_count(out.shape) == 0) return;
   if (keys.shape[1] > INT32_MAX) fail(ErrorKind::value, "expected at most {} keys, got {}", INT32_MAX, keys.shape[1]);
+  if (has_one_query(queries, values)) return attend_one_query(out, queries, keys, values, options);
   const int64_t scores = checked_multiply(queries.shape[1], keys.shape[1]);
   const int64_t heads = out.shape[0] * out.shape[2];
   const int64_t threads = available_threads();

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "kernels/copy.h"
 #include "kernels/elementwise/float_runs.h"
+#include "kernels/elementwise/quantize.h"
 #include "kernels/products/matmul.h"
 
 namespace serrate::kernels {
@@ -68,9 +69,12 @@ class Stepper {
   void run(const Strided& states, const Strided& last_state, const Strided& last_memory) {
     int64_t rows = std::ssize(sequences_);
     for (step_ = 0;; ++step_) {
+      // As in ONNX Runtime, the last state of a sequence is quantised once more with those that go on.
+      const int64_t previous_rows = rows;
       while (rows > 0 && length(rows - 1) <= step_) --rows;
       if (rows == 0) break;
-      weights_.multiply(0, sums_.data(), states_.data(), rows);
+      const float* scales = inputs_.scales.as<float>();
+      weights_.multiply(0, sums_.data(), states_.data(), scales != nullptr ? previous_rows : rows, scales);
       if (recurrence_.cell == Cell::gru) step_gru(rows);
       for (int64_t row = 0; row < rows; ++row) {
         if (recurrence_.cell == Cell::plain) step_plain(row);
@@ -181,6 +185,21 @@ class Stepper {
   int64_t step_ = 0;
 };
 
+void multiply_quantized(const PreparedIntegers& weights, void* out, const void* states, int64_t rows,
+                        const float* scales) {
+  const Dims shape = {rows, weights.depth()};
+  float step = 0;
+  uint8_t zero = 0;
+  std::vector<uint8_t> bytes(element_count(shape));
+  const Strided floats = contiguous(states, DType::float32, shape);
+  const Strided quantized = contiguous(bytes.data(), DType::uint8, shape);
+  const Strided step_block = contiguous(&step, DType::float32, {});
+  const Strided zero_block = contiguous(&zero, DType::uint8, {});
+  fit_quantization(step_block, zero_block, floats);
+  quantize(quantized, floats, step_block, zero_block, DType::float32);
+  weights.multiply(static_cast<std::byte*>(out), quantized, zero_block, {step, scales});
+}
+
 std::vector<int64_t> checked_lengths(const RecurrentInputs& inputs) {
   const int64_t steps = inputs.gates.shape[0];
   std::vector<int64_t> lengths(inputs.gates.shape[1], steps);
@@ -212,7 +231,8 @@ StateWeights::StateWeights(Cell cell, const Strided& weights) {
   }
 }
 
-void StateWeights::multiply(size_t part, void* out, const void* states, int64_t rows) const {
+void StateWeights::multiply(size_t part, void* out, const void* states, int64_t rows, const float* scales) const {
+  if (integers_) return multiply_quantized(*integers_, out, states, rows, scales);
   const auto& [prepared, memory, plain] = parts_[part];
   if (prepared) return prepared->multiply({static_cast<float*>(out), static_cast<const float*>(states)}, rows, {});
   matmul(contiguous(out, plain.dtype, Dims{rows, plain.shape[1]}),
@@ -226,7 +246,10 @@ void recur(const Strided& states, const Strided& last_state, const Strided& last
   RecurrentInputs complete = inputs;
   complete.lengths = contiguous(lengths.data(), DType::int64, Dims{std::ssize(lengths)});
   const int64_t work = inputs.gates.shape[0] * inputs.gates.shape[2] * states.shape[2];
-  parallel_for(std::ssize(lengths), std::max(thread_work / (work + 1), least_rows), [&](int64_t begin, int64_t end) {
+  // States that are quantised together must stay together, or the results would depend on the number of threads.
+  const int64_t grain =
+      inputs.scales.data != nullptr ? std::ssize(lengths) : std::max(thread_work / (work + 1), least_rows);
+  parallel_for(std::ssize(lengths), grain, [&](int64_t begin, int64_t end) {
     std::vector<int64_t> sequences;
     for (int64_t sequence = begin; sequence < end; ++sequence) sequences.push_back(sequence);
     std::sort(sequences.begin(), sequences.end(), [&](int64_t a, int64_t b) { return lengths[a] > lengths[b]; });

@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "base/strided.h"
+#include "kernels/products/integer_matmul.h"
 #include "kernels/products/linear.h"
 
 namespace serrate::kernels {
@@ -42,9 +43,12 @@ class StateWeights {
  public:
   /// `weights` is row-major (gates · width, width), and float32 or float64. It is copied.
   StateWeights(Cell cell, const Strided& weights);
+  /// For an LSTM: bytes of (width, gates · width), with one zero point or one for each column.
+  StateWeights(const Strided& weights, const Strided& zeros) : integers_(std::in_place, weights, zeros) {}
 
-  /// `out = states × weightsᵀ`, for part 0. A GRU keeps its new gate apart, as part 1.
-  void multiply(size_t part, void* out, const void* states, int64_t rows) const;
+  /// `out = states × weightsᵀ`, for part 0. A GRU keeps its new gate apart, as part 1. Bytes have a scale for each
+  /// column, and multiply states that are quantised together, by their range.
+  void multiply(size_t part, void* out, const void* states, int64_t rows, const float* scales = nullptr) const;
 
  private:
   struct Part {
@@ -54,6 +58,7 @@ class StateWeights {
     Strided plain;
   };
   std::vector<Part> parts_;
+  std::optional<PreparedIntegers> integers_;
 };
 
 struct Recurrence {
@@ -79,6 +84,8 @@ struct RecurrentInputs {
   Strided memory;
   /// An LSTM's peepholes (3 · width), or the bias (width) of a GRU's last product.
   Strided extra;
+  /// For weights in bytes: float32 (gates · width).
+  Strided scales;
 };
 
 /// `states` is (steps, batch, width), and the others (batch, width). Steps past a length give zeros, and so do the last

@@ -5,14 +5,28 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "onnx/composing.h"
-#include "onnx/translation.h"
+#include "onnx/microsoft/microsoft.h"
 
 namespace serrate::onnx {
 namespace {
 
 enum class Cell { plain, gru, lstm };
 
-enum Input : size_t { sequences, input_weights, state_weights, biases, lengths, state, memory, peepholes };
+enum Input : size_t {
+  sequences,
+  input_weights,
+  state_weights,
+  biases,
+  lengths,
+  state,
+  memory,
+  peepholes,
+  // Those of ONNX Runtime's DynamicQuantizeLSTM, whose weights are bytes and transposed.
+  input_scales,
+  input_zeros,
+  state_scales,
+  state_zeros,
+};
 
 class RecurrentNode {
  public:
@@ -20,6 +34,7 @@ class RecurrentNode {
       : node_(node),
         graph_(node.graph),
         cell_(cell),
+        has_bytes_(node.target == "integer_lstm"),
         direction_(node.attributes.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == 2 ? 2 : 1),
         batch_first_(node.attributes.flag("layout")),
@@ -47,10 +62,11 @@ class RecurrentNode {
  private:
   void check_inputs() const {
     const size_t most = cell_ == Cell::lstm ? peepholes + 1 : state + 1;
-    expect_inputs(node_, most);
+    expect_inputs(node_, has_bytes_ ? state_zeros + 1 : most);
     const DType dtype = node_.type(sequences).dtype;
     for (size_t index = 0; index < most; ++index) {
       if (index > state_weights && !node_.has(index)) continue;
+      if (has_bytes_ && (index == input_weights || index == state_weights)) continue;
       const graph::Type type = node_.type(index);
       const size_t rank = index == lengths ? 1 : index == biases || index == peepholes ? 2 : 3;
       const bool fits = index == lengths ? is_integer(type.dtype) : is_float(dtype) && type.dtype == dtype;
@@ -59,11 +75,28 @@ class RecurrentNode {
              index == lengths ? "integers" : "floats of one type", rank, index, type.text());
       }
     }
-    const graph::Expr width = node_.type(state_weights).shape[2];
+    if (has_bytes_) {
+      check_bytes(input_weights, input_scales, input_zeros);
+      check_bytes(state_weights, state_scales, state_zeros);
+    }
+    const graph::Expr width = node_.type(state_weights).shape[has_bytes_ ? 1 : 2];
     if (node_.attributes.has("hidden_size") &&
         provably_different(width, node_.attributes.get<int64_t>("hidden_size"))) {
       fail(ErrorKind::value, "hidden_size is {}, and the recurrent weights are {}",
            node_.attributes.get<int64_t>("hidden_size"), node_.type(state_weights).text());
+    }
+  }
+
+  void check_bytes(size_t weights, size_t scales, size_t zeros) const {
+    const graph::Type type = node_.type(weights);
+    const auto has_directions = [&](size_t index) {
+      return node_.type(index).rank() == 1 || node_.type(index).rank() == 2;
+    };
+    if ((type.dtype != DType::int8 && type.dtype != DType::uint8) || type.rank() != 3 || computed_ != DType::float32 ||
+        node_.type(zeros).dtype != type.dtype || !has_directions(scales) || !has_directions(zeros)) {
+      fail(ErrorKind::type,
+           "expected bytes with 3 axes as input {}, with scales and zero points for each direction, got {}, {} and {}",
+           weights, type.text(), node_.type(scales).text(), node_.type(zeros).text());
     }
   }
 
@@ -72,14 +105,17 @@ class RecurrentNode {
 
   /// One direction's share of an input, if it is given.
   ValueId share(Input input, int64_t direction) {
-    if (!node_.has(input)) return graph::omitted;
+    return node_.has(input) ? cast_to(node_, share_as_given(input, direction), computed_) : graph::omitted;
+  }
+
+  ValueId share_as_given(Input input, int64_t direction) {
     const int64_t axis = batch_first_ && (input == state || input == memory) ? 1 : 0;
     if (provably_different(node_.type(input).shape[axis], directions_)) {
       fail(ErrorKind::value, "expected {} directions on axis {} of input {}, got {}", directions_, axis,
            static_cast<size_t>(input), node_.type(input).text());
     }
     const ValueId part = split(node_[input], directions_, axis)[direction];
-    return cast_to(node_, graph_.add("squeeze", {part, graph_.integers({axis})}), computed_);
+    return graph_.add("squeeze", {part, graph_.integers({axis})});
   }
 
   ValueIds split(ValueId x, int64_t count, int64_t axis = 0) {
@@ -97,9 +133,31 @@ class RecurrentNode {
     return {graph_.add("concat", sums, {{"axis", 0}}), second[2]};
   }
 
+  ValueId input_products(int64_t direction) {
+    ValueId x = cast_to(node_, in_layout(node_[sequences]), computed_);
+    if (!has_bytes_) return graph_.add("matmul", {x, permuted(node_, share(input_weights, direction), {1, 0})});
+    if (node_.has(lengths)) {
+      // Steps that no sequence reaches have no part in the range by which the others are quantised.
+      const ValueId longest =
+          graph_.add("reduce_max", {cast_to(node_, node_[lengths], DType::int64), graph_.integers({0})});
+      const ValueId is_reached = graph_.add("less", {count_up(node_, length_of(node_, x, 0), "steps"), longest});
+      x = graph_.add("where", {unsqueezed(node_, is_reached, {1, 2}), x, number_like(node_, x, 0)});
+    }
+    return product_of_quantized(node_, quantized_now(node_, x),
+                                {share_as_given(input_weights, direction), share(input_scales, direction),
+                                 share_as_given(input_zeros, direction)});
+  }
+
+  /// The weights of the state, and for bytes a scale and a zero point for each of their columns.
+  ValueIds state_operands(int64_t direction) {
+    if (!has_bytes_) return {share(state_weights, direction)};
+    const ValueId weights = share_as_given(state_weights, direction);
+    const auto for_columns = [&](ValueId x) { return graph_.add("expand", {x, length_of(node_, weights, 1)}); };
+    return {weights, for_columns(share(state_scales, direction)), for_columns(share_as_given(state_zeros, direction))};
+  }
+
   ValueIds run(int64_t direction) {
-    const ValueId columns = graph_.add("transpose", {share(input_weights, direction)}, {{"perm", Dims{1, 0}}});
-    ValueId gates = graph_.add("matmul", {cast_to(node_, in_layout(node_[sequences]), computed_), columns});
+    ValueId gates = input_products(direction);
     ValueId extra = share(peepholes, direction);
     if (node_.has(biases)) {
       const auto [first, last] = gate_biases(direction);
@@ -110,15 +168,17 @@ class RecurrentNode {
     for (const char* name : {"direction", "hidden_size", "layout"}) attributes.erase(name);
     if (direction == 1) attributes.set("second", 1);
     if (direction == 1 || direction_ == 1) attributes.set("reverse", 1);
-    const ValueId weights = share(state_weights, direction);
+    ValueIds inputs = state_operands(direction);
+    inputs.insert(inputs.begin(), gates);
     const ValueId counts = node_.has(lengths) ? cast_to(node_, node_[lengths], DType::int64) : graph::omitted;
-    return graph_.add(ops::make(node_.target, attributes),
-                      {gates, weights, counts, share(state, direction), share(memory, direction), extra});
+    inputs.insert(inputs.end(), {counts, share(state, direction), share(memory, direction), extra});
+    return graph_.add(ops::make(node_.target, attributes), inputs);
   }
 
   NodeContext& node_;
   graph::Builder& graph_;
   Cell cell_;
+  bool has_bytes_;
   size_t direction_;
   int64_t directions_;
   bool batch_first_;
@@ -141,6 +201,8 @@ Translations recurrent_nodes() {
        recurrent<Cell::lstm>},
       {"RNN", "rnn", "activation_alpha activation_beta activations clip direction hidden_size layout",
        recurrent<Cell::plain>},
+      {"com.microsoft::DynamicQuantizeLSTM", "integer_lstm",
+       "activation_alpha activation_beta activations clip direction hidden_size input_forget", recurrent<Cell::lstm>},
   };
 }
 

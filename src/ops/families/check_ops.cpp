@@ -79,12 +79,32 @@ class NanCheck : public Check {
   std::string message_;
 };
 
+/// Throws the attribute "message" unless its one bool is true.
+class Requirement : public Check {
+ public:
+  explicit Requirement(const Attributes& attributes) : message_(attributes.get<std::string>("message")) {}
+
+  Types infer(const Inference& in) const override {
+    if (in[0].scalar() == 0.0) fail(ErrorKind::value, "{}", message_);
+    return {{DType::boolean, {}}};
+  }
+
+  std::vector<Constant> produce(const Call& call) const override {
+    if (read_integers(call[0])[0] == 0) fail(ErrorKind::value, "{}", message_);
+    return {Constant::scalar(DType::boolean, 1)};
+  }
+
+ private:
+  std::string message_;
+};
+
 }  // namespace
 
 Family check_operators() {
   return {{"assume", 1, 1, create<Assumption>},
           {"position", 2, 2, create<Position>},
-          {"refuse_nan", 1, 1, create<NanCheck>}};
+          {"refuse_nan", 1, 1, create<NanCheck>},
+          {"require", 1, 1, create<Requirement>}};
 }
 
 }  // namespace serrate::ops

@@ -69,10 +69,15 @@ std::vector<GateFunction> gate_functions(Cell cell, const Attributes& attributes
 
 /// Inputs: the gates' sums over the layer's input, the weights of the state, and optionally the rest of
 /// `kernels::RecurrentInputs`. Results: all states, the last one, and the last memory.
+///
+/// Weights in bytes are transposed. A scale for each of their columns follows them, then their zero points, and then
+/// the rest.
 class Recurrent : public Operator, public PreparesWeights<kernels::StateWeights> {
  public:
-  Recurrent(Cell cell, const Attributes& attributes)
-      : recurrence_{.cell = cell,
+  Recurrent(Cell cell, bool has_bytes, const Attributes& attributes)
+      : has_bytes_(has_bytes),
+        rest_(has_bytes ? 4 : 2),
+        recurrence_{.cell = cell,
                     .functions = gate_functions(cell, attributes),
                     .reverse = attributes.flag("reverse"),
                     .couples_gates = attributes.flag("input_forget"),
@@ -86,34 +91,44 @@ class Recurrent : public Operator, public PreparesWeights<kernels::StateWeights>
     in.expect_rank(0, 3, 3);
     in.expect_rank(1, 2, 2);
     const Lengths& gates = in[0].shape;
-    const Expr& width = in[1].shape[1];
+    const Expr& width = in[1].shape[has_bytes_ ? 0 : 1];
     const Expr sums = width * kernels::gate_count(recurrence_.cell);
-    in.same(in[1].shape[0], sums, "the rows of the recurrent weights and the size of all gates");
+    in.same(in[1].shape[has_bytes_ ? 1 : 0], sums, "the rows of the recurrent weights and the size of all gates");
     in.same(gates[2], sums, "the rows of the input weights and the size of all gates");
     const auto expect = [&](size_t index, const Lengths& shape, std::string_view what) {
       if (!in.has(index)) return;
       in.expect_rank(index, shape.size(), shape.size());
       for (size_t axis = 0; axis < shape.size(); ++axis) in.same(in[index].shape[axis], shape[axis], what);
     };
-    expect(2, {gates[1]}, "the number of sequence lengths and the batch size");
-    expect(3, {gates[1], width}, "the lengths of the initial state and of the state");
-    expect(4, {gates[1], width}, "the lengths of the initial cell and of the state");
-    expect(5, {width * (recurrence_.cell == Cell::lstm ? 3 : 1)}, "the number of peepholes or biases and of gates");
+    for (size_t index = 2; index < rest_; ++index) expect(index, {sums}, "the numbers of scales or zeros and of gates");
+    expect(rest_, {gates[1]}, "the number of sequence lengths and the batch size");
+    expect(rest_ + 1, {gates[1], width}, "the lengths of the initial state and of the state");
+    expect(rest_ + 2, {gates[1], width}, "the lengths of the initial cell and of the state");
+    expect(rest_ + 3, {width * (recurrence_.cell == Cell::lstm ? 3 : 1)},
+           "the number of peepholes or biases and of gates");
     const Type last{in[0].dtype, {gates[1], width}};
     return {{in[0].dtype, {gates[0], gates[1], width}}, last, last};
   }
 
   void evaluate(const Call& call) const override { evaluate_with(prepare(call), call); }
-  kernels::StateWeights prepare(const Call& call) const override { return {recurrence_.cell, call[1]}; }
+  kernels::StateWeights prepare(const Call& call) const override {
+    if (has_bytes_) return {call[1], call[weight_zeros_input]};
+    return {recurrence_.cell, call[1]};
+  }
   void evaluate_with(const kernels::StateWeights& weights, const Call& call) const override {
     const auto optional = [&](size_t index) { return call.has(index) ? call[index] : Strided(); };
     kernels::recur(call.outputs[0], call.outputs[1], call.outputs[2],
-                   {call[0], optional(2), optional(3), optional(4), optional(5)}, weights, recurrence_);
+                   {call[0], optional(rest_), optional(rest_ + 1), optional(rest_ + 2), optional(rest_ + 3),
+                    has_bytes_ ? call[2] : Strided()},
+                   weights, recurrence_);
   }
 
   double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
+  bool has_bytes_;
+  /// The first of the optional inputs.
+  size_t rest_;
   kernels::Recurrence recurrence_;
 };
 
@@ -121,9 +136,10 @@ class Recurrent : public Operator, public PreparesWeights<kernels::StateWeights>
 
 Family recurrent_operators() {
   return {
-      {"rnn", 2, 4, create<Recurrent, Cell::plain>},
-      {"gru", 2, 6, create<Recurrent, Cell::gru>},
-      {"lstm", 2, 6, create<Recurrent, Cell::lstm>},
+      {"rnn", 2, 4, create<Recurrent, Cell::plain, false>},
+      {"gru", 2, 6, create<Recurrent, Cell::gru, false>},
+      {"lstm", 2, 6, create<Recurrent, Cell::lstm, false>},
+      {"integer_lstm", 4, 8, create<Recurrent, Cell::lstm, true>},
   };
 }
 

@@ -111,6 +111,7 @@ Lowerings movement_lowerings() {
       {"concat", lower_copying},
       {"split", lower_copying},
       {"slice", lower_copying},
+      {"append_to_cache", lower_copying},
       {"pad", lower_pad},
       {"depth_to_space", lower_copying},
       {"space_to_depth", lower_copying},
