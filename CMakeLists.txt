@@ -15,7 +15,7 @@ endif()
 include(cmake/Layers.cmake)
 include(cmake/DicomProgram.cmake)
 
-serrate_layer(base USES fmt::fmt PRIVATE OpenMP::OpenMP_CXX)
+serrate_layer(base USES fmt::fmt PRIVATE OpenMP::OpenMP_CXX XxHash::xxhash)
 serrate_layer(symbolic USES serrate_base)
 serrate_layer(kernels USES serrate_base PRIVATE hwy::hwy hwy::hwy_contrib Dnnl::dnnl ${CMAKE_DL_LIBS}
   HEADERS Eigen3::Eigen)

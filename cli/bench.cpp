@@ -64,7 +64,7 @@ class Bench {
     try {
       const job::Sample whole = job_.read(found_.files[file]);
       for (int64_t index = 0; index < (whole.is_batch ? job::count_samples(whole.inputs) : 1); ++index) {
-        job::Sample sample = whole.is_batch ? job::sample_of_batch(whole.inputs, index) : whole;
+        job::Sample sample = whole.is_batch ? job::sample_of_batch(whole, index) : whole;
         job_.prepare(sample);
         group_.observe(sample, job_.compute(sample));
         group_.add(std::move(sample));

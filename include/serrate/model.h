@@ -31,7 +31,8 @@ struct ValueInfo {
   DType dtype = DType::float32;
   /// A number, or an expression over the inputs' lengths such as "batch" or "2*n + 1".
   std::vector<std::variant<int64_t, std::string>> shape;
-  /// False for an output whose rank only a run can tell. Its `shape` is then empty.
+  /// False for an input of undeclared rank, and for an output whose rank only a run can tell. Its `shape` is then
+  /// empty.
   bool has_rank = true;
 };
 
@@ -46,6 +47,8 @@ struct ModelOptions {
   bool strict = false;
   /// "cpu", "cuda" or "cuda:N". Loading fails, and says why, if that device cannot be used.
   std::string device = "cpu";
+  /// Makes random operators repeat: two models with one seed give the same results, run for run and sample for sample.
+  std::optional<uint64_t> seed = {};
 };
 
 /// What `ModelOptions::device` can be here: "cpu", and "cuda:N" for each NVIDIA GPU that is new enough.
@@ -56,6 +59,8 @@ struct RunOptions {
   std::optional<std::vector<std::string>> outputs = {};
   /// A stop request ends the call soon, with `ErrorKind::stopped`.
   std::stop_token stop = {};
+  /// Under a seed, the random numbers follow from this number. By default the model counts its runs and samples from 0.
+  std::optional<uint64_t> draw = {};
 };
 
 /// How `Model::map` cuts each sample into tiles, and joins their results.
@@ -103,6 +108,8 @@ struct MapOptions {
   std::optional<Window> window = {};
   /// With a window: hears on the calling thread how many runs of a tile are done, and how many there are in all.
   std::function<void(int64_t, int64_t)> progress = {};
+  /// `RunOptions::draw` for each sample, or none.
+  std::vector<uint64_t> draws = {};
 };
 
 /// A compiled ONNX model. It is a handle: copies share the weights. Any number of threads may call it at once.

@@ -9,9 +9,9 @@
 #include "graph/builder.h"
 #include "interrupt.h"
 #include "meta_values.h"
+#include "model_loading.h"
 #include "numpy.h"
 #include "runtime/devices.h"
-#include "warnings.h"
 #include "window.h"
 
 namespace serrate::python {
@@ -79,28 +79,6 @@ nb::dict to_results(const Model& model, const NamedTensors& results,
   return ordered;
 }
 
-Model load(nb::handle source, const ModelOptions& options) {
-  if (PyObject_CheckBuffer(source.ptr()) != 0) {
-    const auto bytes = nb::steal<nb::bytes>(PyBytes_FromObject(source.ptr()));
-    if (!bytes.is_valid()) throw nb::python_error();
-    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    return without_gil([&] { return Model::from_bytes(content, options); });
-  }
-  std::filesystem::path path;
-  if (!nb::try_cast(source, path)) {
-    fail(ErrorKind::type, "expected the path or the bytes of an ONNX file, got {}", nb::inst_name(source).c_str());
-  }
-  return without_gil([&] { return Model::load(path, options); });
-}
-
-void construct(Model* place, nb::handle source, std::optional<int> threads, const std::string& precision, bool strict,
-               const std::string& device) {
-  Warnings warnings;
-  Model model = load(source, {.threads = threads, .precision = precision, .strict = strict, .device = device});
-  pass_on(warnings);
-  new (place) Model(std::move(model));
-}
-
 template <class Options>
 nb::dict call(const Model& model, NamedTensors (Model::*method)(const NamedTensors&, const Options&) const,
               const NamedTensors& tensors, Options options) {
@@ -160,7 +138,7 @@ void bind_value_info(nb::module_& module) {
           nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"), "The elements' NumPy type.")
       .def_prop_ro("shape", declared_shape, nb::sig("def shape(self) -> tuple[int | str, ...] | None"),
                    "Numbers, and expressions over the inputs' lengths such as \"batch\" or \"2*n + 1\". None for an "
-                   "output whose rank only a run can tell.")
+                   "input of undeclared rank, and for an output whose rank only a run can tell.")
       .def("__repr__", [](const ValueInfo& info) {
         return nb::str("ValueInfo(name={!r}, dtype={}, shape={})")
             .format(to_text(info.name), to_text(name(info.dtype)), declared_shape(info));
@@ -183,8 +161,8 @@ void bind_model(nb::module_& module) {
 
 >>> sr.devices()[0]
 'cpu')");
-  nb::class_<Model>(module, "Model",
-                    R"(An ONNX model, compiled once for all shapes. Any number of threads may call it at once.
+  nb::class_<Model> type(module, "Model",
+                         R"(An ONNX model, compiled once for all shapes. Any number of threads may call it at once.
 
 `threads` overrides `set_threads` for this model. `strict=True` refuses a file that needs any of `repairs`.
 With `precision="bfloat16"`, linear layers round both factors to that type and add in float32. On a processor without
@@ -193,16 +171,16 @@ such products the model stays float32, with a warning.
 `device="cuda"` or `"cuda:1"` runs it on an NVIDIA GPU, where `precision` may also be `"float16"`. Inputs and results
 stay on the host. If the device cannot be used, loading fails and says why.
 
+Random operators draw anew for each run, sample and iteration. Two models with one `seed` draw the same sequence.
+A model can be pickled. The pickle holds its files' contents and its options.
+
 >>> from onnx.parser import parse_model
 >>> file = parse_model('<opset_import: ["" : 18]> shares (float[batch, n] x) => (float[batch, n] y) { y = Softmax(x) }')
 >>> model = sr.Model(file.SerializeToString())
 >>> model.inputs
-[ValueInfo(name='x', dtype=float32, shape=('batch', 'n'))])")
-      .def("__init__", construct, "path_or_bytes"_a, nb::kw_only(), "threads"_a = nb::none(), "precision"_a = "float32",
-           "strict"_a = false, "device"_a = "cpu",
-           nb::sig("def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes, *, threads: int | None = None, "
-                   "precision: str = 'float32', strict: bool = False, device: str = 'cpu') -> None"))
-      .def_prop_ro(
+[ValueInfo(name='x', dtype=float32, shape=('batch', 'n'))])");
+  bind_model_loading(type);
+  type.def_prop_ro(
           "inputs", [](const Model& model) { return to_records(model.inputs()); },
           nb::sig("def inputs(self) -> list[ValueInfo]"), "The name, type and symbolic shape of each input.")
       .def_prop_ro(

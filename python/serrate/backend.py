@@ -52,7 +52,7 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """The module's functions as a class. `threads`, `precision` and `strict` go to `serrate.Model`.
+    """The module's functions as a class. `threads`, `precision`, `strict` and `seed` go to `serrate.Model`.
 
     The interface lets callers pass any option to any backend, so others are ignored.
     """
@@ -78,7 +78,9 @@ class Backend(base.Backend):
         kind = device.partition(":")[0]
         if kind not in ("CPU", "CUDA"):
             raise ValueError(f'expected the device "CPU" or "CUDA", got "{device}"')
-        options: dict[str, Any] = {name: kwargs[name] for name in ("threads", "precision", "strict") if name in kwargs}
+        options: dict[str, Any] = {
+            name: kwargs[name] for name in ("threads", "precision", "strict", "seed") if name in kwargs
+        }
         options["device"] = "cpu" if kind == "CPU" else device.lower()
         return BackendRep(Model(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, **options))
 

@@ -6,25 +6,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 
+#include "base/fingerprint.h"
 #include "job/sample_files.h"
 
 namespace serrate::job {
-
-/// The 128-bit XXH3 hash of some bytes.
-struct Fingerprint {
-  uint64_t high = 0;
-  uint64_t low = 0;
-
-  static Fingerprint of_text(std::string_view text);
-  /// Nothing unless the text is 32 hexadecimal digits.
-  static std::optional<Fingerprint> from_hex(std::string_view text);
-  /// As `xxh128sum` prints it.
-  std::string hex() const;
-
-  bool operator==(const Fingerprint&) const = default;
-};
 
 /// What the file system says of a file, and changes when the file is written or replaced. It holds only within one run:
 /// a copy of a file has the same fingerprint and another state.

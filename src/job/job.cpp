@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/fail.h"
+#include "base/fingerprint.h"
 #include "image/preview.h"
 #include "job/conversion.h"
 #include "job/opening.h"
@@ -76,6 +77,7 @@ void Job::check_blending(const Sample& sample) const {
 
 Sample Job::read(const SampleFile& file) {
   Sample sample{.inputs = reader_.read(file, signature_, options_.allow_nan),
+                .draw = Fingerprint::of_text(file.relative).low,
                 .is_scan = file.is_scan(),
                 .is_batch = options_.batch};
   if (sample.is_scan && sample.is_batch) fail(ErrorKind::value, "expected a saved batch, got the file of one scan");
@@ -123,6 +125,7 @@ std::vector<Batch> Job::collate(const std::vector<Sample>& samples) const {
   for (const auto& [kind, members] : kinds) {
     const auto& [are_rows, inputs] = kind;
     Batch& batch = batches.emplace_back(Batch{.members = members, .options = map_options()});
+    for (const size_t member : members) batch.options.draws.push_back(samples[member].draw);
     for (const ValueInfo* input : inputs) {
       std::vector<Tensor> rows;
       for (const size_t member : members) {
@@ -161,9 +164,12 @@ std::vector<std::optional<NamedTensors>> Job::compute_together(const std::vector
 }
 
 NamedTensors Job::compute(const Sample& sample) const {
-  if (sample.is_batch) return compute_saved_batch(*this, sample.inputs);
+  if (sample.is_batch) return compute_saved_batch(*this, sample);
   // Only `map` has windows, but `run` spares a copy of the inputs and of the results.
-  return options_.window ? compute_batch(collate({sample}).front()).front() : model_.run(sample.inputs, run_options_);
+  if (options_.window) return compute_batch(collate({sample}).front()).front();
+  RunOptions options = run_options_;
+  options.draw = sample.draw;
+  return model_.run(sample.inputs, options);
 }
 
 Result Job::postprocess(const Sample& sample, const NamedTensors& outputs) const {

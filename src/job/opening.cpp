@@ -61,7 +61,8 @@ Model open_model(const Options& options, Reporter& reporter) {
     if (!allows_nan) refuse_nan_scores(graph, outputs);
   };
   Model model = runtime::Program::load(
-      options.model, {.precision = options.precision, .strict = options.strict, .device = options.device}, edit);
+      runtime::Source(options.model),
+      {.precision = options.precision, .strict = options.strict, .device = options.device, .seed = options.seed}, edit);
   for (const std::string& warning : warnings.messages()) reporter.warn(warning);
   for (const std::string& repair : model.repairs()) reporter.warn(repair);
   if (model.inputs().empty()) fail(ErrorKind::model, "the model has no input to give a sample to");

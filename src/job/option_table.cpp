@@ -42,6 +42,14 @@ void set_numbered_channels(Options& options, const OptionValue& value) {
   throw UsageError(fmt::format("--numbered-channels: expected 0 to 10000, got {}", options.numbered_channels));
 }
 
+void set_seed(Options& options, const OptionValue& value) {
+  const std::vector<int64_t> numbers = value.whole_numbers();
+  if (numbers.size() != 1 || numbers[0] < 0) {
+    throw UsageError(fmt::format("--seed: expected one whole number of 0 or more, got \"{}\"", value.text()));
+  }
+  options.seed = numbers[0];
+}
+
 void check_label_names(Options& /*options*/, const OptionValue& value) { label_names_in(value); }
 
 unsigned traits_of_step(std::string_view flag) { return flag.starts_with("graph-") ? stored | holds_graph : stored; }
@@ -80,6 +88,7 @@ std::vector<OptionSpec> general_options() {
        [](Options& options, const OptionValue& value) { options.device = value.text(); }},
       {"precision", "TYPE", "Multiply in float32 (the default), bfloat16 or int8, or on a GPU in float16", group, 0,
        [](Options& options, const OptionValue& value) { options.precision = value.text(); }, "float32"},
+      {"seed", "N", "Make a model's random numbers repeat, for each sample by its name", group, 0, set_seed},
       {"strict", "", "Refuse a model that needs repairs", group, keeps_results, switch_on<&Options::strict>},
       {"batch", "", "Take each file as a saved batch, whose keys name the inputs", group, run_only,
        switch_on<&Options::batch>},

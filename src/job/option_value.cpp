@@ -66,7 +66,12 @@ std::string OptionValue::text() const {
 std::string OptionValue::canonical_text() const {
   OptionValue canonical = *this;
   for (std::string& word : canonical.words_) {
-    if (const std::optional<double> number = number_in_word<double>(word)) word = fmt::format("{}", *number);
+    // A double would round a large seed.
+    if (const int64_t whole = number_in_word<int64_t>(word).value_or(0); whole > int64_t{1} << 53) {
+      word = std::to_string(whole);
+    } else if (const std::optional<double> number = number_in_word<double>(word)) {
+      word = fmt::format("{}", *number);
+    }
   }
   return canonical.text();
 }

@@ -53,6 +53,7 @@ struct Options {
   std::string precision = "float32";
   std::string device = "cpu";
   bool strict = false;
+  std::optional<uint64_t> seed;
   /// The endings of the names of one sample's files.
   std::vector<std::string> channels;
   /// If not 0, and there are no such endings: a case is this many files, named CASE_0000, CASE_0001 as in nnU-Net.

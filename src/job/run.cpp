@@ -34,19 +34,16 @@ Job load_job(const Options& options, Reporter& reporter) {
 std::vector<std::string> model_files(const Job& job) {
   std::vector<std::string> files = {job.options().model};
   const std::filesystem::path folder = std::filesystem::path(files[0]).parent_path();
-  for (const std::filesystem::path& weights : runtime::Program::of(job.model()).weight_files())
-    files.push_back(folder / weights);
+  for (const auto& [name, part] : runtime::Program::of(job.model()).source().parts()) {
+    if (!name.empty()) files.push_back(folder / name);
+  }
   return files;
 }
 
 /// Of all that decides a result, apart from its sample.
 Fingerprint fingerprint_of(const Job& job) {
   std::string text = "serrate " SERRATE_VERSION "\n" + job.options().recipe;
-  for (const std::string& path : model_files(job)) {
-    const std::optional<ExaminedFile> file = examine_file(path);
-    if (!file) fail_os("read", path);
-    text += file->fingerprint.hex();
-  }
+  for (const auto& [name, part] : runtime::Program::of(job.model()).source().parts()) text += part.fingerprint.hex();
   return Fingerprint::of_text(text);
 }
 

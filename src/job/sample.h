@@ -28,6 +28,8 @@ struct Sample {
   /// The file came without the model's batch axis, so its result goes without.
   bool batch_axis_added = false;
   int64_t bytes = 0;
+  /// As `RunOptions::draw`. It follows from the sample's name, and so not from the other samples or who computes them.
+  uint64_t draw = 0;
   /// Its format is one for scans, so its results must say where they lie.
   bool is_scan = false;
   /// It is a batch of samples.

@@ -9,12 +9,14 @@
 #include "base/function_ref.h"
 #include "job/conversion.h"
 #include "job/group.h"
+#include "ops/draw.h"
 
 namespace serrate::job {
 namespace {
 
 /// Without steps nothing needs a tensor for each sample, so the batch goes to the model as it is.
-NamedTensors compute_whole(const Job& job, const NamedTensors& inputs) {
+NamedTensors compute_whole(const Job& job, const Sample& batch, int64_t count) {
+  const NamedTensors& inputs = batch.inputs;
   NamedTensors batches;
   bool lacks_batch_axis = false;
   for (const ValueInfo* input : job.inputs_among(inputs)) {
@@ -23,6 +25,7 @@ NamedTensors compute_whole(const Job& job, const NamedTensors& inputs) {
   }
   job.check_blending({});
   MapOptions options = job.map_options();
+  for (int64_t index = 0; index < count; ++index) options.draws.push_back(ops::derived_key(batch.draw, index));
   for (size_t output = 0; output < job.outputs().size(); ++output) {
     if (lacks_batch_axis && job.traits(output).has_batch_axis) options.out_axes[job.outputs()[output].name] = 0;
   }
@@ -38,13 +41,13 @@ void as_sample(int64_t index, FunctionRef<void()> work) {
 }
 
 /// Each sample takes the route of a file of its own, in the same groups.
-NamedTensors compute_in_groups(const Job& job, const NamedTensors& inputs, int64_t count) {
+NamedTensors compute_in_groups(const Job& job, const Sample& batch, int64_t count) {
   std::map<std::string, std::vector<Tensor>> rows;
   Group group;
   for (int64_t next = 0; next < count; group.clear()) {
     const int64_t first = next;
     for (; next < count && !group.full(); ++next) {
-      Sample sample = sample_of_batch(inputs, next);
+      Sample sample = sample_of_batch(batch, next);
       as_sample(next, [&] { job.prepare(sample); });
       group.add(std::move(sample));
     }
@@ -77,15 +80,16 @@ int64_t count_samples(const NamedTensors& inputs) {
   return first.size(0);
 }
 
-Sample sample_of_batch(const NamedTensors& inputs, int64_t index) {
+Sample sample_of_batch(const Sample& batch, int64_t index) {
   Sample sample;
-  for (const auto& [name, x] : inputs) sample.inputs.emplace(name, x.index({index}));
+  sample.draw = ops::derived_key(batch.draw, index);
+  for (const auto& [name, x] : batch.inputs) sample.inputs.emplace(name, x.index({index}));
   return sample;
 }
 
-NamedTensors compute_saved_batch(const Job& job, const NamedTensors& inputs) {
-  const int64_t count = count_samples(inputs);
-  return count > 0 && job.has_steps() ? compute_in_groups(job, inputs, count) : compute_whole(job, inputs);
+NamedTensors compute_saved_batch(const Job& job, const Sample& batch) {
+  const int64_t count = count_samples(batch.inputs);
+  return count > 0 && job.has_steps() ? compute_in_groups(job, batch, count) : compute_whole(job, batch, count);
 }
 
 }  // namespace serrate::job

@@ -8,9 +8,9 @@ namespace serrate::job {
 
 /// Throws unless all inputs have the same number.
 int64_t count_samples(const NamedTensors& inputs);
-Sample sample_of_batch(const NamedTensors& inputs, int64_t index);
+Sample sample_of_batch(const Sample& batch, int64_t index);
 
 /// The job's outputs, each with what a file of that sample alone would give. An error names the sample.
-NamedTensors compute_saved_batch(const Job& job, const NamedTensors& inputs);
+NamedTensors compute_saved_batch(const Job& job, const Sample& batch);
 
 }  // namespace serrate::job

@@ -15,6 +15,8 @@
 
 namespace serrate::onnx {
 
+class Level;
+
 /// Tensors in order: either `items`, or else `elements` and `shapes`.
 struct Sequence {
   /// One tensor that was cut along an axis into pieces of one length, bar the last.
@@ -71,6 +73,8 @@ class Context {
   Observer observer;
   /// Grows with each guess, and each time a value is read that rests on one.
   int64_t uses_of_guesses = 0;
+  /// For each loop around the node that is being translated: the number of the iteration, and the level that has it.
+  std::vector<std::pair<const Level*, ValueId>> iterations;
 
  private:
   std::deque<Object> objects_;

@@ -18,6 +18,7 @@ Translations layer_nodes();
 Translations microsoft_nodes();
 Translations pooling_nodes();
 Translations quantized_nodes();
+Translations random_nodes();
 Translations recurrent_nodes();
 Translations reduction_nodes();
 Translations sampling_nodes();
@@ -46,6 +47,7 @@ std::map<std::string_view, Translation> all_translations() {
   add(microsoft_nodes());
   add(pooling_nodes());
   add(quantized_nodes());
+  add(random_nodes());
   add(recurrent_nodes());
   add(reduction_nodes());
   add(sampling_nodes());

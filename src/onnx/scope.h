@@ -15,6 +15,8 @@ class Level {
  public:
   explicit Level(Context& shared, Level* outer = nullptr) : context(shared), outer_(outer) {}
 
+  /// The model's level.
+  Level& outermost() { return outer_ != nullptr ? outer_->outermost() : *this; }
   /// An input of a body, for values of this type. Each open length becomes a symbol of the body's own.
   ValueId input(const std::string& name, graph::Type type);
   /// A value of `home`, which is this level or one around it, as this level reads it.

@@ -23,6 +23,7 @@ Family ordering_operators();
 Family padding_operators();
 Family pooling_operators();
 Family quantize_operators();
+Family random_operators();
 Family recurrent_operators();
 Family reduction_operators();
 Family resize_operators();
@@ -57,6 +58,7 @@ std::unordered_map<std::string_view, Registration> all_operators() {
   add(padding_operators());
   add(pooling_operators());
   add(quantize_operators());
+  add(random_operators());
   add(recurrent_operators());
   add(reduction_operators());
   add(resize_operators());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/draw.h"
+
 namespace serrate::passes {
 namespace {
 
@@ -17,7 +19,8 @@ graph::Lengths row_axes(const graph::Type& type, int64_t inner) {
 
 class Placer {
  public:
-  Placer(const graph::Graph& graph, const std::vector<bool>& varying_inputs) : graph_(graph) {
+  Placer(const graph::Graph& graph, const std::vector<bool>& varying_inputs)
+      : graph_(graph), has_samples_(std::ranges::count(varying_inputs, true) > 0) {
     packing_.varies.resize(graph.values.size());
     for (size_t index = 0; index < graph.inputs.size(); ++index) {
       const graph::ValueId id = graph.inputs[index].value;
@@ -50,6 +53,7 @@ class Placer {
   }
 
   Placement place_node(const graph::Node& node, bool packs) const {
+    if (has_samples_ && ops::is_draw(*node.op)) return {.mode = Mode::per_sample, .reason = "each sample draws anew"};
     if (std::none_of(node.inputs.begin(), node.inputs.end(), [&](graph::ValueId id) { return varies(id); })) {
       return reads_sample_lengths(node) ? Placement{.mode = Mode::per_sample, .reason = "it reads the sample's lengths"}
                                         : Placement{};
@@ -99,6 +103,7 @@ class Placer {
   }
 
   const graph::Graph& graph_;
+  bool has_samples_;
   std::set<int> shared_slots_;
   Packing packing_;
 };

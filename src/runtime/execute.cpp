@@ -37,7 +37,7 @@ std::vector<ops::Constant> as_the_host_sees(std::span<const ops::Constant> input
 }  // namespace
 
 Execution execute(const Program& program, VariantPointer variant, std::span<const ops::Constant> inputs,
-                  const std::vector<size_t>& outputs, const std::stop_token& stop, Timings* timings,
+                  const Draws& draws, const std::vector<size_t>& outputs, const std::stop_token& stop, Timings* timings,
                   backends::Workspace* workspace) {
   std::vector<Strided> blocks;
   blocks.reserve(inputs.size());
@@ -49,6 +49,7 @@ Execution execute(const Program& program, VariantPointer variant, std::span<cons
   for (std::set<onnx::Decisions> tried;;) {
     try {
       Runner runner(variant->plans(feeds), program.workspaces(), outputs, stop, workspace);
+      runner.draw_from(draws);
       if (timings != nullptr) runner.start_timing();
       std::vector<ops::Constant> results = runner.run(blocks);
       if (timings != nullptr) record_time(*timings, runner.frame());

@@ -19,8 +19,8 @@ struct Execution {
 /// another whenever a guard shows a guess to be wrong. If it has none, inputs may lie on a device, in the memory of the
 /// queue of `workspace`. The results then lie there too, in the types that the device has them in.
 Execution execute(const Program& program, VariantPointer variant, std::span<const ops::Constant> inputs,
-                  const std::vector<size_t>& outputs, const std::stop_token& stop, Timings* timings = nullptr,
-                  backends::Workspace* workspace = nullptr);
+                  const Draws& draws, const std::vector<size_t>& outputs, const std::stop_token& stop,
+                  Timings* timings = nullptr, backends::Workspace* workspace = nullptr);
 
 /// Throws a node's error in the terms of the graph as it was written. A plan may keep values in another layout, and
 /// their shapes would mean nothing to the model's author. `inputs` are as `passes::size_graph` takes them.

@@ -11,18 +11,19 @@
 namespace serrate {
 namespace {
 
-std::shared_ptr<const runtime::Program> compile(std::span<const std::byte> bytes,
-                                                const std::optional<std::filesystem::path>& path,
+/// `read` may add to `source`.
+std::shared_ptr<const runtime::Program> compile(FunctionRef<onnx::File()> read, const runtime::Source& source,
                                                 const ModelOptions& options, const runtime::GraphEdit& edit = nullptr) {
   const ForkDelay delay;
   if (options.threads) check_thread_count(*options.threads);
   runtime::check_device(options.device, options.precision);
   const ThreadScope threads(options.threads);
   try {
-    const auto folder = path ? std::optional(path->parent_path()) : std::nullopt;
-    return std::make_shared<runtime::Program>(onnx::read_file(bytes, folder), options, edit);
+    onnx::File file = read();
+    return std::make_shared<runtime::Program>(std::move(file), source, options, edit);
   } catch (...) {
-    graph::rethrow_at(path ? fmt::format("cannot load \"{}\"", path->native()) : "cannot load the model");
+    const std::string& path = source.path().native();
+    graph::rethrow_at(path.empty() ? "cannot load the model" : fmt::format("cannot load \"{}\"", path));
   }
 }
 
@@ -31,15 +32,15 @@ std::shared_ptr<const runtime::Program> compile(std::span<const std::byte> bytes
 Model::Model(std::shared_ptr<const runtime::Program> program) : program_(std::move(program)) {}
 
 Model Model::load(const std::filesystem::path& path, const ModelOptions& options) {
-  return Model(compile(map_file(path).bytes(), path, options));
+  return runtime::Program::load(runtime::Source(path), options);
 }
 
-Model runtime::Program::load(const std::filesystem::path& path, const ModelOptions& options, const GraphEdit& edit) {
-  return Model(compile(map_file(path).bytes(), path, options, edit));
+Model runtime::Program::load(Source source, const ModelOptions& options, const GraphEdit& edit) {
+  return Model(compile([&] { return source.read(); }, source, options, edit));
 }
 
 Model Model::from_bytes(std::span<const std::byte> bytes, const ModelOptions& options) {
-  return Model(compile(bytes, std::nullopt, options));
+  return Model(compile([&] { return onnx::read_file(bytes, std::nullopt); }, {}, options));
 }
 
 const std::vector<ValueInfo>& Model::inputs() const { return program_->signature().inputs(); }

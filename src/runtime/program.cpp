@@ -5,9 +5,10 @@
 
 namespace serrate::runtime {
 
-Program::Program(onnx::File file, const ModelOptions& options, GraphEdit edit)
+Program::Program(onnx::File file, Source source, const ModelOptions& options, GraphEdit edit)
     : options_(options),
-      weight_files_(file.weight_files),
+      source_(std::move(source)),
+      draws_(options.seed),
       context_(options),
       cache_(std::move(file), context_, options, std::move(edit)),
       signature_(loaded().signature()),

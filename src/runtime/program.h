@@ -1,11 +1,12 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <vector>
 
 #include "backends/workspace.h"
 #include "runtime/plan_cache.h"
+#include "runtime/plans/draws.h"
+#include "runtime/source.h"
 #include "serrate/model.h"
 
 namespace serrate::runtime {
@@ -13,22 +14,23 @@ namespace serrate::runtime {
 /// All that a `Model` holds: its graph and its plans, which are in the cache, and what those plans share.
 class Program {
  public:
-  Program(onnx::File file, const ModelOptions& options, GraphEdit edit);
-  /// As `Model::load`, for a caller that changes the graph.
-  static Model load(const std::filesystem::path& path, const ModelOptions& options, const GraphEdit& edit);
+  Program(onnx::File file, Source source, const ModelOptions& options, GraphEdit edit);
+  /// As `Model::load`, for a caller that has the files or changes the graph.
+  static Model load(Source source, const ModelOptions& options, const GraphEdit& edit = nullptr);
   static const Program& of(const Model& model) { return *model.program_; }
 
   /// The model as it was loaded.
   const Variant& loaded() const { return *cache_.loaded(); }
   const Signature& signature() const { return signature_; }
-  /// Where its external weights came from, relative to the model's folder.
-  const std::vector<std::filesystem::path>& weight_files() const { return weight_files_; }
+  const Source& source() const { return source_; }
+  const ModelOptions& options() const { return options_; }
   std::string explain() const;
 
   std::optional<int> threads() const { return options_.threads; }
   const PlanContext& context() const { return context_; }
   const PlanCache& cache() const { return cache_; }
   backends::WorkspacePool& workspaces() const { return workspaces_; }
+  DrawCounter& draws() const { return draws_; }
 
  private:
   /// Why the precision that was asked for gains little or nothing here, if that is so.
@@ -37,7 +39,8 @@ class Program {
   const Plan& usual_map_plan() const;
 
   ModelOptions options_;
-  std::vector<std::filesystem::path> weight_files_;
+  Source source_;
+  mutable DrawCounter draws_;
   PlanContext context_;
   PlanCache cache_;
   Signature signature_;

@@ -18,7 +18,9 @@ NamedTensors run(const Program& program, const NamedTensors& inputs, const RunOp
   for (size_t index = 0; index < tensors.size(); ++index) {
     values[index] = whole_input(signature.inputs()[index], *tensors[index]);
   }
-  Execution execution = execute(program, variant, values, outputs, options.stop);
+  const Draws draws =
+      program.draws().take(1, options.draw ? std::span(&*options.draw, 1) : std::span<const uint64_t>());
+  Execution execution = execute(program, variant, values, draws, outputs, options.stop);
   // The results get no records, since the model may have moved or mixed the rows of its inputs.
   NamedTensors results;
   for (size_t index = 0; index < outputs.size(); ++index) {

@@ -157,7 +157,7 @@ def test_what_cannot_run_is_not_compatible():
     x = g.input("x", ["n"])
     model = g.proto(y=g.Neg(x))
     assert backend.is_compatible(model) and not backend.is_compatible(model, "TPU")
-    assert not backend.is_compatible(g.proto(y=g.Bernoulli(x)))
+    assert not backend.is_compatible(g.proto(y=g.StringNormalizer(x)))
 
 
 def test_the_package_itself_needs_no_onnx():

@@ -259,7 +259,7 @@ BAD = [
     ("DFT", [X], {}, "last axis"),
     ("MelWeightMatrix", [2, 8, 100, 0.0, 90.0], {}, "half the sample rate"),
     ("BitCast", [X], {"to": 7}, "differ in size"),
-    ("Dropout", [X, 0.5, True], {}, "training"),
+    ("Dropout", [X, 1.0, True], {}, "ratios that are negative, or 1 or more"),
 ]
 
 

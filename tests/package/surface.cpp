@@ -280,8 +280,8 @@ void scans() {
 }
 
 void models(const std::filesystem::path& path) {
-  const sr::Model model =
-      sr::Model::load(path, {.threads = 2, .precision = "float32", .strict = true, .device = sr::devices()[0]});
+  const sr::Model model = sr::Model::load(
+      path, {.threads = 2, .precision = "float32", .strict = true, .device = sr::devices()[0], .seed = 1});
   const sr::ValueInfo& input = model.inputs()[0];
   expect(input.name == "ids" && input.dtype == sr::DType::int64 && std::get<std::string>(input.shape[1]) == "n");
   expect(model.outputs()[0].has_rank);
@@ -296,7 +296,8 @@ void models(const std::filesystem::path& path) {
                                .out_axes = {{"y", 0}},
                                .stop = stop,
                                .window = {},
-                               .progress = {}};
+                               .progress = {},
+                               .draws = {}};
   const sr::Tensor mapped = model.map(sr::load_named("batch.safetensors"), options).at("y");
   expect(model.map({{"ids", uneven()}}, {.stop = stop}).at("y").shape() == mapped.shape());
 
@@ -305,7 +306,8 @@ void models(const std::filesystem::path& path) {
   std::ifstream file("one.onnx", std::ios::binary);
   const std::vector<char> bytes{std::istreambuf_iterator<char>(file), {}};
   const sr::Model converted = sr::Model::from_bytes(std::as_bytes(std::span(bytes)), {.strict = true});
-  const sr::NamedTensors alone = converted.run({{"ids", sr::asarray(Rows{{4, 6}})}}, {.outputs = wanted, .stop = stop});
+  const sr::NamedTensors alone =
+      converted.run({{"ids", sr::asarray(Rows{{4, 6}})}}, {.outputs = wanted, .stop = stop, .draw = 0});
   expect(sr::abs(alone.at("y") - mapped.index({2})).max().item<float>() < 1e-4F);
 
   const sr::Window window{.size = {96}, .overlap = 0.5, .blend = "gaussian", .margin = {}};

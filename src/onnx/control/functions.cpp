@@ -79,6 +79,7 @@ class Attacher {
     if (depth > deepest_graph) fail(ErrorKind::model, "graphs are nested more than {} deep", deepest_graph);
 
     for (FileNode& node : graph.nodes) {
+      node.number = visited_++;
       if (!node.references.empty()) {
         fail(ErrorKind::model, "{} takes an attribute from a function, and is in none", node.label());
       }
@@ -140,6 +141,7 @@ class Attacher {
 
   std::map<decltype(key_of(FileNode())), const FileFunction*> functions_;
   size_t copied_ = 0;
+  int64_t visited_ = 0;
 };
 
 }  // namespace

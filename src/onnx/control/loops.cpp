@@ -16,7 +16,7 @@ constexpr size_t most_peeled_iterations = 2;
 constexpr size_t most_unrolled_iterations = 1024;
 
 ValueIds checked_iteration(const Iteration& iteration, BuildIteration build) {
-  ValueIds results = build(iteration);
+  ValueIds results = build_within(iteration, build);
   if (results.size() <= iteration.carried.size()) fail(ErrorKind::value, "its graph has too few outputs");
   if (std::any_of(results.begin() + 1 + std::ssize(iteration.carried), results.end(), is_object)) {
     fail(ErrorKind::type, "only tensors can be stacked from iteration to iteration");
@@ -177,6 +177,13 @@ bool takes_iteration(NodeContext& node, const Iteration& iteration, ValueId left
 }
 
 }  // namespace
+
+ValueIds build_within(const Iteration& iteration, BuildIteration build) {
+  Context& context = iteration.level.context;
+  context.iterations.emplace_back(&iteration.level, iteration.number);
+  const std::unique_ptr<Context, void (*)(Context*)> leave(&context, [](Context* own) { own->iterations.pop_back(); });
+  return build(iteration);
+}
 
 ValueIds add_loop(NodeContext& node, ValueId most, const Iteration& first, BuildIteration build) {
   graph::Builder& graph = first.level.graph;

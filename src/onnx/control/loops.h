@@ -19,6 +19,9 @@ struct Iteration {
 /// Gives whether to go on, the carried values, and any tensors to stack.
 using BuildIteration = FunctionRef<ValueIds(const Iteration&)>;
 
+/// Calls `build`, and meanwhile notes the iteration for the nodes in it that draw random numbers.
+ValueIds build_within(const Iteration& iteration, BuildIteration build);
+
 /// Adds a loop that starts with `first` and takes at most `most` iterations. Returns the last carried values, and then
 /// the stacked ones. If no single body can be typed for all iterations, the loop is unrolled.
 ValueIds add_loop(NodeContext& node, ValueId most, const Iteration& first, BuildIteration build);

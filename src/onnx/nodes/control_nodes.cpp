@@ -230,7 +230,7 @@ ValueIds map_sequence(NodeContext& node) {
   for (int64_t number = 0; number < std::ssize(*leading.items); ++number) {
     first.number = integer(node.graph, number);
     first.step = std::to_string(number);
-    const ValueIds outputs = append(first);
+    const ValueIds outputs = build_within(first, append);
     first.carried.assign(outputs.begin() + 1, outputs.end());
   }
   return first.carried;

@@ -139,16 +139,6 @@ ValueIds is_infinite(NodeContext& node) {
   return {node.graph.add("or", {equals("detect_negative", -infinity), equals("detect_positive", infinity)})};
 }
 
-ValueIds dropout(NodeContext& node) {
-  expect_inputs(node, 3);
-  ValueId x = node[0];
-  if (node.has(2))
-    x = node.graph.add("dropout", {x, node.has(1) ? node[1] : scalar(node, DType::float32, 0.5), node[2]});
-  const ValueId kept = scalar(node, node.opset < 10 ? node.type(0).dtype : DType::boolean, 1);
-  return node.output_count == 1 ? ValueIds{x}
-                                : ValueIds{x, node.graph.add("expand", {kept, node.graph.add("shape", {x})})};
-}
-
 }  // namespace
 
 Translations elementwise_nodes() {
@@ -176,7 +166,6 @@ Translations elementwise_nodes() {
       {"Cos", "cos"},
       {"Cosh", "cosh"},
       {"Div", "div"},
-      {"Dropout", "", "ratio seed", dropout},
       {"Elu", "selu", "alpha", elu},
       {"Equal", "equal"},
       {"Erf", "erf"},

@@ -60,7 +60,7 @@ bool is_standard(std::string_view domain) { return domain.empty() || domain == "
 
 class Reader {
  public:
-  explicit Reader(const std::optional<std::filesystem::path>& folder) : weights_(folder) {}
+  explicit Reader(const OpenWeights& open_weights) : weights_(open_weights) {}
 
   File read_model(std::string_view message) && {
     bool has_graph = false;
@@ -261,8 +261,13 @@ File with_required_inputs(File file, const std::set<std::string>& names) {
 }
 
 File read_file(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& folder) {
+  const OpenWeights open = [&](const std::filesystem::path& name) { return map_file(*folder / name); };
+  return read_file(bytes, folder ? open : nullptr);
+}
+
+File read_file(std::span<const std::byte> bytes, const OpenWeights& open_weights) {
   try {
-    return Reader(folder).read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    return Reader(open_weights).read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   } catch (const protozero::end_of_buffer_exception&) {
     fail(ErrorKind::model, "the file is cut off or is no ONNX model: a field runs past its {} bytes", bytes.size());
   } catch (const protozero::exception&) {

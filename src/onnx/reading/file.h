@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -49,6 +50,8 @@ struct FileNode {
   std::string overload;
   /// The file's own definition of the operator, with this node's attributes in place.
   std::shared_ptr<const FileFunction> function;
+  /// Its own among all the file's nodes, where each call of a function has nodes of its own.
+  int64_t number = 0;
 
   /// Null unless that attribute is a graph.
   const FileGraph* graph(std::string_view attribute) const;
@@ -92,6 +95,10 @@ struct File : FileGraph {
 /// Copies all it keeps, so that a model outlives changes to its files. External weights are looked for in `folder`.
 /// Throws an `ErrorKind::model` for a damaged file.
 File read_file(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& folder);
+
+/// Gives the file of weights at a path within the model's folder. Null for a model that has no folder.
+using OpenWeights = std::function<MappedFile(const std::filesystem::path&)>;
+File read_file(std::span<const std::byte> bytes, const OpenWeights& open_weights);
 
 /// The same model, in which these optional inputs must be given and no others can be.
 File with_required_inputs(File file, const std::set<std::string>& names);

@@ -161,7 +161,7 @@ void WeightReader::expand_by(int64_t size) {
 std::string_view WeightReader::external_bytes(const std::map<std::string, std::string>& entries, int64_t size) {
   if (!entries.contains("location")) fail(ErrorKind::value, "it is external, and names no file");
   const std::string& location = entries.at("location");
-  if (!folder_) fail(ErrorKind::value, "it lies in \"{}\", so the model must be loaded from its path", location);
+  if (!open_) fail(ErrorKind::value, "it lies in \"{}\", so the model must be loaded from its path", location);
   // Only the path as it is written must stay inside the folder. Links may lead out, as they do in a model hub's cache.
   const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
@@ -169,7 +169,7 @@ std::string_view WeightReader::external_bytes(const std::map<std::string, std::s
     fail(ErrorKind::value, "its file \"{}\" is outside the model's folder", location);
   }
   if (!files_.contains(relative)) {
-    room_ += most_external_copies * files_.emplace(relative, map_file(*folder_ / relative)).first->second.size;
+    room_ += most_external_copies * files_.emplace(relative, open_(relative)).first->second.size;
   }
   const MappedFile& file = files_.at(relative);
   const int64_t offset = external_number(entries, "offset", 0);

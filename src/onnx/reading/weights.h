@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "onnx/reading/file.h"
 #include "ops/type.h"
 
 namespace serrate::onnx {
@@ -22,7 +23,7 @@ struct FileTensor {
 /// Reads `TensorProto` messages, and the external files that they name.
 class WeightReader {
  public:
-  explicit WeightReader(std::optional<std::filesystem::path> folder) : folder_(std::move(folder)) {}
+  explicit WeightReader(OpenWeights open) : open_(std::move(open)) {}
 
   FileTensor read(std::string_view message);
   /// A `SparseTensorProto`, with its zeros filled in.
@@ -36,7 +37,7 @@ class WeightReader {
   /// Counts bytes that the model's own file does not hold, and throws once they are out of all proportion.
   void expand_by(int64_t size);
 
-  std::optional<std::filesystem::path> folder_;
+  OpenWeights open_;
   int64_t expanded_ = 0;
   /// What the sparse weights and the external files so far give room for.
   int64_t room_ = 0;

@@ -238,23 +238,6 @@ class Unsqueeze : public Reshaping {
   }
 };
 
-/// Inputs: the data, the ratio and whether to train. It is the identity, and throws if asked to train.
-class Dropout : public Reshaping {
- public:
-  bool is_view(const Inference& in, const Type& /*out*/) const override {
-    return in[1].scalar() == 0.0 || in[2].scalar() == 0.0;
-  }
-
- private:
-  Lengths shape(const Inference& in) const override {
-    for (const size_t index : {1, 2}) in.same(in[index].count(), 1, "the number of elements in a setting and 1");
-    if (in[1].scalar().value_or(0) != 0 && in[2].scalar().value_or(0) != 0) {
-      fail(ErrorKind::value, "training mode is not supported");
-    }
-    return in[0].shape;
-  }
-};
-
 class Identity : public Reshaping {
   Lengths shape(const Inference& in) const override { return in[0].shape; }
 };
@@ -263,11 +246,10 @@ class Identity : public Reshaping {
 
 Family shape_operators() {
   return {
-      {"dropout", 3, 3, create<Dropout>},     {"shape", 1, 1, create<ShapeOf>},
-      {"lengths", 0, 0, create<FromLengths>}, {"view", 1, 1, create<View>},
-      {"reshape", 2, 2, create<Reshape>},     {"flatten", 1, 1, create<Flatten>},
-      {"squeeze", 1, 2, create<Squeeze>},     {"unsqueeze", 2, 2, create<Unsqueeze>},
-      {"identity", 1, 1, create<Identity>},
+      {"shape", 1, 1, create<ShapeOf>},       {"lengths", 0, 0, create<FromLengths>},
+      {"view", 1, 1, create<View>},           {"reshape", 2, 2, create<Reshape>},
+      {"flatten", 1, 1, create<Flatten>},     {"squeeze", 1, 2, create<Squeeze>},
+      {"unsqueeze", 2, 2, create<Unsqueeze>}, {"identity", 1, 1, create<Identity>},
   };
 }
 

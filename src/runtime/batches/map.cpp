@@ -28,13 +28,14 @@ struct Group {
 class Mapping {
  public:
   /// `variants` has one for each sample, or one for all.
-  Mapping(const Program& program, std::span<const VariantPointer> variants, const Batch& batch,
+  Mapping(const Program& program, std::span<const VariantPointer> variants, const Batch& batch, const Draws& draws,
           const MapOptions& options, Timings* timings)
       : program_(program),
         variants_(variants),
         options_(options),
         timings_(timings),
         batch_(batch),
+        draws_(draws),
         plans_(variants[0]->plans(batch.feeds())),
         outputs_(match_outputs(variants[0]->signature().outputs(), options.outputs)) {
     for (const size_t index : outputs_) {
@@ -169,6 +170,7 @@ class Mapping {
       std::optional<Frame>& frame = frames[worker];
       if (!frame) {
         frame.emplace(plan, program_.workspaces(), &shared);
+        frame->draw_from(draws_);
         if (timings_ != nullptr) frame->start_timing();
       }
       return *frame;
@@ -238,6 +240,7 @@ class Mapping {
   const MapOptions& options_;
   Timings* timings_;
   const Batch& batch_;
+  const Draws& draws_;
   const PlanSet& plans_;
   std::vector<size_t> outputs_;
   std::vector<Collector> collectors_;
@@ -247,12 +250,13 @@ class Mapping {
 
 /// The variant that each sample takes. It runs the guards outside any body, and whatever these outputs need.
 std::vector<VariantPointer> find_variants(const Program& program, VariantPointer variant, const Batch& batch,
-                                          const std::vector<size_t>& outputs, const std::stop_token& stop) {
+                                          const Draws& draws, const std::vector<size_t>& outputs,
+                                          const std::stop_token& stop) {
   std::vector<VariantPointer> found;
   for (int64_t sample = 0; sample < batch.count(); ++sample) {
     const std::vector<ops::Constant> inputs = batch.alone(sample);
     try {
-      variant = found.emplace_back(execute(program, variant, inputs, outputs, stop).variant);
+      variant = found.emplace_back(execute(program, variant, inputs, draws.only(sample), outputs, stop).variant);
     } catch (const graph::NodeError& error) {
       error.throw_for(sample);
     } catch (...) {
@@ -286,12 +290,13 @@ NamedTensors map(const Program& program, const NamedTensors& batches, const MapO
   const std::vector<ValueInfo>& outputs = variant->signature().outputs();
   const Batch batch(variant->signature(), batches, options);
   for (const auto& [name, axis] : options.out_axes) index_of(outputs, name, "output");
-  const auto all_alike = [&] { return Mapping(program, {&variant, 1}, batch, options, timings).run(); };
+  const Draws draws = program.draws().take(batch.count(), options.draws);
+  const auto all_alike = [&] { return Mapping(program, {&variant, 1}, batch, draws, options, timings).run(); };
   if (!variant->has_guesses() || batch.count() == 0) return all_alike();
 
   const auto each_its_own = [&](const std::vector<size_t>& reached) {
-    const std::vector<VariantPointer> variants = find_variants(program, variant, batch, reached, options.stop);
-    return Mapping(program, variants, batch, options, timings).run();
+    const std::vector<VariantPointer> variants = find_variants(program, variant, batch, draws, reached, options.stop);
+    return Mapping(program, variants, batch, draws, options, timings).run();
   };
   // Usually all samples have the ranks that the last call had. Otherwise the guards alone tell each sample's ranks,
   // unless one of them is in a loop or a branch, where only a whole run reaches it.

@@ -345,7 +345,11 @@ void Frame::run_per_sample(const Node& node) {
   } catch (...) {
     graph::rethrow_at_node(node.label, count() == 1 ? number_of(0) : std::nullopt);
   }
-  if (is_on_host(node) && ops::shares_out_samples(count(), slots_[node.outputs[0]].offsets.back())) {
+  if (node.inputs.empty() && ops::is_draw(*node.op)) {
+    for (size_t sample = 0; sample < count(); ++sample) {
+      *block(node.outputs[0], sample).as<ops::Draw>() = draws_[number_of(sample).value_or(0)];
+    }
+  } else if (is_on_host(node) && ops::shares_out_samples(count(), slots_[node.outputs[0]].offsets.back())) {
     std::vector<std::vector<Strided>> blocks(available_threads());
     parallel_each(static_cast<int64_t>(count()),
                   [&](int64_t sample, int worker) { evaluate_sample(node, sample, blocks[worker], nullptr); });

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/workspace.h"
+#include "runtime/plans/draws.h"
 #include "runtime/plans/plan.h"
 
 namespace serrate::runtime {
@@ -29,6 +30,8 @@ class Frame {
   /// For the caller to fill, as are the inputs.
   std::span<int64_t> symbols(size_t sample);
   Slot& input(size_t index) { return slots_[plan_.graph().inputs[index].value]; }
+  /// For a graph that has a `draw` node. A body has none, and is given that node's result as an input.
+  void draw_from(const Draws& draws) { draws_ = draws; }
   Bytes take(int64_t size) { return workspace_->scratch(size); }
 
   /// Errors come back as `graph::NodeError`, with the sample. A device has done all its work when this ends.
@@ -79,6 +82,7 @@ class Frame {
   /// Null on the CPU.
   backends::Queue* queue_ = workspace_->queue();
   std::span<const int64_t> samples_;
+  Draws draws_;
   std::vector<int64_t> symbols_;
   std::vector<Slot> slots_;
   std::set<Bytes> claimable_;

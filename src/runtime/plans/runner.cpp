@@ -15,6 +15,7 @@ std::vector<ops::Constant> Runner::run(std::span<const Strided> inputs) {
   if (std::exchange(plan_, &plan) != &plan) {
     steps_ = plan.schedule(outputs_).once;
     frame_.emplace(plan, pool_, nullptr, workspace_);
+    frame_->draw_from(draws_);
     if (is_timed_) frame_->start_timing();
   }
   frame_->begin();

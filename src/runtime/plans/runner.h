@@ -22,6 +22,8 @@ class Runner {
   /// A result on the host never shares memory with an input, a weight or another result.
   std::vector<ops::Constant> run(std::span<const Strided> inputs);
 
+  /// Before the first run, as for a `Frame`.
+  void draw_from(const Draws& draws) { draws_ = draws; }
   /// Has the runs to come add up their seconds in `frame`.
   void start_timing() { is_timed_ = true; }
   /// That of the last run.
@@ -34,6 +36,7 @@ class Runner {
   std::stop_token stop_;
   backends::Workspace* workspace_;
   bool is_timed_ = false;
+  Draws draws_;
 
   // Those of the last run.
   const Plan* plan_ = nullptr;

@@ -166,11 +166,12 @@ class Sweep {
   int64_t wave_size_ = 1;
 };
 
-TiledSample::TiledSample(const TiledCall& call, VariantPointer variant, std::vector<Tensor> inputs,
+TiledSample::TiledSample(const TiledCall& call, VariantPointer variant, std::vector<Tensor> inputs, const Draws& draws,
                          const std::vector<bool>& cuttable, int added_axes)
     : call_(call),
       variant_(std::move(variant)),
       inputs_(std::move(inputs)),
+      draws_(draws),
       planned_inputs_(call.slicing ? call.slicing->first_slices(inputs_) : inputs_),
       outlines_(outlines_of(planned_inputs_)) {
   const Window& window = call.window();
@@ -233,7 +234,10 @@ Execution TiledSample::run_tile(const Cutter& cutter, const std::vector<size_t>&
       if (is_slice && call_.slicing->cuts(input)) shape = without_axis(shape, call_.slicing->input_axis());
       check_shape(variant_->signature().inputs()[input], shape);
     }
-    return execute(call_.program, variant_, inputs, outputs, call_.options.stop, call_.timings, workspace);
+    // A tile that runs again in another pass draws the same.
+    Draws draws = draws_.part(flips);
+    for (const int64_t start : starts) draws = draws.part(start);
+    return execute(call_.program, variant_, inputs, draws, outputs, call_.options.stop, call_.timings, workspace);
   } catch (...) {
     // Less of the work on the device may still fit.
     if (workspace != nullptr && is_device_full()) throw backends::DeviceFull("the device is full");

@@ -28,7 +28,7 @@ struct TiledCall {
 class TiledSample {
  public:
   /// Plans the tiles. `cuttable` and `added_axes` are as for `find_directions`.
-  TiledSample(const TiledCall& call, VariantPointer variant, std::vector<Tensor> inputs,
+  TiledSample(const TiledCall& call, VariantPointer variant, std::vector<Tensor> inputs, const Draws& draws,
               const std::vector<bool>& cuttable, int added_axes);
 
   /// These count in `TiledCall::outputs`.
@@ -50,6 +50,7 @@ class TiledSample {
   const TiledCall& call_;
   VariantPointer variant_;
   std::vector<Tensor> inputs_;
+  Draws draws_;
   std::vector<Direction> directions_;
   Tiling tiling_;
   /// What the tiling was planned for: the inputs and their directions, or those of the first slice.

@@ -40,12 +40,14 @@ class TiledBatch {
     call_.outputs = match_outputs(signature().outputs(), options.outputs);
     std::vector<bool> cuttable;
     for (const Feed& feed : batch_.feeds()) cuttable.push_back(feed.varies);
+    const Draws draws = program.draws().take(batch_.count(), options.draws);
     Locator locator(call_.outputs);
     locations_.resize(call_.outputs.size());
     for (int64_t sample = 0; sample < batch_.count(); ++sample) {
       as_tiled_sample(sample, [&] {
         check_stop(options.stop);
-        samples_.emplace_back(call_, variant_, batch_.views(sample), cuttable, batch_.has_unit_axis() ? 0 : 1);
+        samples_.emplace_back(call_, variant_, batch_.views(sample), draws.only(sample), cuttable,
+                              batch_.has_unit_axis() ? 0 : 1);
         Locations found = samples_.back().locate(locator);
         for (size_t index = 0; index < found.size(); ++index) locations_[index].push_back(std::move(found[index]));
       });

@@ -102,7 +102,6 @@ Lowerings movement_lowerings() {
       {"squeeze", lower_view},
       {"unsqueeze", lower_view},
       {"identity", lower_view},
-      {"dropout", lower_view},
       {"guard", lower_guard},
       {"transpose", lower_copying},
       {"diagonal", lower_copying},
