@@ -20,7 +20,7 @@ using Words = hn::Vec<IntegerTag>;
 
 // The sums, one row of vectors, one broadcast and one product fill the 32 or 16 registers.
 constexpr int word_tile_rows = HWY_TARGET == HWY_AVX3 ? 6 : 5;
-constexpr int word_tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+constexpr int word_tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
 HWY_INLINE Words repeated(int32_t word) { return hn::Set(IntegerTag(), word); }
 HWY_INLINE Words load_words(const int32_t* from) { return hn::LoadU(IntegerTag(), from); }

@@ -15,7 +15,7 @@ namespace {
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 20;
 /// A block of rows stays in the second-level cache while the panels pass.
-constexpr int64_t block_bytes = 128 << 10;
+constexpr int64_t block_bytes = 256 << 10;
 
 // Flipping the top bit of a byte changes its signedness, and moves it by 128. Its zero point moves with it.
 constexpr uint8_t top_bit = 128;
@@ -79,15 +79,16 @@ PreparedIntegers::PreparedIntegers(const Strided& weights, const Strided& zeros,
       depth_(weights.shape[0]),
       columns_(weights.shape[1]),
       words_(divide_up(depth_, kernel.group)),
+      stored_words_(round_up(words_, kernel.word_step)),
       panels_(divide_up(columns_, kernel.width)),
-      data_(allocate(checked_multiply(words_ * panels_, kernel.width * int64_t{sizeof(int32_t)}))),
+      data_(allocate(checked_multiply(stored_words_ * panels_, kernel.width * int64_t{sizeof(int32_t)}))),
       sums_(panels_ * kernel.width),
       zeros_(sums_.size()) {
   const int32_t offset = weights.dtype == DType::uint8 ? top_bit : 0;
   copy(contiguous(zeros_.data(), DType::int32, Dims{1, columns_}), zeros);
   for (int64_t column = 0; column < columns_; ++column) zeros_[column] -= offset;
   has_zeros_ = std::any_of(zeros_.begin(), zeros_.end(), [](int32_t zero) { return zero != 0; });
-  std::memset(data_.get(), 0, words_ * panels_ * kernel.width * sizeof(int32_t));
+  std::memset(data_.get(), 0, stored_words_ * panels_ * kernel.width * sizeof(int32_t));
   kernel.group == 2 ? prepare<int16_t>(weights, offset) : prepare<int8_t>(weights, offset);
 }
 
@@ -101,7 +102,7 @@ void PreparedIntegers::prepare(const Strided& weights, int32_t offset) {
     for (int64_t k = 0; k < depth_; ++k) {
       const uint8_t* source = weights.as<uint8_t>() + k * columns_ + first;
       Element* __restrict target =
-          reinterpret_cast<Element*>(data_.get()) + (first * words_ + k / group * width) * group + k % group;
+          reinterpret_cast<Element*>(data_.get()) + (first * stored_words_ + k / group * width) * group + k % group;
       for (int64_t column = 0; column < count; ++column) {
         const int32_t value = (source[column] ^ offset ^ top_bit) - top_bit;
         target[column * group] = static_cast<Element>(value);
@@ -111,11 +112,21 @@ void PreparedIntegers::prepare(const Strided& weights, int32_t offset) {
   }
 }
 
+const int32_t* PreparedIntegers::panel(int64_t index) const {
+  return reinterpret_cast<const int32_t*>(data_.get()) + index * kernel_->width * stored_words_;
+}
+
 void PreparedIntegers::multiply(std::byte* out, const Strided& x, const Strided& zeros, const ProductScales& scales,
                                 const Epilogue& epilogue, const float* residual) const {
-  const int64_t rows = x.shape[0];
-  if (rows == 0 || columns_ == 0) return;
+  if (x.shape[0] == 0 || columns_ == 0) return;
   const LeftSide left(x, zeros, kernel_->group, has_zeros_);
+  multiply(out, IntegerRows{x.shape[0], left.words(), left.zeros(), left.sums()}, scales, epilogue, residual);
+}
+
+void PreparedIntegers::multiply(std::byte* out, const IntegerRows& x, const ProductScales& scales,
+                                const Epilogue& epilogue, const float* residual) const {
+  const int64_t rows = x.count;
+  if (rows == 0 || columns_ == 0) return;
   const auto from = [](const float* start, int64_t offset) { return start != nullptr ? start + offset : nullptr; };
   const int64_t row_bytes = words_ * int64_t{sizeof(int32_t)};
   const Tiling tiling{.rows = rows,
@@ -130,16 +141,18 @@ void PreparedIntegers::multiply(std::byte* out, const Strided& x, const Strided&
       kernel_->multiply({.rows = block.end - block.begin,
                          .columns = std::min(kernel_->width, columns_ - column),
                          .words = words_,
-                         .a = left.words() + block.begin * row_bytes,
-                         .b = reinterpret_cast<const int32_t*>(data_.get()) + column * words_,
-                         .row_zeros = left.zeros() + block.begin,
+                         .a = x.words + block.begin * row_bytes,
+                         .b = panel(index),
+                         .upcoming = index + 1 < panels.end ? panel(index + 1) : nullptr,
+                         .row_zeros = x.zeros + block.begin,
                          .column_sums = &sums_[column],
                          .column_zeros = &zeros_[column],
-                         .row_sums = has_zeros_ ? left.sums() + block.begin : nullptr,
+                         .row_sums = has_zeros_ ? x.sums + block.begin : nullptr,
                          .out = out + place * sizeof(int32_t),
                          .out_stride = columns_,
                          .scale = scales.all,
                          .column_scales = from(scales.columns, column),
+                         .row_scales = from(x.scales, block.begin),
                          .bias = epilogue.shift.empty() ? nullptr : &epilogue.shift[column],
                          .addend = from(residual, place),
                          .activation = RowActivation(epilogue, column)});

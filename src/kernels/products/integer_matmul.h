@@ -17,6 +17,17 @@ struct ProductScales {
   const float* columns = nullptr;
 };
 
+/// The left side of a product as its kernel reads it: rows of whole words, whose elements are unsigned.
+struct IntegerRows {
+  int64_t count = 0;
+  const uint8_t* words = nullptr;
+  /// These have an entry for each row. `sums`, of its elements less its zero point, are needed only if a column has a
+  /// zero point. `scales` are optional, and multiply with the `ProductScales`.
+  const int32_t* zeros = nullptr;
+  const int32_t* sums = nullptr;
+  const float* scales = nullptr;
+};
+
 /// The right side of a product, stored in the order in which the product reads it.
 class PreparedIntegers {
  public:
@@ -30,8 +41,11 @@ class PreparedIntegers {
   /// or float32 if there are scales. An epilogue or a residual needs scales.
   void multiply(std::byte* out, const Strided& x, const Strided& zeros, const ProductScales& scales = {},
                 const Epilogue& epilogue = {}, const float* residual = nullptr) const;
+  void multiply(std::byte* out, const IntegerRows& x, const ProductScales& scales, const Epilogue& epilogue,
+                const float* residual) const;
 
  private:
+  const int32_t* panel(int64_t index) const;
   template <class Element>
   void prepare(const Strided& weights, int32_t offset);
 
@@ -39,6 +53,8 @@ class PreparedIntegers {
   int64_t depth_;
   int64_t columns_;
   int64_t words_;
+  /// With those that only fill a panel.
+  int64_t stored_words_;
   int64_t panels_;
   Bytes data_;
   std::vector<int32_t> sums_;

@@ -19,6 +19,8 @@ struct IntegerPanelProduct {
   const uint8_t* a = nullptr;
   /// `words` rows of a panel's width.
   const int32_t* b = nullptr;
+  /// Null, or the panel that the next call will read, which is fetched into the cache little by little meanwhile.
+  const int32_t* upcoming = nullptr;
 
   const int32_t* row_zeros = nullptr;
   /// These two can be read up to a panel's width. Where no column has a zero point, `row_sums` is null.
@@ -26,11 +28,12 @@ struct IntegerPanelProduct {
   const int32_t* column_zeros = nullptr;
   const int32_t* row_sums = nullptr;
 
-  /// Int32, or with scales float32: `activation(product * (scale * column_scales) + bias + addend)`.
+  /// Int32, or with scales float32: `activation(product * (scale * column_scales) * row_scales + bias + addend)`.
   void* out = nullptr;
   int64_t out_stride = 0;
   float scale = 1;
   const float* column_scales = nullptr;
+  const float* row_scales = nullptr;
   const float* bias = nullptr;
   const float* addend = nullptr;
   RowActivation activation;
@@ -46,6 +49,8 @@ struct IntegerKernel {
   void (*multiply)(const IntegerPanelProduct&);
   /// False where the processor has no instruction that adds up products of integers.
   bool outruns_floats;
+  /// A panel is filled with zeros to a multiple of so many words.
+  int64_t word_step = 1;
 };
 
 /// The fastest kernel for this processor, or the one on pairs of int16 that every processor has.
