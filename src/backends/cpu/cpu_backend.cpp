@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "backends/cpu/int8/int8.h"
 #include "backends/cpu/lowering.h"
 #include "base/parallel.h"
 #include "kernels/products/bfloat16_linear.h"
@@ -24,7 +25,7 @@ class CpuBackend final : public Backend {
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
-      prepare_weights(part, weights, precision_);
+      precision_ == DType::int8 ? prepare_int8_weights(part, weights) : prepare_weights(part, weights, precision_);
     });
   }
 
@@ -35,6 +36,7 @@ class CpuBackend final : public Backend {
     }
     passes::fuse_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
+    lower_int8_layers(graph);
     use_prepared_weights(graph, precision_);
   }
 
@@ -53,11 +55,16 @@ class CpuBackend final : public Backend {
 
   int workers() const override { return available_threads(); }
 
-  std::string remarks(const graph::Graph& /*lowered*/) const override {
+  std::string remarks(const graph::Graph& lowered) const override {
+    if (precision_ == DType::int8) return int8_remarks(lowered);
     if (precision_ != DType::bfloat16) return "";
     return "Linear layers with constant weights multiply in bfloat16 and add in float32, and are marked below. No "
            "other "
            "node changes its precision.\n";
+  }
+
+  std::optional<std::string> shortfall(const graph::Graph& lowered) const override {
+    return precision_ == DType::int8 ? int8_shortfall(lowered) : std::nullopt;
   }
 
  private:
