@@ -50,6 +50,9 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& arguments) {
   command.add_option("--repeat", arguments.repeat, "Report the fastest of this many runs (default: 5)")
       ->type_name("N")
       ->take_last();
+  command
+      .add_flag("--compare", arguments.compare, "Run each precision, and print its speed and its distance from float32")
+      ->take_last();
   return command;
 }
 

@@ -24,6 +24,7 @@ struct RunArguments : JobArguments {
 
 struct BenchArguments : JobArguments {
   int repeat = 5;
+  bool compare = false;
 };
 
 struct ShowArguments {
@@ -45,6 +46,8 @@ struct ConvertArguments {
 
 bool run(const RunArguments& arguments);
 bool bench(const BenchArguments& arguments);
+/// What `bench` does under --compare.
+bool compare_precisions(const BenchArguments& arguments, const job::Options& options);
 bool show(const ShowArguments& arguments);
 bool convert(const ConvertArguments& arguments);
 

@@ -89,6 +89,7 @@ class OptionReader {
     const JobOption& option = setting.option;
     const std::string flag = "--" + option.name;
     if (flag == (command_ == JobCommand::run ? "--output-dir" : "--repeat")) return add_own(flag, option);
+    if (command_ == JobCommand::bench && flag == "--compare") return add_own_switch(flag, option);
     if (find(option.name) == nullptr) throw UsageError(fmt::format("{} is no flag that a file can hold", flag));
     job::check_option(option);
     find(option.name)->has(job::OptionSpec::step_before) ? steps_.push_back(option) : from_files_.push_back(setting);
@@ -102,6 +103,11 @@ class OptionReader {
           fmt::format("{}: expected one value, got {} words; put it in quotes", flag, value.words().size()));
     }
     own_words_.push_back(flag + "=" + value.text());
+  }
+
+  void add_own_switch(const std::string& flag, const JobOption& option) {
+    if (option.value.kind() != MetaValue::Kind::boolean) return add_own(flag, option);
+    own_words_.push_back(flag + (option.value.boolean() ? "=true" : "=false"));
   }
 
   JobCommand command_;

@@ -138,20 +138,18 @@ std::vector<OptionSpec> options_after_model() {
   constexpr OptionGroup group = OptionGroup::after_model;
   std::vector<OptionSpec> table;
   for (const PostStepFlag& flag : post_step_flags()) {
-    table.push_back(
-        {flag.name, flag.value, flag.help, group, run_only | step_after | traits_of_step(flag.name), add_post_step});
+    table.push_back({flag.name, flag.value, flag.help, group, step_after | traits_of_step(flag.name), add_post_step});
   }
   table.insert(
       table.end(),
-      {{"no-restore", "", "Leave the result on the model's grid, not the scan's", group, run_only | stored,
+      {{"no-restore", "", "Leave the result on the model's grid, not the scan's", group, stored,
         [](Options& options, const OptionValue& /*value*/) { options.restore = false; }},
        {"same-grid", "", "Put a result whose place the graph does not tell on the scan's grid, if it has its sizes",
-        group, run_only | stored, switch_on<&Options::same_grid>},
-       {"allow-nan", "", "Accept NaN in a scan and in scores; as a label it is 0", group, run_only,
+        group, stored, switch_on<&Options::same_grid>},
+       {"allow-nan", "", "Accept NaN in a scan and in scores; as a label it is 0", group, 0,
         switch_on<&Options::allow_nan>},
        {"class-axis", "N", "The axis of the classes for --softmax and --argmax, as the model declares its output",
-        group, run_only | stored,
-        [](Options& options, const OptionValue& value) { options.class_axis = value.whole_number(); }},
+        group, stored, [](Options& options, const OptionValue& value) { options.class_axis = value.whole_number(); }},
        {"label-names", "1=A,2=B", "What the labels stand for, for a pipeline to show", group,
         run_only | keeps_results | holds_names | stored, check_label_names},
        {"preview", "", "Save a PNG of three slices beside each scan's result", group, run_only | keeps_results,

@@ -25,6 +25,8 @@ class Program {
   const Source& source() const { return source_; }
   const ModelOptions& options() const { return options_; }
   std::string explain() const;
+  /// Why the precision that was asked for gains little or nothing here, if that is so.
+  std::optional<std::string> shortfall() const;
 
   std::optional<int> threads() const { return options_.threads; }
   const PlanContext& context() const { return context_; }
@@ -33,8 +35,6 @@ class Program {
   DrawCounter& draws() const { return draws_; }
 
  private:
-  /// Why the precision that was asked for gains little or nothing here, if that is so.
-  std::optional<std::string> shortfall() const;
   /// The plan that `map` takes for batches of the declared ranks.
   const Plan& usual_map_plan() const;
 

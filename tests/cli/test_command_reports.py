@@ -97,7 +97,7 @@ def test_bench_times_the_operators_of_windows(command):
         ("run model.onnx in -o out --threads 0", "--threads"),
         ("run model.onnx in -o out --threads two", "--threads"),
         ("run model.onnx in -o out --outputs hiden", 'has "hidden", but no "hiden"'),
-        ("bench model.onnx in --precision int8", "--precision"),
+        ("bench model.onnx in --precision int3", "--precision"),
         ("bench model.onnx in --repeat 0", "--repeat"),
         ("show in/a.npy --explain", "for models"),
     ],
