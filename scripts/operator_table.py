@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 from onnx import defs, helper
+from onnxruntime.capi import _pybind_state as runtime
 
 import serrate as sr
 
@@ -20,6 +21,13 @@ it lacks. [Models](models.md) has the results of ONNX's own tests.
 
 | Operator | Defined in opsets | Attributes that are refused |
 |---|---|---|
+"""
+OWN_OPERATORS = """
+## ONNX Runtime's own operators
+
+These are in the domain `com.microsoft`, but for SimplifiedLayerNormalization. The domain's others are refused by
+name. [Models](models.md#files-that-onnx-runtime-has-optimised) says more.
+
 """
 
 
@@ -47,11 +55,23 @@ def complaint(schemas: list[defs.OpSchema]) -> str:
             filled.sparse_tensor.values.CopyFrom(helper.make_tensor("", onnx.TensorProto.FLOAT, [0], []))
         if filled.type == onnx.AttributeProto.GRAPH:
             filled.g.name = name
+    return why_refused(node)
+
+
+def why_refused(node: onnx.NodeProto) -> str:
     try:
         sr.Model(helper.make_model(helper.make_graph([node], "probe", [], [])).SerializeToString())
     except sr.ModelError as error:
         return str(error)
     raise AssertionError(f"{node.op_type} loads without inputs or outputs")
+
+
+def own_operators() -> list[str]:
+    """Those that ONNX Runtime defines and Serrate accepts."""
+    found = {("", "SimplifiedLayerNormalization")}
+    found |= {(item.domain, item.name) for item in runtime.get_all_operator_schema() if item.domain == "com.microsoft"}
+    nodes = {name: helper.make_node(name, [], ["y"], domain=domain) for domain, name in found}
+    return sorted(name for name, node in nodes.items() if "\n  operator " not in why_refused(node))
 
 
 def page() -> str:
@@ -64,6 +84,7 @@ def page() -> str:
         opsets = ", ".join(str(schema.since_version) for schema in schemas)
         refused = ", ".join(re.findall(r'\n  attribute "(\w+)"', lacks))
         text += f"| {name} | {opsets} | {refused} |\n"
+    text += OWN_OPERATORS + "".join(f"- {name}\n" for name in own_operators())
     return text + "\n## Not supported\n\n" + "".join(f"- {name}\n" for name in missing)
 
 

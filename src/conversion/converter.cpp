@@ -22,6 +22,8 @@ namespace {
 
 /// The domain of a node that cannot be written. It stays until it is clear whether anything needs it.
 constexpr std::string_view no_form = "no standard form";
+/// The opset that `layer_forms` need.
+constexpr int64_t layers_opset = 13;
 
 FileNode refused(FileNode node, std::string_view why) {
   node.name = fmt::format("{}: {}", node.label(), why);
@@ -35,6 +37,14 @@ void list_refused(const FileGraph& graph, std::string& list) {
     for (const auto& [attribute, inner] : node.graphs) list_refused(inner, list);
   }
 }
+
+bool is_onnx_runtimes(const FileNode& node) {
+  return node.domain == "com.microsoft" || node.type == "SimplifiedLayerNormalization" ||
+         node.type.starts_with("Memcpy");
+}
+
+/// Whether the operators that the node became are written in its place.
+bool is_replaced(const FileNode& node) { return is_aten(node) || is_onnx_runtimes(node); }
 
 /// What the importer showed of a node.
 struct Seen {
@@ -53,7 +63,8 @@ class Converter {
     const FileNode& node = translated.proto;
     opset_ = std::max(opset_, translated.opset);
     Seen& seen = seen_[&node] = {};
-    if (is_aten(node)) return replace_aten(translated, inputs, results, seen.standard);
+    if (is_onnx_runtimes(node)) least_opset_ = layers_opset;
+    if (is_replaced(node)) return replace(translated, inputs, results, seen.standard);
     if (!inputs.empty() && inputs[0] >= 0) seen.operands.first = translated.graph[inputs[0]];
     if (inputs.size() > 1 && inputs[1] >= 0 && translated.graph[inputs[1]].is_constant() &&
         translated.graph[inputs[1]].rank() == 1) {
@@ -77,7 +88,7 @@ class Converter {
     File result;
     static_cast<FileGraph&>(result) = rewrite(file_, opset_);
     drop_unused(result);
-    result.opset = std::max(opset_, needed_opset(result));
+    result.opset = std::max({opset_, least_opset_, needed_opset(result)});
     if (*result.opset > opset_) static_cast<FileGraph&>(result) = rewrite(file_, *result.opset);
     bring_to_form(result, *result.opset);
     drop_unused(result);
@@ -122,8 +133,7 @@ class Converter {
     return named;
   }
 
-  void replace_aten(const NodeContext& translated, const ValueIds& inputs, const ValueIds& results,
-                    FileGraph& standard) {
+  void replace(const NodeContext& translated, const ValueIds& inputs, const ValueIds& results, FileGraph& standard) {
     Fragment out(standard, names_, opset_);
     std::map<ValueId, Name> named = name_inputs(translated, inputs, out);
     for (size_t index = 0; index < std::min(results.size(), translated.proto.outputs.size()); ++index) {
@@ -132,7 +142,9 @@ class Converter {
       const size_t before = standard.nodes.size();
       const std::optional<Name> name = export_value(out, translated.graph, results[index], named);
       if (!name) {
-        standard = {.nodes = {refused(translated.proto, aten_name(translated.proto))}};
+        const std::string what =
+            is_aten(translated.proto) ? std::string(aten_name(translated.proto)) : "ONNX Runtime's own";
+        standard = {.nodes = {refused(translated.proto, what)}};
         return;
       }
       if (standard.nodes.size() > before && standard.nodes.back().outputs == Names{*name}) {
@@ -163,7 +175,7 @@ class Converter {
       return insert(rewrite(*seen.taken, opset), call, out);
     }
     append(seen.standard, out);
-    if (is_aten(node)) return;
+    if (is_replaced(node)) return;
     FileNode copy = std::move(out.nodes.back());
     out.nodes.pop_back();
     for (const auto& [attribute, inner] : node.graphs) {
@@ -222,6 +234,7 @@ class Converter {
   const File& file_;
   FreshNames names_;
   int64_t opset_;
+  int64_t least_opset_ = 0;
   std::unordered_map<const FileNode*, Seen> seen_;
   /// The items of the latest list of each name.
   std::unordered_map<Name, Names> lists_;

@@ -61,7 +61,7 @@ Names reshape(const Export& it) {
     const graph::Expr& length = (*wanted)[axis];
     is_plain = provably_different(length, 0) || (axis < it.type(0).rank() && length == it.type(0).shape[axis]);
   }
-  if (is_plain) return {it.out.add("Reshape", it.inputs)};
+  if (is_plain || !it.attributes().flag("allowzero")) return {it.out.add("Reshape", it.inputs)};
   return {it.type(1).is_constant() ? it.out.add("Reshape", it.inputs, {{"allowzero", 1}})
                                    : it.out.reshape(it[0], it[1])};
 }
@@ -122,6 +122,7 @@ StandardForms all_forms() {
       {"whole_numbers", cast}, {"count_up", count_up},
   };
   forms.merge(indexing_forms());
+  forms.merge(layer_forms());
   for (const auto& [ours, theirs] : namesakes) forms.emplace(ours, namesake);
   return forms;
 }
@@ -143,6 +144,7 @@ std::optional<Name> export_value(Fragment& out, const graph::Builder& graph, Val
     it.inputs.push_back(*name);
   }
   const Names results = forms.at(node->op->name())(it);
+  if (results.empty()) return std::nullopt;
   for (size_t index = 0; index < results.size(); ++index) named.emplace(node->outputs[index], results[index]);
   return named.at(id);
 }

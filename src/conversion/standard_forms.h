@@ -1,6 +1,7 @@
 #pragma once
 
-// The way back: the operators that ATen nodes become, as standard ONNX. So a conversion means what an import does.
+// The way back: the operators that ATen's nodes and ONNX Runtime's own become, as standard ONNX. So a conversion means
+// what an import does.
 
 #include <map>
 #include <optional>
@@ -28,11 +29,14 @@ struct Export {
   Name as_int64(size_t index) const { return out.cast(inputs[index], type(index).dtype, DType::int64); }
 };
 
+/// It gives no names for a node that it cannot write.
 using StandardForm = Names (*)(const Export&);
 using StandardForms = std::map<std::string_view, StandardForm>;
 
 /// Those of the operators that index and search.
 StandardForms indexing_forms();
+/// Those of products, norms, activations and the parts of attention.
+StandardForms layer_forms();
 
 /// Writes nodes that compute a value from those that are `named`, and names those on the way too. Gives nothing if one
 /// of the operators has no standard form.

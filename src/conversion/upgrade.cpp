@@ -12,9 +12,19 @@ namespace {
 
 int64_t needed_opset(const FileNode& node) {
   static const std::map<std::string_view, int64_t> first_opsets = {
-      {"Expand", 8},  {"IsNaN", 9},      {"NonZero", 9},         {"Where", 9},
-      {"CumSum", 11}, {"Det", 11},       {"GatherElements", 11}, {"GatherND", 11},
-      {"Range", 11},  {"ScatterND", 11}, {"SequenceAt", 11},     {"SequenceConstruct", 11},
+      {"Expand", 8},
+      {"IsNaN", 9},
+      {"NonZero", 9},
+      {"Where", 9},
+      {"CumSum", 11},
+      {"Det", 11},
+      {"GatherElements", 11},
+      {"GatherND", 11},
+      {"Range", 11},
+      {"ScatterND", 11},
+      {"SequenceAt", 11},
+      {"SequenceConstruct", 11},
+      {"LayerNormalization", 17},
   };
   if (!node.domain.empty()) return 0;
   const auto* reduction = node.attributes.find<std::string>("reduction");

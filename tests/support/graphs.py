@@ -45,7 +45,9 @@ class Graph:
         nodes = self.nodes + [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(nodes, "test", self.inputs, declared, self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        versions = {node.domain: 1 for node in nodes if node.domain == "com.microsoft"} | {"": self.opset}
+        imports = [helper.make_opsetid(*version) for version in sorted(versions.items())]
+        return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
     def file(self, **outputs):
         return self.proto(**outputs).SerializeToString()

@@ -343,6 +343,4 @@ OF_BYTES = {quantized_attention: 15, quantized_matmul: 16, quantized_lstm: 12}
 
 def seeded(families, most=1000):
     """Each case by a name."""
-    return {
-        f"{make.__name__}-{seed}": make(seed) for make, count in families.items() for seed in range(min(count, most))
-    }
+    return {f"{make.__name__}-{k}": make(k) for make, count in families.items() for k in range(min(count, most))}

@@ -80,13 +80,16 @@ ValueIds embed_and_normalize(NodeContext& node, DType dtype, ValueId positions,
   if (positions == graph::omitted) positions = count_up(node, length_of(node, node[0], 1), "a length");
   ValueId sum = graph.add("add", {read(2, node[0]), read(3, positions)});
   if (node.has(1)) sum = graph.add("add", {sum, read(4, node[1])});
+  // With the batch of the ids in both results, Attention can tell at load what kind of mask it is given.
+  sum = reshaped(node, sum, {graph.add("shape", {node[0]}), length_of(node, sum, -1)});
   const ValueId y = standard(node, "LayerNormalization", {sum, read(5, graph::omitted), read(6, graph::omitted)},
                              {{"epsilon", tiny_epsilon(node)}})[0];
   // The number of real tokens, which Attention takes as their end.
   ValueId counts = graph.add("expand", {scalar(node, DType::int32, 0), length_of(node, node[0], 0)});
   if (node.has(7)) {
     const ValueId is_real = graph.add("equal", {node[7], number_like(node, node[7], 1)});
-    counts = summed(node, cast_to(node, is_real, DType::int32), {1}, false);
+    counts =
+        reshaped(node, summed(node, cast_to(node, is_real, DType::int32), {1}, false), {length_of(node, node[0], 0)});
   }
   return {cast_to(node, y, dtype), counts, cast_to(node, sum, dtype)};
 }
