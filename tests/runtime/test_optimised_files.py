@@ -94,8 +94,6 @@ def test_an_optimised_export_has_no_more_to_do_than_the_plain_one(family, tmp_pa
 
 def test_a_layout_for_one_processor_is_refused_with_the_way_out():
     g = Graph()
-    y = g.ReorderOutput(
-        g.ReorderInput(g.input("x", [1, 8, 2, 2]), domain="com.microsoft.nchwc"), domain="com.microsoft.nchwc"
-    )
+    y = g.ReorderInput(g.input("x", [1, 8, 2, 2]), domain="com.microsoft.nchwc")
     with pytest.raises(sr.ModelError, match=r"nchwc, which ties a file to one processor .*ORT_ENABLE_EXTENDED"):
         load(g.file(y=y))
