@@ -16,7 +16,7 @@ namespace serrate {
 /// So a bias is a `shift`, a batch norm is a `scale` and a `shift`, and ReLU is `low = 0`. The residual differs from
 /// call to call, so it is an operand and not kept here.
 struct Epilogue {
-  enum class Curve : uint8_t { none, gelu, gelu_tanh, tanh, sigmoid };
+  enum class Curve : uint8_t { none, gelu, gelu_tanh, tanh, sigmoid, swish, hard_swish };
 
   /// An entry for each channel. Convolutions and norms have both. A product has no scale, and may have no shift.
   std::vector<float> scale;

@@ -1,7 +1,7 @@
 #include "kernels/epilogue.h"
 
-#include <array>
-
+#include "base/parallel.h"
+#include "kernels/elementwise/activations.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/epilogue.cpp"
@@ -28,19 +28,27 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace serrate::kernels {
-namespace {
 
-Unary function_of(Epilogue::Curve curve) {
-  static constexpr std::array functions = {Unary::gelu, Unary::gelu_tanh, Unary::tanh, Unary::sigmoid};
-  return functions.at(static_cast<size_t>(curve) - 1);
+UnaryRun curve_run(Epilogue::Curve curve) {
+  switch (curve) {
+    case Epilogue::Curve::none: return nullptr;
+    case Epilogue::Curve::gelu: return float_run(Unary::gelu);
+    case Epilogue::Curve::gelu_tanh: return float_run(Unary::gelu_tanh);
+    case Epilogue::Curve::tanh: return float_run(Unary::tanh);
+    case Epilogue::Curve::sigmoid: return float_run(Unary::sigmoid);
+    case Epilogue::Curve::swish:
+      return [](float* out, const float* x, int64_t count) { activate({Activation::Kind::swish, 1}, out, x, count); };
+    case Epilogue::Curve::hard_swish: break;
+  }
+  return [](float* out, const float* x, int64_t count) {
+    activate({Activation::Kind::hard_swish, 1.0 / 6, 0.5}, out, x, count);
+  };
 }
-
-}  // namespace
 
 HWY_EXPORT(leak_and_clamp_row);
 
-RowActivation::RowActivation(const Epilogue& epilogue, int64_t first_channel) : first_channel_(first_channel) {
-  if (epilogue.curve != Epilogue::Curve::none) run_ = float_run(function_of(epilogue.curve));
+RowActivation::RowActivation(const Epilogue& epilogue, int64_t first_channel)
+    : first_channel_(first_channel), run_(curve_run(epilogue.curve)) {
   if (run_ == nullptr && epilogue.is_relu() && epilogue.slopes.empty()) {
     run_ = float_run(Unary::relu);
   } else if (epilogue.clamps() || !epilogue.slopes.empty()) {
@@ -53,9 +61,10 @@ void RowActivation::leak_and_clamp(float* row, int64_t count) const {
 }
 
 void apply_curve(const Epilogue& epilogue, float* out, int64_t count) {
-  if (epilogue.curve == Epilogue::Curve::none) return;
-  const Strided results = contiguous(out, DType::float32, Dims{count});
-  unary(function_of(epilogue.curve), results, results);
+  constexpr int64_t grain = 1 << 14;
+  const UnaryRun run = curve_run(epilogue.curve);
+  if (run == nullptr) return;
+  parallel_for(count, grain, [&](int64_t begin, int64_t end) { run(out + begin, out + begin, end - begin); });
 }
 
 }  // namespace serrate::kernels

@@ -16,6 +16,9 @@ struct LayerData {
   const float* residual = nullptr;
 };
 
+/// Null for no curve.
+UnaryRun curve_run(Epilogue::Curve curve);
+
 /// The slopes, the clamp and the curve of an epilogue, for the rows of a product.
 class RowActivation {
  public:

@@ -15,7 +15,7 @@ struct HeldEpilogue final : Opaque {
 
   /// As in "bias+gelu".
   std::string text() const override {
-    static constexpr std::array curves = {"", "gelu", "gelu_tanh", "tanh", "sigmoid"};
+    static constexpr std::array curves = {"", "gelu", "gelu_tanh", "tanh", "sigmoid", "swish", "hard_swish"};
     std::vector<std::string> steps;
     if (!epilogue.shift.empty()) steps.emplace_back(epilogue.scale.empty() ? "bias" : "affine");
     if (!epilogue.slopes.empty()) steps.emplace_back("leaky");

@@ -29,6 +29,7 @@ struct Convolution {
   std::array<ConvolutionAxis, 3> axes;
   bool is_transposed = false;
 
+  bool is_depthwise() const { return groups > 1 && in_channels == 1 && out_channels == 1; }
   int64_t in_places() const { return axes[0].in * axes[1].in * axes[2].in; }
   int64_t out_places() const { return axes[0].out * axes[1].out * axes[2].out; }
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }

@@ -90,12 +90,55 @@ void multiply_depthwise(const Product& product, int64_t columns, float* out) {
   sums.store_to(out);
 }
 
+/// `write_results` for the usual layer, which has no slopes and fills its vectors. Where the depth is small, tests for
+/// those would take as long as the products.
+template <int Vectors, bool HasResidual>
+void write_whole_vectors(float* sums, const FieldTable::Tile& tile, int64_t channel, const LayerData data,
+                         const Epilogue& epilogue, UnaryRun curve) {
+  Floats scale[Vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
+  Floats shift[Vectors];  // NOLINT(modernize-avoid-c-arrays)
+  SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+    scale[vector] = load(&epilogue.scale[channel + vector * lanes]);
+    shift[vector] = load(&epilogue.shift[channel + vector * lanes]);
+  }
+  const Floats low = splat(epilogue.low);
+  const Floats high = splat(epilogue.high);
+  const int64_t rows = tile.rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t place = tile.places[row] + channel;
+    float* own = sums + row * Vectors * lanes;
+    float* out = curve != nullptr ? own : data.out + place;
+    SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+      Floats values = hn::MulAdd(load(own + vector * lanes), scale[vector], shift[vector]);
+      if constexpr (HasResidual) values = hn::Add(values, load(data.residual + place + vector * lanes));
+      store(clamped(values, low, high), out + vector * lanes);
+    }
+  }
+  if (curve == nullptr) return;
+  // A curve takes all the tile's sums in one run, where they lie.
+  curve(sums, sums, rows * Vectors * lanes);
+  for (int64_t row = 0; row < rows; ++row) {
+    float* out = data.out + tile.places[row] + channel;
+    SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+      store(load(sums + (row * Vectors + vector) * lanes), out + vector * lanes);
+    }
+  }
+}
+
+/// Null for another layer.
+auto find_whole_writer(const Panel& panel, const LayerData& data, const Epilogue& epilogue) {
+  static constexpr std::array writers = {write_whole_vectors<1, false>, write_whole_vectors<1, true>,
+                                         write_whole_vectors<2, false>, write_whole_vectors<2, true>,
+                                         write_whole_vectors<3, false>, write_whole_vectors<3, true>,
+                                         write_whole_vectors<4, false>, write_whole_vectors<4, true>};
+  const bool suits = epilogue.slopes.empty() && panel.columns == panel.vectors * lanes;
+  return suits ? writers[(panel.vectors - 1) * 2 + (data.residual != nullptr ? 1 : 0)] : nullptr;
+}
+
 class Direct : public Method {
  public:
   Direct(const Convolution& shape, const float* weights)
-      : is_depthwise_(shape.groups > 1 && shape.in_channels == 1 && shape.out_channels == 1),
-        channels_(shape.in_channels),
-        depth_(shape.taps() * channels_) {
+      : is_depthwise_(shape.is_depthwise()), channels_(shape.in_channels), depth_(shape.taps() * channels_) {
     const int64_t columns = is_depthwise_ ? shape.groups : shape.out_channels;
     const int64_t widest = is_depthwise_ ? 1 : depth_ * most_vectors * lanes <= panel_floats ? most_vectors : 2;
     const int64_t width = panel_vectors(columns, widest) * lanes;
@@ -170,10 +213,12 @@ class Direct : public Method {
                 const Epilogue& epilogue) const {
     HWY_ALIGN std::array<float, lanes * most_rows * most_vectors>
         sums;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const UnaryRun curve = curve_run(epilogue.curve);
     for (const Panel& panel : panels) {
       const Panel& next = &panel == &panels.back() ? panel : (&panel)[1];
       const int64_t step = &next == &panel ? 0 : std::min(divide_up(next.vectors * lanes, table.size), line_floats);
       Product product{{}, 0, channels_, panel.first_in, weights_of(panel), weights_of(next), step};
+      const auto write_whole = find_whole_writer(panel, data, epilogue);
       for (const FieldTable::Tile& tile : std::span(table.tiles).first(table.size)) {
         product.segments = Segments(table.segments).subspan(tile.first_segment, tile.segment_count);
         product.length = tile.taps_in_segment * channels_;
@@ -185,14 +230,18 @@ class Direct : public Method {
         } else {
           find_tile<GatheredTile>(tile.rows, panel.vectors)(product, sums.data());
         }
-        write_results(sums.data(), tile, panel, data, epilogue);
+        if (write_whole != nullptr) {
+          write_whole(sums.data(), tile, panel.first_out, data, epilogue, curve);
+        } else {
+          write_results(sums.data(), tile, panel, data, epilogue, curve);
+        }
         product.fetch += step * product.length * tile.segment_count;
       }
     }
   }
 
   HWY_INLINE static void write_results(const float* sums, const FieldTable::Tile& tile, const Panel panel,
-                                       const LayerData& data, const Epilogue& epilogue) {
+                                       const LayerData& data, const Epilogue& epilogue, UnaryRun curve) {
     const int64_t width = panel.vectors * lanes;
     const int64_t rows = tile.rows;
     for (int64_t column = 0; column < width; column += lanes) {
@@ -202,6 +251,10 @@ class Direct : public Method {
       for (int64_t row = 0; row < rows; ++row) {
         writer.write(load(sums + row * width + column), data, tile.places[row] + channel, count);
       }
+    }
+    for (int64_t row = 0; curve != nullptr && row < rows; ++row) {
+      float* out = data.out + tile.places[row] + panel.first_out;
+      curve(out, out, panel.columns);
     }
   }
 

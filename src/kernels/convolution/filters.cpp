@@ -1,6 +1,7 @@
 #include "kernels/convolution/filters.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace serrate::kernels {
 namespace {
@@ -16,21 +17,59 @@ constexpr int64_t least_winograd_channels = 8;
 /// Its weights are 16/9 as large. Beyond so many, reading them takes longer than the products of a few places.
 constexpr int64_t cached_weights = 1 << 20;
 constexpr int64_t least_winograd_places = 128;
+/// The same for Toom and Cook's method, whose places are those of one sample.
+constexpr int64_t least_signal_channels = 32;
+constexpr int64_t least_signal_places = 128;
+constexpr int64_t least_phase_places = 32;
+
+bool winograd_repays(const Convolution& shape) {
+  const auto is_dense = [](const ConvolutionAxis& axis) { return axis.stride == 1 && axis.dilation == 1; };
+  const auto& axes = shape.axes;
+  return axes[0].taps <= 3 && axes[1].taps == 3 && axes[2].taps == 3 &&
+         std::all_of(axes.begin(), axes.end(), is_dense) && shape.in_channels >= least_winograd_channels &&
+         (shape.in_channels * shape.out_channels * shape.taps() <= cached_weights ||
+          shape.batch * shape.out_places() >= least_winograd_places);
+}
+
+/// Whether Toom and Cook's method repays at some length.
+bool is_signal(const Convolution& shape) {
+  const auto is_absent = [](const ConvolutionAxis& axis) {
+    return axis.taps == 1 && axis.in == 1 && axis.out == 1 && axis.before == 0;
+  };
+  return is_absent(shape.axes[0]) && is_absent(shape.axes[1]) && shape.axes[2].taps >= 3 && shape.axes[2].stride == 1 &&
+         std::min(shape.in_channels, shape.out_channels) >= least_signal_channels;
+}
 
 }  // namespace
+
+float* method_scratch(int64_t count) {
+  thread_local Bytes memory;
+  thread_local int64_t size = 0;
+  if (count > size) {
+    memory = allocate(count * int64_t{sizeof(float)});
+    std::memset(memory.get(), 0, count * sizeof(float));
+    size = count;
+  }
+  return reinterpret_cast<float*>(memory.get());
+}
 
 bool Filters::suit(const Convolution& shape) {
   const auto is_modest = [](const ConvolutionAxis& axis) {
     return axis.taps <= most_taps && axis.stride <= 64 && axis.taps * axis.dilation + axis.before <= most_reach;
   };
-  const bool is_depthwise = shape.in_channels == 1 && shape.out_channels == 1;
   return shape.in_channels > 0 && shape.out_channels > 0 &&
          std::all_of(shape.axes.begin(), shape.axes.end(), is_modest) && shape.taps() <= most_taps &&
-         (shape.groups == 1 || is_depthwise || shape.out_channels >= least_group);
+         (shape.groups == 1 || shape.is_depthwise() || shape.out_channels >= least_group);
 }
 
-Filters::Filters(const Convolution& shape, Bytes weights) : shape_(shape), weights_(std::move(weights)) {
-  ready(winograd_repays(0) ? winograd_ : direct_);
+Filters::Filters(const Convolution& shape, Bytes weights)
+    : shape_(shape),
+      weights_(std::move(weights)),
+      plain_{suits_depthwise_method(shape) ? depthwise_method : direct_method} {
+  // Only its length tells which method a signal takes.
+  if (is_signal(shape)) return;
+  const LazyMethod* likely = shortcut(shape);
+  ready(likely != nullptr ? *likely : plain_);
 }
 
 const Method& Filters::ready(const LazyMethod& lazy) const {
@@ -38,22 +77,18 @@ const Method& Filters::ready(const LazyMethod& lazy) const {
   return *lazy.method;
 }
 
-bool Filters::winograd_repays(int64_t places) const {
-  const auto is_dense = [](const ConvolutionAxis& axis) { return axis.stride == 1 && axis.dilation == 1; };
-  const auto& axes = shape_.axes;
-  return !shape_.is_transposed && shape_.groups == 1 && axes[0].taps <= 3 && axes[1].taps == 3 && axes[2].taps == 3 &&
-         std::all_of(axes.begin(), axes.end(), is_dense) && shape_.in_channels >= least_winograd_channels &&
-         (shape_.in_channels * shape_.out_channels * shape_.taps() <= cached_weights ||
-          places >= least_winograd_places);
+const Filters::LazyMethod* Filters::shortcut(const Convolution& shape) const {
+  if (shape.is_transposed || shape.groups != 1) return nullptr;
+  if (winograd_repays(shape)) return &winograd_;
+  const ConvolutionAxis& axis = shape.axes[2];
+  const bool is_long = axis.out >= std::max(least_signal_places, least_phase_places * axis.dilation);
+  return is_long && is_signal(shape) ? &signal_ : nullptr;
 }
 
 void Filters::convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const {
   if (shape.batch == 0 || shape.out_places() == 0) return;
-  const int64_t places = shape.batch * shape.out_places();
-  if (!winograd_repays(places) || !ready(winograd_).convolve(shape, data, epilogue)) {
-    ready(direct_).convolve(shape, data, epilogue);
-  }
-  apply_curve(epilogue, data.out, places * shape.groups * shape.out_channels);
+  const LazyMethod* quick = shortcut(shape);
+  if (quick == nullptr || !ready(*quick).convolve(shape, data, epilogue)) ready(plain_).convolve(shape, data, epilogue);
 }
 
 }  // namespace serrate::kernels

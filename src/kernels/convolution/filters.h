@@ -19,7 +19,7 @@ class Method {
   Method& operator=(const Method&) = delete;
   virtual ~Method() = default;
 
-  /// It leaves out the epilogue's curve. Returns false if the results are not to be trusted.
+  /// Returns false if the results are not to be trusted.
   virtual bool convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const = 0;
 };
 
@@ -28,6 +28,16 @@ std::unique_ptr<Method> direct_method(const Convolution& shape, const float* wei
 /// Winograd's F(2×2, 3×3) over the last two axes, which multiplies 2.25 times less and rounds no worse. It would turn
 /// infinities into NaN, so it returns false where it meets either.
 std::unique_ptr<Method> winograd_method(const Convolution& shape, const float* weights);
+/// Toom and Cook's method, for one axis without strides or groups and with 3 taps or more. It multiplies about half as
+/// much and rounds a few times worse. It too returns false for infinities and NaN.
+std::unique_ptr<Method> signal_method(const Convolution& shape, const float* weights);
+/// For the usual kernels of depthwise convolutions.
+std::unique_ptr<Method> depthwise_method(const Convolution& shape, const float* weights);
+bool suits_depthwise_method(const Convolution& shape);
+
+/// Memory that a thread keeps for the methods, which holds only finite values at first. A size must follow the
+/// channels, and not the lengths.
+float* method_scratch(int64_t count);
 
 /// The weights of one convolution, prepared for the methods that suit its shape.
 class Filters {
@@ -53,12 +63,14 @@ class Filters {
     mutable std::unique_ptr<Method> method;
   };
   const Method& ready(const LazyMethod& lazy) const;
-  bool winograd_repays(int64_t places) const;
+  /// The method with fewer multiplications that repays for these lengths, or null.
+  const LazyMethod* shortcut(const Convolution& shape) const;
 
   Convolution shape_;
   Bytes weights_;
-  LazyMethod direct_{direct_method};
+  LazyMethod plain_;
   LazyMethod winograd_{winograd_method};
+  LazyMethod signal_{signal_method};
 };
 
 }  // namespace serrate::kernels

@@ -59,13 +59,15 @@ class ReceptiveFields::Cursor {
   }
 
   /// Lists what the rows of the last tile read, and gives the end of the list.
-  FieldTable::Segment* list_segments(FieldTable::Tile& tile, FieldTable::Segment* next) const {
+  FieldTable::Segment* list_segments(FieldTable::Tile& tile, FieldTable::Segment* next) {
     const Convolution& shape = fields_.shape_;
     const auto [depth, height, width] = axes_;
     // Where no row meets an edge, the taps along a line are one run of floats.
     std::span<const Tap> line = walks_[2]->taps;
-    const bool joins = !shape.is_transposed && shape.groups == 1 && width.dilation == 1 &&
-                       (inside_line(line.front().offset) & inside_line(line.back().offset)) == rows_;
+    const bool is_inside =
+        !line.empty() && (inside_line(line.front().offset) & inside_line(line.back().offset)) == rows_;
+    const bool joins = is_inside && !shape.is_transposed && shape.groups == 1 && width.dilation == 1;
+    is_whole_ = is_inside && run_count_ == 1;
     tile.taps_in_segment = joins ? width.taps : 1;
     const int64_t channels = shape.groups * shape.in_channels;
     for (const Tap z : walks_[0]->taps) {
@@ -80,6 +82,32 @@ class ReceptiveFields::Cursor {
         }
       }
     }
+    return next;
+  }
+
+  /// Whether the next tile reads what the last one did, only further along the line: neither meets an end of it.
+  bool repeats(const FieldTable::Tile& tile, const FieldTable::Tile& last) const {
+    const Walk& walk = *walks_[2];
+    const int64_t end = steps_[2] + tile.rows;
+    return tile.rows == last.rows && steps_[2] >= last.rows && end <= walk.count && !walk.taps.empty() && is_whole_ &&
+           (end - 1) * walk.in_step + std::max(walk.taps.front().offset, walk.taps.back().offset) < axes_[2].in;
+  }
+
+  /// Does the work of `advance` and `list_segments` for such a tile. The last tile's segments end at `next`.
+  FieldTable::Segment* repeat(FieldTable::Tile& tile, const FieldTable::Tile& last, FieldTable::Segment* next) {
+    const Convolution& shape = fields_.shape_;
+    const int64_t in = tile.rows * walks_[2]->in_step * shape.groups * shape.in_channels;
+    const int64_t out = tile.rows * walks_[2]->out_step * shape.groups * shape.out_channels;
+    const int64_t rows = tile.rows;
+    const int64_t count = last.segment_count;
+    tile.places = last.places;
+    for (int64_t& place : tile.places) place += out;
+    tile.taps_in_segment = last.taps_in_segment;
+    for (const FieldTable::Segment* end = next + count; next < end; ++next) {
+      *next = next[-count];
+      for (int64_t row = 0; row < rows; ++row) next->rows[row] += in;
+    }
+    step(rows);
     return next;
   }
 
@@ -139,6 +167,8 @@ class ReceptiveFields::Cursor {
   std::array<Run, most_rows> runs_{};
   size_t run_count_ = 0;
   unsigned rows_ = 0;
+  /// Whether it lies in one line, and meets neither end of the lines that it reads.
+  bool is_whole_ = false;
   std::array<int64_t, most_rows> starts_{};
 };
 
@@ -188,9 +218,13 @@ void ReceptiveFields::fill(FieldTable& table, int64_t phase, Interval places, in
     FieldTable::Tile& tile = table.tiles[table.size++];
     tile.rows = next_tile(left, height, 2);
     left -= tile.rows;
-    cursor.advance(tile);
     tile.first_segment = next - table.segments.data();
-    next = cursor.list_segments(tile, next);
+    if (table.size > 1 && cursor.repeats(tile, (&tile)[-1])) {
+      next = cursor.repeat(tile, (&tile)[-1], next);
+    } else {
+      cursor.advance(tile);
+      next = cursor.list_segments(tile, next);
+    }
     tile.segment_count = next - table.segments.data() - tile.first_segment;
   }
 }

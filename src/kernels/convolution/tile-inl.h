@@ -34,6 +34,9 @@ constexpr int64_t panel_vectors(int64_t columns, int64_t most = most_vectors) {
   return divide_up(vectors, divide_up(vectors, most));
 }
 
+/// A stride for arrays of so many floats. An odd number of lines spreads them over the cache's sets.
+constexpr int64_t spread(int64_t count) { return (divide_up(count, line_floats) | 1) * line_floats; }
+
 HWY_INLINE Floats load_some(const float* from, int64_t count) {
   return count >= lanes ? load(from) : load_first(from, count);
 }
@@ -58,9 +61,9 @@ struct Sums {
     Floats loaded[Vectors];  // NOLINT(modernize-avoid-c-arrays)
     SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) loaded[vector] = load(columns + vector * lanes);
     SERRATE_UNROLL_ROWS for (int row = 0; row < Rows; ++row) {
-      const Floats spread = splat(factor(row));
+      const Floats repeated = splat(factor(row));
       SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        values[row][vector] = hn::MulAdd(spread, loaded[vector], values[row][vector]);
+        values[row][vector] = hn::MulAdd(repeated, loaded[vector], values[row][vector]);
       }
     }
   }
@@ -87,6 +90,14 @@ template <template <int, int> class Tile>
 HWY_INLINE auto find_tile(int64_t rows, int64_t vectors) {
   static constexpr auto tiles = tile_table<Tile>(std::make_integer_sequence<int, most_rows / 2 * most_vectors>());
   return tiles[(vectors - 1) * (most_rows / 2) + (rows - 1) / 2];
+}
+
+/// NaN stays NaN.
+HWY_INLINE Floats clamped(Floats values, Floats low, Floats high) {
+  // There, these give their second operand if either is NaN.
+  if (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) return hn::Min(high, hn::Max(low, values));
+  values = hn::IfThenElse(hn::Lt(values, low), low, values);
+  return hn::IfThenElse(hn::Gt(values, high), high, values);
 }
 
 /// Takes sums through an `Epilogue`, but for its curve, without leaving the registers.
@@ -116,9 +127,7 @@ class ResultWriter {
 
   HWY_INLINE Floats activated(Floats values) const {
     if (leaks_) values = hn::IfThenElse(hn::Lt(values, splat(0)), hn::Mul(values, slopes_), values);
-    if (!clamps_) return values;
-    values = hn::IfThenElse(hn::Lt(values, low_), low_, values);
-    return hn::IfThenElse(hn::Gt(values, high_), high_, values);
+    return clamps_ ? clamped(values, low_, high_) : values;
   }
 
   /// Writes `count` results from `place` on, or a whole vector.

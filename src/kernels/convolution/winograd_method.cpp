@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <vector>
 
 #include "base/parallel.h"
@@ -29,18 +28,6 @@ constexpr int64_t most_box_planes = 12;
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 18;
 
-/// Memory that a thread keeps. Its size follows the channels, and not the lengths.
-float* scratch(int64_t count) {
-  thread_local Bytes memory;
-  thread_local int64_t size = 0;
-  if (count > size) {
-    memory = allocate(count * int64_t{sizeof(float)});
-    std::memset(memory.get(), 0, count * sizeof(float));
-    size = count;
-  }
-  return reinterpret_cast<float*>(memory.get());
-}
-
 /// Some patches of a plane, in some planes. Each patch of each plane is a row of the products.
 class Box {
  public:
@@ -65,13 +52,12 @@ class Box {
     // Small weights can be read again for every few rows, whose products then stay in the first-level cache.
     const bool is_small = terms * weights.depth * weights.columns <= box_floats;
     band_ = is_small ? tile_rows(weights.width / lanes) * (weights.width == lanes ? 2 : 1) : round_up(rows_, 2);
-    // A tile may read a row more than there are. An odd number of lines spreads the terms over the cache's sets.
-    const auto spread = [](int64_t count) { return (divide_up(count, line_floats) | 1) * line_floats; };
+    // A tile may read a row more than there are.
     vector_stride_ = spread((rows_ + (shape.axes[0].taps - 1) * count_ + 1) * lanes);
     term_stride_ = spread(divide_up(shape.in_channels, lanes) * vector_stride_);
     product_stride_ = spread(band_ * weights.width);
     upcoming_.resize(band_ * 8 * divide_up(weights.width + shape.in_channels + line_floats, line_floats));
-    terms_ = scratch(terms * (term_stride_ + product_stride_));
+    terms_ = method_scratch(terms * (term_stride_ + product_stride_));
     products_ = terms_ + terms * term_stride_;
   }
 
@@ -289,6 +275,7 @@ class Winograd : public Method {
         is_finite = false;
       }
     });
+    if (is_finite) apply_curve(epilogue, data.out, shape.batch * shape.out_places() * shape.out_channels);
     return is_finite;
   }
 

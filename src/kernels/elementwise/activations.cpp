@@ -115,7 +115,7 @@ void activate_halves(const Activation& activation, const Strided& out, const Str
   for (int64_t start = begin; start < end; start += std::ssize(buffer)) {
     const int64_t count = std::min(std::ssize(buffer), end - start);
     converter(DType::float32, x.dtype)(bytes, 1, x.data + start * itemsize(x.dtype), 1, count);
-    HWY_DYNAMIC_DISPATCH(activate_floats)(activation, buffer.data(), buffer.data(), count);
+    activate(activation, buffer.data(), buffer.data(), count);
     converter(x.dtype, DType::float32)(out.data + start * itemsize(x.dtype), 1, bytes, 1, count);
   }
 }
@@ -140,10 +140,14 @@ void prelu_run(std::byte* const* data, const int64_t* steps, int64_t count) {
 
 }  // namespace
 
+void activate(const Activation& activation, float* out, const float* x, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(activate_floats)(activation, out, x, count);
+}
+
 void activate(const Activation& activation, const Strided& out, const Strided& x) {
   parallel_for(element_count(x.shape), grain, [&](int64_t begin, int64_t end) {
     if (x.dtype == DType::float32) {
-      HWY_DYNAMIC_DISPATCH(activate_floats)(activation, out.as<float>() + begin, x.as<float>() + begin, end - begin);
+      activate(activation, out.as<float>() + begin, x.as<float>() + begin, end - begin);
     } else if (x.dtype == DType::float64) {
       for (int64_t k = begin; k < end; ++k) out.as<double>()[k] = activated(activation, x.as<double>()[k]);
     } else {

@@ -35,6 +35,8 @@ struct Activation {
 
 /// Both are row-major floats of one type and shape. `x` may be `out`.
 void activate(const Activation& activation, const Strided& out, const Strided& x);
+/// The same for a run of float32, on this thread.
+void activate(const Activation& activation, float* out, const float* x, int64_t count);
 
 /// A leaky ReLU whose slopes broadcast to the shape of `x`. All are float32, or all float64.
 void prelu(const Strided& out, const Strided& x, const Strided& slopes);

@@ -1,4 +1,4 @@
-// GELU as exporters spell it out before opset 20.
+// Activations as exporters spell them out.
 
 #include <cmath>
 #include <numbers>
@@ -30,14 +30,47 @@ Pattern tanh_gelu() {
   return gated(op("tanh", {op("mul", {inner, number(std::sqrt(2 / std::numbers::pi))})}));
 }
 
+/// x · sigmoid(alpha · x).
+Pattern swish() {
+  const Pattern x = any("x");
+  return op("mul", {x, op("sigmoid", {either({x, op("mul", {x, scalar("alpha")})})})});
+}
+
+/// x · hard_sigmoid(x), or x · clip(x + 3, 0, 6) / 6 with the division at any point.
+Pattern hard_swish() {
+  const Pattern x = any("x");
+  const Pattern ramp = op("min", {op("max", {op("add", {x, number(3)}), number(0)}), number(6)});
+  const auto sixth = [](const Pattern& whole) {
+    return either({op("div", {whole, number(6)}), op("mul", {whole, number(1.0 / 6)})});
+  };
+  return either(
+      {op("mul", {x, op("hard_sigmoid", {x}).as("gate")}), sixth(op("mul", {x, ramp})), op("mul", {x, sixth(ramp)})});
+}
+
+/// Nothing if a constant of the pattern has added axes to the result.
+std::optional<ValueId> add_activation(const Match& match, std::string_view name, ops::Attributes attributes = {}) {
+  if (match.source()[match.root()].rank() != match["x"].rank()) return std::nullopt;
+  return match.target().add(name, {match.copy("x")}, std::move(attributes));
+}
+
+std::optional<ValueId> add_swish(const Match& match) {
+  return add_activation(match, "swish", {{"alpha", match.has("alpha") ? *match["alpha"].scalar() : 1.0}});
+}
+
+std::optional<ValueId> add_hard_swish(const Match& match) {
+  return add_activation(
+      match, "hard_swish",
+      match.has("gate") ? match.attributes("gate") : ops::Attributes{{"alpha", 1.0 / 6}, {"beta", 0.5}});
+}
+
 }  // namespace
 
 std::vector<Rule> activation_rules() {
   return {
-      {"gelu", exact_gelu(),
-       [](const Match& match) { return std::optional(match.target().add("gelu", {match.copy("x")})); }},
-      {"gelu_tanh", tanh_gelu(),
-       [](const Match& match) { return std::optional(match.target().add("gelu_tanh", {match.copy("x")})); }},
+      {"gelu", exact_gelu(), [](const Match& match) { return add_activation(match, "gelu"); }},
+      {"gelu_tanh", tanh_gelu(), [](const Match& match) { return add_activation(match, "gelu_tanh"); }},
+      {"swish", swish(), add_swish},
+      {"hard_swish", hard_swish(), add_hard_swish},
   };
 }
 

@@ -102,10 +102,20 @@ std::optional<ValueId> absorb_residual(const Match& match) {
   return layer->add_with_residual(match.copy("residual"));
 }
 
-constexpr std::array<std::pair<const char*, Epilogue::Curve>, 4> curves = {{{"gelu", Epilogue::Curve::gelu},
-                                                                            {"gelu_tanh", Epilogue::Curve::gelu_tanh},
-                                                                            {"tanh", Epilogue::Curve::tanh},
-                                                                            {"sigmoid", Epilogue::Curve::sigmoid}}};
+/// An operator that an epilogue can stand for, with the attributes that it must then have.
+struct KnownCurve {
+  const char* name;
+  Epilogue::Curve curve;
+  float alpha = 0;
+  float beta = 0;
+};
+
+constexpr std::array<KnownCurve, 6> curves = {{{"gelu", Epilogue::Curve::gelu},
+                                               {"gelu_tanh", Epilogue::Curve::gelu_tanh},
+                                               {"tanh", Epilogue::Curve::tanh},
+                                               {"sigmoid", Epilogue::Curve::sigmoid},
+                                               {"swish", Epilogue::Curve::swish, 1},
+                                               {"hard_swish", Epilogue::Curve::hard_swish, 1.0F / 6, 0.5F}}};
 
 /// An activation joins only if it comes after those that the epilogue has: slopes, then clamps, then one curve.
 std::optional<ValueId> absorb_activation(const Match& match) {
@@ -124,8 +134,14 @@ std::optional<ValueId> absorb_activation(const Match& match) {
     for (float* end : {&epilogue.low, &epilogue.high})
       *end = match.has("min") ? std::min(*end, bound) : std::max(*end, bound);
   }
-  for (const auto& [name, curve] : curves) {
-    if (match.has(name)) epilogue.curve = curve;
+  const auto setting = [&](const char* name) {
+    return static_cast<float>(match.node().op->attributes().number(name, 0));
+  };
+  for (const KnownCurve& known : curves) {
+    if (!match.has(known.name)) continue;
+    // Exporters write a sixth with as few as six digits.
+    if (std::abs(setting("alpha") - known.alpha) > 5e-7F || setting("beta") != known.beta) return std::nullopt;
+    epilogue.curve = known.curve;
   }
   return layer->add_with_epilogue();
 }
@@ -144,7 +160,7 @@ std::vector<Rule> epilogue_rules() {
   std::vector<Pattern> activations = {op("prelu", {x, constant("slopes")})};
   for (const char* name : {"relu", "leaky_relu"}) activations.push_back(op(name, {x}).as(name));
   for (const char* name : {"min", "max"}) activations.push_back(op(name, {x, scalar("bound")}).as(name));
-  for (const auto& [name, curve] : curves) activations.push_back(op(name, {x}).as(name));
+  for (const KnownCurve& known : curves) activations.push_back(op(known.name, {x}).as(known.name));
   return {
       {"residual", op("add", {x, any("residual")}), absorb_residual, is_layer},
       {"activation", either(activations), absorb_activation, is_layer},

@@ -56,6 +56,8 @@ __device__ __forceinline__ Out finish(float sum, float residual, Channel channel
   if (CURVE == 2) y = f_gelu_tanh(y);
   if (CURVE == 3) y = f_tanh(y);
   if (CURVE == 4) y = f_sigmoid(y);
+  if (CURVE == 5) y = f_swish(y, 1.0F, 0.0F);
+  if (CURVE == 6) y = f_hard_swish(y, 1.0F / 6, 0.5F);
   return convert<Out>(y);
 }
 
