@@ -35,6 +35,10 @@ ACTIVATIONS = {
     "gelu_tanh": lambda g, x, _: g.Gelu(x, approximate="tanh"),
     "tanh": lambda g, x, _: g.Tanh(x),
     "sigmoid": lambda g, x, _: g.Sigmoid(x),
+    "swish": lambda g, x, _: g.Mul(g.Sigmoid(x), x),
+    "hard_swish": lambda g, x, _: g.HardSwish(x),
+    "gated hard_swish": lambda g, x, _: g.Mul(x, g.HardSigmoid(x, alpha=0.1666667)),
+    "spelt hard_swish": lambda g, x, _: g.Div(g.Mul(x, g.Clip(g.Add(x, 3.0), 0.0, 6.0)), 6.0),
     "all three steps": lambda g, x, _: g.Tanh(g.Clip(g.LeakyRelu(x, alpha=0.3), -0.2, 1.0)),
 }
 
@@ -72,3 +76,27 @@ def test_narrow_layers_do_not_chain_past_a_curve():
         x = activation(g.Conv(x, normal(2, 2, 3, 3, 3) / 4, pads=[1] * 6))
     nodes = planned(check(g.file(y=x), [{"x": normal(2, 2, 5, 4, 19)}]))
     assert {name: len(lines) for name, lines in nodes.items()} == {"narrow_conv": 2}
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        lambda g, x, _: g.Mul(x, g.Sigmoid(g.Mul(x, 1.702))),
+        lambda g, x, _: g.Mul(x, g.HardSigmoid(x)),
+        lambda g, x, _: g.Mul(x, g.Sigmoid(g.Mul(x, np.ones([1] * 5, "f")))),
+    ],
+    ids=["another slope", "another ramp", "another rank"],
+)
+def test_a_curve_with_other_settings_keeps_them(activation):
+    check(*build("packed_conv", activation), 1e-4)
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_what_is_not_finite_reaches_only_its_neighbours_in_a_long_signal(bad):
+    g = Graph(20)
+    source = g.file(y=g.Conv(g.input("x", [1, 32, "n"]), normal(32, 32, 7), pads=[3, 3]))
+    x = normal(1, 32, 300)
+    x[0, 5, 150] = bad
+    y = load(source).run({"x": x})["y"].numpy()
+    assert np.flatnonzero(~np.isfinite(y).all(axis=(0, 1))).tolist() == list(range(147, 154))
+    assert np.isinf(y).any() == np.isinf(bad)
