@@ -37,7 +37,7 @@ ACTIVATIONS = {
     "sigmoid": lambda g, x, _: g.Sigmoid(x),
     "swish": lambda g, x, _: g.Mul(g.Sigmoid(x), x),
     "hard_swish": lambda g, x, _: g.HardSwish(x),
-    "gated hard_swish": lambda g, x, _: g.Mul(x, g.HardSigmoid(x, alpha=0.1666667)),
+    "gated hard_swish": lambda g, x, _: g.Mul(x, g.HardSigmoid(x, alpha=1 / 6)),
     "spelt hard_swish": lambda g, x, _: g.Div(g.Mul(x, g.Clip(g.Add(x, 3.0), 0.0, 6.0)), 6.0),
     "all three steps": lambda g, x, _: g.Tanh(g.Clip(g.LeakyRelu(x, alpha=0.3), -0.2, 1.0)),
 }
