@@ -16,6 +16,8 @@ from benchmarks.results import Row, Settings
 # A module adds its rows here, in the table's order.
 MODULES = [
     "encoder",
+    "serving",
+    "clients",
     "transformer_models",
     "convolution",
     "point_clouds",

@@ -3,7 +3,7 @@ execute_process(
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 serrate_units(sources ${sources})
 # A small operation spends a third of its time in the bindings, so they are optimised for speed and not for size.
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})

@@ -22,7 +22,15 @@ import serrate
 RECORD = Path(__file__).parents[1] / "tests/package/surface.txt"
 CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 PROGRAM = Path(serrate.__file__).parents[2] / "cli/serrate"
-MODULES = ["serrate", "serrate.image", "serrate.torch", "serrate.backend", "serrate.dask", "serrate.export"]
+MODULES = [
+    "serrate",
+    "serrate.image",
+    "serrate.torch",
+    "serrate.backend",
+    "serrate.dask",
+    "serrate.export",
+    "serrate.onnxruntime",
+]
 # Private, but pickles name them.
 RESTORERS = ["serrate._core._restore_meta", "serrate._core._restore_tensor", "serrate.torch._tensor._restore"]
 # Other special methods are called by Python, whose protocols fix their arguments.

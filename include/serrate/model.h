@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
@@ -133,6 +134,11 @@ class Model {
   NamedTensors run(const NamedTensors& inputs, const RunOptions& options = {}) const;
   /// Gives for every sample what `run` gives on that sample alone, with the sample's metadata and without padding.
   NamedTensors map(const NamedTensors& batches, const MapOptions& options = {}) const;
+  /// A future of what `run` gives or throws. Requests that wait are computed together, and a bad one fails alone.
+  ///
+  /// It copies the inputs, and waits while the model's queue is full. A stop request ends that wait, and cancels a
+  /// request that has not started. Destroying the last copy of a model waits for its requests.
+  std::future<NamedTensors> submit(const NamedTensors& inputs, const RunOptions& options = {}) const;
 
  private:
   friend class runtime::Program;

@@ -9,6 +9,7 @@
 #include "graph/builder.h"
 #include "interrupt.h"
 #include "meta_values.h"
+#include "model_calls.h"
 #include "model_loading.h"
 #include "numpy.h"
 #include "runtime/devices.h"
@@ -16,13 +17,6 @@
 
 namespace serrate::python {
 namespace {
-
-std::string to_name(nb::handle name) {
-  if (!nb::isinstance<nb::str>(name))
-    fail(ErrorKind::type, "expected a str as a name, got {}", nb::inst_name(name).c_str());
-  const nb::bytes encoded(name.attr("encode")("utf-8", "surrogateescape"));
-  return {encoded.c_str(), encoded.size()};
-}
 
 /// Calls `visit(name, value)` for each item of a mapping, or for none if it is None.
 template <class Visit>
@@ -34,18 +28,6 @@ void for_each_item(nb::handle mapping, std::string_view argument, const Visit& v
   for (const nb::handle key : mapping.attr("keys")()) visit(to_name(key), nb::object(mapping[key]));
 }
 
-NamedTensors to_named_tensors(nb::handle mapping, std::string_view argument) {
-  NamedTensors tensors;
-  for_each_item(mapping, argument, [&](const std::string& name, nb::handle value) {
-    try {
-      tensors.emplace(name, to_tensor(value));
-    } catch (const Error&) {
-      graph::rethrow_at(fmt::format("input \"{}\"", name));
-    }
-  });
-  return tensors;
-}
-
 std::map<std::string, std::optional<int>> to_named_axes(nb::handle mapping, std::string_view argument) {
   std::map<std::string, std::optional<int>> axes;
   for_each_item(mapping, argument, [&](const std::string& name, nb::handle axis) {
@@ -54,29 +36,6 @@ std::map<std::string, std::optional<int>> to_named_axes(nb::handle mapping, std:
     }
   });
   return axes;
-}
-
-std::optional<std::vector<std::string>> to_names(nb::handle names) {
-  if (names.is_none()) return std::nullopt;
-  if (nb::isinstance<nb::str>(names)) return std::vector{to_name(names)};
-  std::vector<std::string> listed;
-  for (const nb::handle name : names) listed.push_back(to_name(name));
-  return listed;
-}
-
-/// In the order that was asked for, or else the model's.
-nb::dict to_results(const Model& model, const NamedTensors& results,
-                    const std::optional<std::vector<std::string>>& asked) {
-  nb::dict ordered;
-  const auto add = [&](const std::string& name) {
-    ordered[to_text(name)] = nb::cast(results.at(name), nb::rv_policy::copy);
-  };
-  if (asked) {
-    for (const std::string& name : *asked) add(name);
-  } else {
-    for (const ValueInfo& output : model.outputs()) add(output.name);
-  }
-  return ordered;
 }
 
 template <class Options>
@@ -147,6 +106,46 @@ void bind_value_info(nb::module_& module) {
 
 }  // namespace
 
+std::string to_name(nb::handle name) {
+  if (!nb::isinstance<nb::str>(name))
+    fail(ErrorKind::type, "expected a str as a name, got {}", nb::inst_name(name).c_str());
+  return from_text(name);
+}
+
+NamedTensors to_named_tensors(nb::handle mapping, std::string_view argument) {
+  NamedTensors tensors;
+  for_each_item(mapping, argument, [&](const std::string& name, nb::handle value) {
+    try {
+      tensors.emplace(name, to_tensor(value));
+    } catch (const Error&) {
+      graph::rethrow_at(fmt::format("input \"{}\"", name));
+    }
+  });
+  return tensors;
+}
+
+std::optional<std::vector<std::string>> to_names(nb::handle names) {
+  if (names.is_none()) return std::nullopt;
+  if (nb::isinstance<nb::str>(names)) return std::vector{to_name(names)};
+  std::vector<std::string> listed;
+  for (const nb::handle name : names) listed.push_back(to_name(name));
+  return listed;
+}
+
+nb::dict to_results(const Model& model, const NamedTensors& results,
+                    const std::optional<std::vector<std::string>>& asked) {
+  nb::dict ordered;
+  const auto add = [&](const std::string& name) {
+    ordered[to_text(name)] = nb::cast(results.at(name), nb::rv_policy::copy);
+  };
+  if (asked) {
+    for (const std::string& name : *asked) add(name);
+  } else {
+    for (const ValueInfo& output : model.outputs()) add(output.name);
+  }
+  return ordered;
+}
+
 void bind_model(nb::module_& module) {
   using namespace nb::literals;
   bind_value_info(module);
@@ -181,6 +180,8 @@ A model can be pickled. The pickle holds its files' contents and its options.
 >>> model.inputs
 [ValueInfo(name='x', dtype=float32, shape=('batch', 'n'))])");
   bind_model_loading(type);
+  bind_requests(module, type);
+  bind_session(module);
   type.def_prop_ro(
           "inputs", [](const Model& model) { return to_records(model.inputs()); },
           nb::sig("def inputs(self) -> list[ValueInfo]"), "The name, type and symbolic shape of each input.")

@@ -1,8 +1,10 @@
 """Ragged tensors with per-sample metadata, and an ONNX runtime that needs no padding."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
-from serrate import image
+from serrate import _futures, image  # noqa: F401  Its hook for the exit must run after those of the program.
 from serrate._collation import collate, decollate
 from serrate._core import (
     Meta,
@@ -361,3 +363,13 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if _typing.TYPE_CHECKING:
+    from serrate import onnxruntime as onnxruntime
+else:
+
+    def __getattr__(name: str) -> object:
+        """`serrate.onnxruntime` is imported at its first use."""
+        if name != "onnxruntime":
+            raise AttributeError(f"module 'serrate' has no attribute {name!r}")
+        return _importlib.import_module("serrate.onnxruntime")

@@ -7,13 +7,14 @@
 #include "graph/builder.h"
 #include "runtime/devices.h"
 #include "runtime/program.h"
+#include "runtime/serving/requests.h"
 
 namespace serrate {
-namespace {
 
-/// `read` may add to `source`.
-std::shared_ptr<const runtime::Program> compile(FunctionRef<onnx::File()> read, const runtime::Source& source,
-                                                const ModelOptions& options, const runtime::GraphEdit& edit = nullptr) {
+std::shared_ptr<const runtime::Program> runtime::Program::compile(FunctionRef<onnx::File()> read,
+                                                                  const runtime::Source& source,
+                                                                  const ModelOptions& options,
+                                                                  const runtime::GraphEdit& edit) {
   const ForkDelay delay;
   if (options.threads) check_thread_count(*options.threads);
   runtime::check_device(options.device, options.precision);
@@ -27,8 +28,6 @@ std::shared_ptr<const runtime::Program> compile(FunctionRef<onnx::File()> read, 
   }
 }
 
-}  // namespace
-
 Model::Model(std::shared_ptr<const runtime::Program> program) : program_(std::move(program)) {}
 
 Model Model::load(const std::filesystem::path& path, const ModelOptions& options) {
@@ -40,7 +39,7 @@ Model runtime::Program::load(Source source, const ModelOptions& options, const G
 }
 
 Model Model::from_bytes(std::span<const std::byte> bytes, const ModelOptions& options) {
-  return Model(compile([&] { return onnx::read_file(bytes, std::nullopt); }, {}, options));
+  return Model(runtime::Program::compile([&] { return onnx::read_file(bytes, std::nullopt); }, {}, options));
 }
 
 const std::vector<ValueInfo>& Model::inputs() const { return program_->signature().inputs(); }
@@ -55,6 +54,13 @@ NamedTensors Model::run(const NamedTensors& inputs, const RunOptions& options) c
 
 NamedTensors Model::map(const NamedTensors& batches, const MapOptions& options) const {
   return runtime::map(*program_, batches, options);
+}
+
+std::future<NamedTensors> Model::submit(const NamedTensors& inputs, const RunOptions& options) const {
+  runtime::Request request(inputs, options);
+  std::future<NamedTensors> results = request.promise.get_future();
+  runtime::enqueue(*program_, request, true);
+  return results;
 }
 
 }  // namespace serrate

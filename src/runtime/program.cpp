@@ -2,6 +2,7 @@
 
 #include "base/warnings.h"
 #include "runtime/devices.h"
+#include "runtime/serving/requests.h"
 
 namespace serrate::runtime {
 
@@ -27,6 +28,8 @@ Program::Program(onnx::File file, Source source, const ModelOptions& options, Gr
   signature_.set_batched_outputs(std::move(batched));
   if (const std::optional<std::string> why = shortfall()) warn(*why);
 }
+
+Program::~Program() { finish_requests(*this); }
 
 const Signature& Signature::of(const Model& model) { return Program::of(model).signature(); }
 

@@ -15,6 +15,13 @@ namespace serrate::runtime {
 class Program {
  public:
   Program(onnx::File file, Source source, const ModelOptions& options, GraphEdit edit);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  /// Waits for the requests that were submitted.
+  ~Program();
+  /// Checks the options, and compiles the file that `read` gives. That may add to `source`.
+  static std::shared_ptr<const Program> compile(FunctionRef<onnx::File()> read, const Source& source,
+                                                const ModelOptions& options, const GraphEdit& edit = nullptr);
   /// As `Model::load`, for a caller that has the files or changes the graph.
   static Model load(Source source, const ModelOptions& options, const GraphEdit& edit = nullptr);
   static const Program& of(const Model& model) { return *model.program_; }

@@ -300,6 +300,9 @@ void models(const std::filesystem::path& path) {
                                .draws = {}};
   const sr::Tensor mapped = model.map(sr::load_named("batch.safetensors"), options).at("y");
   expect(model.map({{"ids", uneven()}}, {.stop = stop}).at("y").shape() == mapped.shape());
+  std::future<sr::NamedTensors> submitted =
+      model.submit({{"ids", uneven().index({sr::Slice{0, 1}}).to_padded()}}, {.stop = stop});
+  expect(submitted.get().contains("y"));
 
   expect(sr::convert(path, "apart.onnx", {.external_weights = true}).empty() &&
          sr::convert(path, "one.onnx", {.metadata = {{"author", "A"}}}).empty());

@@ -101,6 +101,27 @@ ValueIds join(NodeContext& node) {
   return {with_lengths(graph, whole, known_lengths(lengths))};
 }
 
+/// These two are no operators of ONNX. A session puts them where a sequence goes into a model or comes out.
+ValueIds from_table(NodeContext& node) {
+  const graph::Type shapes = node.type(1);
+  const int64_t rank = shapes.rank() == 2 ? shapes.shape[1].known().value_or(-1) : -1;
+  if (node.type(0).rank() != 1 || shapes.dtype != DType::int64 || rank < 0 || rank > max_rank) {
+    fail(ErrorKind::type, "expected the elements of a sequence, and a row for each shape");
+  }
+  return {node.context.add(Sequence{std::nullopt, node[0], node[1], Dims(rank, -1)})};
+}
+
+ValueIds to_table(NodeContext& node) {
+  sequence_input(node, 0);
+  Form form = form_of(node.graph, node.context, node.inputs[0]);
+  if (form.kind == Form::Kind::other)
+    fail(ErrorKind::value, "a sequence that is an output must hold tensors of one rank");
+  form.kind = Form::Kind::sequence;
+  ValueIds table;
+  append_tensors(node.graph, node.context, node.inputs[0], form, table);
+  return table;
+}
+
 bool holds_something(const NodeContext& node) {
   return node.has(0) && node.context.find<Nothing>(node.inputs[0]) == nullptr;
 }
@@ -129,6 +150,8 @@ Translations sequence_nodes() {
       {"SequenceLength", "", "", length},
       {"SplitToSequence", "", "axis keepdims", split_to_sequence},
       {"prim::ListConstruct", "", "", construct},
+      {"serrate::SequenceToTable", "", "", to_table},
+      {"serrate::TableToSequence", "", "", from_table},
   };
 }
 

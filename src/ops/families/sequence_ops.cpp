@@ -95,6 +95,10 @@ class JoinPieces : public Producer {
       fail(ErrorKind::value, "cannot join shapes {} and {} along axis {}", shape_text(shape_of(0)),
            shape_text(shape_of(piece)), axis_);
     }
+    if (std::ranges::any_of(table, [](int64_t length) { return length < 0; }) ||
+        element_count(shape) != element_count(call[0].shape)) {
+      fail(ErrorKind::value, "the shapes of a sequence do not fit its {} elements", element_count(call[0].shape));
+    }
     const Constant result = Constant::empty(call[0].dtype, shape);
     const std::byte* place = call[0].data;
     int64_t start = 0;
