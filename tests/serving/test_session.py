@@ -14,8 +14,8 @@ from graphs import assert_same
 from serrate.onnxruntime.capi import onnxruntime_pybind11_state as state
 
 MIXED = file_of(
-    """(float[b, ?, 2] x, int64 k, float[2] w) => (float[q, r, t] y, z, float[?, ?, ?] u, found, twice, sum, flags, half)
-    <float[2] w = {1, 2}> {
+    """(float[b, ?, 2] x, int64 k, float[2] w)
+    => (float[q, r, t] y, z, float[?, ?, ?] u, found, twice, sum, flags, half) <float[2] w = {1, 2}> {
         y = Add(x, w)  z = Shape(x)  u = Relu(x)  found = NonZero(x)  twice = Concat<axis = 0>(x, x)  sum = Add(k, k)
         flags = IsNaN(x)  half = Cast<to = 10>(x) }""",
     ', producer_name: "p", domain: "d", doc_string: "für", metadata_props: ["labels": "a\nb", "empty": ""]',
@@ -200,8 +200,8 @@ def test_providers_fall_back_with_a_warning():
         ours.InferenceSession(MIXED, providers=["CPUExecutionProvider"], provider_options=[])
 
 
-SEQUENCES = file_of("""(seq(float[?, 2]) xs, float[n, 2] x) => (seq(float[?, 2]) same, seq(float[?, 2]) more, float[?, 2] joined,
-    seq(float[2]) rows, seq(float[?]) none) {
+SEQUENCES = file_of("""(seq(float[?, 2]) xs, float[n, 2] x) => (seq(float[?, 2]) same, seq(float[?, 2]) more,
+    float[?, 2] joined, seq(float[2]) rows, seq(float[?]) none) {
     same = Identity(xs)  more = SequenceInsert(xs, x)  joined = ConcatFromSequence<axis = 0>(more)
     rows = SplitToSequence<keepdims = 0>(x)  none = SequenceEmpty() }""")
 

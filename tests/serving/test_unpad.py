@@ -117,7 +117,8 @@ def test_a_decoder_hands_its_cache_on(total):
         caches = [own, theirs]
 
 
-AWKWARD = file_of("""(float[b, n] x, float[b, n] attention_mask) => (y, total, flat, pairs, found) <int64[1] all = {-1}> {
+AWKWARD = file_of("""(float[b, n] x, float[b, n] attention_mask) => (y, total, flat, pairs, found)
+    <int64[1] all = {-1}> {
     y = Relu(x)  total = ReduceSum<keepdims = 0>(x)  flat = Reshape(x, all)  t = Transpose(x)  pairs = MatMul(x, t)
     found = NonZero(x) }""")
 PADDED = {"x": np.ones((2, 3), "f"), "attention_mask": np.float32([[1, 1, 0], [1, 1, 0]])}
