@@ -35,19 +35,48 @@ def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
-class BackendRep(base.BackendRep):
-    """What `prepare` gives. `model` is the `serrate.Model` in it."""
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    """One of ml_dtypes' types of 8 bits or fewer, whose numbers a `Model` takes and gives in a wider type."""
+    return dtype.itemsize == 1 and dtype.type.__module__ == "ml_dtypes"
 
-    def __init__(self, model: Model) -> None:
+
+def _widened(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or not _is_narrow(value.dtype):
+        return value
+    kind = value.dtype.name
+    return np.asarray(value).astype("uint8" if kind.startswith("uint") else "int8" if kind.startswith("int") else "f")
+
+
+def _narrow_outputs(source: _Source) -> dict[str, np.dtype[Any]]:
+    if isinstance(source, bytes):
+        source = onnx.load_from_string(source)
+    elif not isinstance(source, onnx.ModelProto):
+        source = onnx.load(source, format="protobuf", load_external_data=False)
+    codes = {output.name: output.type.tensor_type.elem_type for output in source.graph.output}
+    known = helper.get_all_tensor_dtypes()
+    dtypes = {name: helper.tensor_dtype_to_np_dtype(code) for name, code in codes.items() if code in known}
+    return {name: dtype for name, dtype in dtypes.items() if _is_narrow(dtype)}
+
+
+class BackendRep(base.BackendRep):
+    """What `prepare` gives. `model` is the `serrate.Model` in it.
+
+    Inputs and outputs of types such as int4 and float8 are arrays of ml_dtypes, as in the `onnx` package.
+    """
+
+    def __init__(self, model: Model, narrow_outputs: Mapping[str, np.dtype[Any]] | None = None) -> None:
         self.model = model
+        self._narrow_outputs = narrow_outputs or {}
         self._inputs = [info.name for info in model.inputs]
         self._outputs = [info.name for info in model.outputs]
         self._results: Any = base.namedtupledict("Outputs", self._outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list in the model's order, a mapping, or one array. Gives NumPy arrays, by position and by name."""
-        results = self.model.run(_by_name(self._inputs, inputs))
-        arrays: tuple[Any, ...] = self._results(*(results[name].numpy() for name in self._outputs))
+        tensors = self.model.run({name: _widened(value) for name, value in _by_name(self._inputs, inputs).items()})
+        results = {name: tensors[name].numpy() for name in self._outputs}
+        results |= {name: results[name].astype(dtype) for name, dtype in self._narrow_outputs.items()}
+        arrays: tuple[Any, ...] = self._results(*(results[name] for name in self._outputs))
         return arrays
 
 
@@ -82,7 +111,8 @@ class Backend(base.Backend):
             name: kwargs[name] for name in ("threads", "precision", "strict", "seed") if name in kwargs
         }
         options["device"] = "cpu" if kind == "CPU" else device.lower()
-        return BackendRep(Model(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, **options))
+        loaded = Model(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, **options)
+        return BackendRep(loaded, _narrow_outputs(model))
 
     @classmethod
     def run_model(cls, model: _Source, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

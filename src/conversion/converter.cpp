@@ -247,7 +247,8 @@ void declare_outputs(File& file, const graph::Graph& graph) {
   for (size_t index = 0; index < file.outputs.size(); ++index) {
     Declaration& output = file.outputs[index];
     const graph::Type& type = graph[graph.outputs[index].value];
-    output.type_code = static_cast<int>(code_of(type.dtype));
+    // A narrow type is declared as what it is, and not as the wider one that the graph has.
+    if (dtype_of_code(output.type_code) != type.dtype) output.type_code = static_cast<int>(code_of(type.dtype));
     if (!output.shape || output.shape->size() != type.rank()) output.shape.emplace(type.rank());
     for (size_t axis = 0; axis < type.rank(); ++axis) {
       Declaration::Length& length = (*output.shape)[axis];

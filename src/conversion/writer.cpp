@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <set>
 
+#include "onnx/reading/narrow_tensor.h"
 #include "onnx/reading/wire.h"
 
 namespace serrate::onnx {
@@ -67,9 +68,11 @@ class Writer {
   std::set<std::string> domains;
 
  private:
-  void write_tensor(pbf_writer& out, const ops::Constant& value) {
-    for (const int64_t length : value.shape) out.add_int64(1, length);
-    out.add_int64(2, code_of(value.dtype));
+  void write_tensor(pbf_writer& out, const ops::Constant& given) {
+    const NarrowTensor* narrow = NarrowTensor::of(given);
+    for (const int64_t length : narrow != nullptr ? narrow->shape : given.shape) out.add_int64(1, length);
+    out.add_int64(2, narrow != nullptr ? narrow->type->number : code_of(given.dtype));
+    const ops::Constant value = narrow != nullptr ? narrow->raw() : given;
     const std::optional<ExternalPlace> place = store_(value);
     if (!place) return out.add_bytes(9, reinterpret_cast<const char*>(value.data.get()), value.bytes());
     const auto add_entry = [&](const char* key, const std::string& text) {

@@ -262,6 +262,10 @@ std::optional<ValueIds> Builder::fold(const ops::Operator& op, const ValueIds& i
   // Making a value moves the others, so `in` is not read after that.
   const bool is_view = op.is_view(in, types[0]) && in[0].count() == types[0].count();
   if (is_view && in[0].shape == types[0].shape) return ValueIds{inputs[0]};
+  if (is_view && in[0].data != nullptr && in[0].dtype == types[0].dtype && ops::to_numbers(types[0].shape)) {
+    // No copy, since two nodes may read one large weight in different shapes.
+    return ValueIds{constant({types[0].dtype, *ops::to_numbers(types[0].shape), graph_[inputs[0]].memory})};
+  }
   ValueIds results;
   if (!widens_weights_ && op.widens_weights(in)) return std::nullopt;
   if (const auto constants = fold_constants(op, in, types)) {

@@ -75,6 +75,8 @@ std::optional<std::vector<Constant>> fold_constants(const ops::Operator& op, con
     inputs[index] = block_of(in[index]);
     given += element_count(inputs[index].shape);
   }
+  // A byte of packed weights holds up to eight.
+  if (op.widens_weights(in)) given *= 8;
   const auto* producer = dynamic_cast<const ops::Producer*>(&op);
   const auto is_modest = [&](const ops::Type& type) {
     const std::optional<Dims> shape = ops::to_numbers(type.shape);

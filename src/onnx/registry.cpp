@@ -16,6 +16,7 @@ Translations feature_nodes();
 Translations label_nodes();
 Translations layer_nodes();
 Translations microsoft_nodes();
+Translations packing_nodes();
 Translations pooling_nodes();
 Translations quantized_nodes();
 Translations random_nodes();
@@ -45,6 +46,7 @@ std::map<std::string_view, Translation> all_translations() {
   add(label_nodes());
   add(layer_nodes());
   add(microsoft_nodes());
+  add(packing_nodes());
   add(pooling_nodes());
   add(quantized_nodes());
   add(random_nodes());

@@ -86,8 +86,13 @@ ValueIds Scope::import(const FileGraph& file, const ValueIds& inputs) {
     fail(ErrorKind::value, "expected its graph to take {} inputs, and it takes {}", inputs.size(), file.inputs.size());
   }
   graph::spend_steps(std::ssize(file.weights) + std::ssize(file.nodes) + std::ssize(file.outputs));
-  for (const auto& [name, value] : file.weights) define(name, level_.graph.constant(value));
-  for (size_t index = 0; index < inputs.size(); ++index) define(file.inputs[index].name, inputs[index]);
+  for (const auto& [name, value] : file.weights)
+    define(name, add_file_constant(level_.graph, value), false, Narrow::of(value));
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Declaration& input = file.inputs[index];
+    define(input.name, inputs[index], false,
+           index < narrow_arguments_.size() ? narrow_arguments_[index] : Narrow{narrow_type(input.type_code)});
+  }
   for (const FileNode* node : in_order(file.nodes)) {
     try {
       add_node(*node);
@@ -112,8 +117,8 @@ ValueIds Scope::import_inner(Level& level, const FileGraph& file, const ValueIds
   return outputs;
 }
 
-void Scope::define(const std::string& name, ValueId value, bool is_guessed) {
-  if (!values_.insert(name, {value, is_guessed}))
+void Scope::define(const std::string& name, ValueId value, bool is_guessed, const Narrow& narrow) {
+  if (!values_.insert(name, {value, is_guessed, narrow}))
     fail(ErrorKind::model, "the value \"{}\" is defined twice", shown(name));
 }
 
@@ -127,6 +132,11 @@ ValueId Scope::find(const std::string& name) const {
   fail(ErrorKind::model, "nothing defines the value \"{}\"", shown(name));
 }
 
+Narrow Scope::narrow(const std::string& name) const {
+  if (const Definition* found = values_.find(name)) return found->narrow;
+  return outer_ != nullptr ? outer_->narrow(name) : Narrow();
+}
+
 void Scope::add_node(const FileNode& node) {
   if (node.outputs.empty()) fail(ErrorKind::value, "it has no outputs");
   const int64_t uses_of_guesses = level_.context.uses_of_guesses;
@@ -134,18 +144,23 @@ void Scope::add_node(const FileNode& node) {
   for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? graph::omitted : find(name));
   level_.graph.set_label(node.label());
   ValueIds results;
+  std::vector<Narrow> narrow_results;
   if (const FileFunction* function = node.function.get()) {
     inputs.resize(std::max(inputs.size(), function->inputs.size()), graph::omitted);
-    results = Scope(level_, nullptr, function->opset.value_or(opset_), place()).import(*function, inputs);
+    Scope inner(level_, nullptr, function->opset.value_or(opset_), place());
+    for (const std::string& name : node.inputs) inner.narrow_arguments_.push_back(narrow(name));
+    results = inner.import(*function, inputs);
+    for (const Declaration& output : function->outputs) narrow_results.push_back(inner.narrow(output.name));
   } else {
     results = translate(node, inputs);
+    for (size_t index = 0; index < results.size(); ++index) narrow_results.push_back(narrow_output(node, index, *this));
   }
   if (node.outputs.size() > results.size()) {
     fail(ErrorKind::value, "expected at most {} outputs, got {}", results.size(), node.outputs.size());
   }
   const bool is_guessed = level_.context.uses_of_guesses != uses_of_guesses;
   for (size_t index = 0; index < node.outputs.size(); ++index) {
-    if (!node.outputs[index].empty()) define(node.outputs[index], results[index], is_guessed);
+    if (!node.outputs[index].empty()) define(node.outputs[index], results[index], is_guessed, narrow_results[index]);
   }
 }
 
@@ -160,7 +175,8 @@ ValueIds Scope::translate(const FileNode& node, const ValueIds& inputs) {
   }
   ValueIds results;
   try {
-    results = translation.build(context);
+    std::optional<ValueIds> narrow = translate_narrow(context);
+    results = narrow ? std::move(*narrow) : translation.build(context);
   } catch (const Error&) {
     // A list of lengths or axes decides a rank, which the node may have lacked.
     context.inputs = inputs;

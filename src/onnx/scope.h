@@ -6,6 +6,7 @@
 #include <string>
 
 #include "onnx/context.h"
+#include "onnx/narrow/narrow_values.h"
 #include "onnx/reading/name_table.h"
 
 namespace serrate::onnx {
@@ -56,14 +57,17 @@ class Scope {
   ValueIds import_inner(Level& level, const FileGraph& file, const ValueIds& inputs, std::string_view step) const;
   /// Whether the type of a value of this scope may depend on a guess.
   bool rests_on_guess(const std::string& name) const { return values_.find(name)->rests_on_guess; }
+  /// Empty for a name that nothing defines.
+  Narrow narrow(const std::string& name) const;
 
  private:
   struct Definition {
     ValueId value;
     bool rests_on_guess;
+    Narrow narrow;
   };
 
-  void define(const std::string& name, ValueId value, bool is_guessed = false);
+  void define(const std::string& name, ValueId value, bool is_guessed = false, const Narrow& narrow = {});
   ValueId find(const std::string& name) const;
   void add_node(const FileNode& node);
   ValueIds translate(const FileNode& node, const ValueIds& inputs);
@@ -74,6 +78,8 @@ class Scope {
   std::string path_;
   size_t nodes_added_ = 0;
   NameTable<Definition> values_;
+  /// Of a function, whose inputs have no declared types.
+  std::vector<Narrow> narrow_arguments_;
 };
 
 }  // namespace serrate::onnx

@@ -8,6 +8,7 @@ namespace serrate::ops {
 
 Family attention_operators();
 Family cache_operators();
+Family block_operators();
 Family check_operators();
 Family convolution_operators();
 Family creation_operators();
@@ -20,6 +21,7 @@ Family matmul_operators();
 Family movement_operators();
 Family norm_operators();
 Family ordering_operators();
+Family packing_operators();
 Family padding_operators();
 Family pooling_operators();
 Family quantize_operators();
@@ -43,6 +45,7 @@ std::unordered_map<std::string_view, Registration> all_operators() {
   };
   add(attention_operators());
   add(cache_operators());
+  add(block_operators());
   add(check_operators());
   add(convolution_operators());
   add(creation_operators());
@@ -55,6 +58,7 @@ std::unordered_map<std::string_view, Registration> all_operators() {
   add(movement_operators());
   add(norm_operators());
   add(ordering_operators());
+  add(packing_operators());
   add(padding_operators());
   add(pooling_operators());
   add(quantize_operators());

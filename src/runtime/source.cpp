@@ -30,9 +30,17 @@ bool copy_mapped(std::span<const std::byte> mapped, std::span<std::byte> out, co
 }
 
 /// The pages stay in the system's cache, and no longer count as the process's.
-void release_pages(const Source::Part& part) {
-  if (part.is_mapped && part.content.size > 0) madvise(part.content.data.get(), part.content.size, MADV_DONTNEED);
+void release_pages(const Source::Part& part, std::span<const std::byte> range) {
+  // Reading one page maps its neighbours too, which may be those of an earlier range.
+  constexpr uintptr_t neighbourhood = 2 << 20;
+  const auto first = reinterpret_cast<uintptr_t>(part.content.data.get());
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(range.data()) - first;
+  if (!part.is_mapped || offset >= static_cast<uintptr_t>(part.content.size)) return;
+  const uintptr_t start = offset - std::min(offset, (first + offset) % neighbourhood);
+  madvise(part.content.data.get() + start, offset + range.size() - start, MADV_DONTNEED);
 }
+
+void release_pages(const Source::Part& part) { release_pages(part, part.content.bytes()); }
 
 }  // namespace
 
@@ -62,14 +70,20 @@ fs::path Source::place_of(const fs::path& name) const { return name.empty() ? pa
 
 const MappedFile& Source::map_part(const fs::path& name) {
   const MappedFile content = map_file(place_of(name));
-  return (parts_[name] = {content, Fingerprint::of_bytes(content.bytes()), true}).content;
+  const Part& part = parts_[name] = {content, Fingerprint::of_bytes(content.bytes()), true};
+  release_pages(part);
+  return part.content;
 }
 
 onnx::File Source::read() {
   const onnx::OpenWeights open = [&](const fs::path& name) {
     return parts_.contains(name) ? parts_.at(name).content : map_part(name);
   };
-  onnx::File file = onnx::read_file(parts_.at({}).content.bytes(), path_.empty() ? nullptr : open);
+  // So the weights count once while they are copied, and not as the file's pages too.
+  const auto release = [&](std::string_view copied) {
+    for (const auto& [name, part] : parts_) release_pages(part, std::as_bytes(std::span(copied)));
+  };
+  onnx::File file = onnx::read_file(parts_.at({}).content.bytes(), path_.empty() ? nullptr : open, release);
   for (const auto& [name, part] : parts_) release_pages(part);
   return file;
 }

@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import node_models
+import quantized_blocks
 import serrate as sr
 
 TESTS = Path(__file__).parents[1]
@@ -65,6 +66,7 @@ def tested_models(tests: list[str]) -> list[bytes]:
 
 def write(folder: Path) -> None:
     takes_all = os.environ.get("SERRATE_ALL_SEEDS") == "1"
-    for source in [*standard_models(takes_all), *tested_models(FEW_TESTS + MORE_TESTS * takes_all)]:
+    tested = tested_models(FEW_TESTS + MORE_TESTS * takes_all)
+    for source in [*standard_models(takes_all), *quantized_blocks.small_models(), *tested]:
         if len(source) <= LARGEST:
             (folder / hashlib.sha1(source).hexdigest()).write_bytes(source)

@@ -10,6 +10,7 @@
 #include "base/parallel.h"
 #include "kernels/products/bfloat16_linear.h"
 #include "kernels/products/integer_tile.h"
+#include "passes/block_layers.h"
 
 namespace serrate::backends::cpu {
 namespace {
@@ -22,6 +23,8 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(DType precision) : precision_(precision) {}
 
   void prepare(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off) const override {
+    if (!passes::is_off(off, "block_layers"))
+      for_each_graph(graph, [](graph::Graph& part) { passes::find_block_layers(part); });
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
@@ -46,8 +49,9 @@ class CpuBackend final : public Backend {
     double weights = 0;
     double products = 0;
     for (const graph::Node& node : graph.nodes) {
-      if (passes::made_by(graph, node.outputs[0], "linear") == nullptr) continue;
-      weights += static_cast<double>(graph[node.inputs[1]].count().constant());
+      const Dims* packed = node.op->name() == "block_linear" ? node.op->attributes().find<Dims>("weights") : nullptr;
+      if (packed == nullptr && passes::made_by(graph, node.outputs[0], "linear") == nullptr) continue;
+      weights += static_cast<double>(packed ? element_count(*packed) : graph[node.inputs[1]].count().constant());
       ++products;
     }
     return std::max(cached_elements, weights / std::max(products, 1.0) / 4);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cuda/device/compiler.h"
+#include "backends/cuda/operators/block_layers.h"
 #include "backends/cuda/operators/chains.h"
 #include "backends/cuda/operators/convolutions.h"
 #include "backends/cuda/operators/layer_fusions.h"
@@ -12,6 +13,7 @@
 #include "backends/cuda/windows/gpu_tiler.h"
 #include "base/fail.h"
 #include "base/parallel.h"
+#include "passes/block_layers.h"
 
 namespace serrate::backends::cuda {
 namespace {
@@ -34,10 +36,13 @@ class CudaBackend final : public Backend {
   }
 
   void prepare(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off) const override {
+    if (!passes::is_off(off, "block_layers"))
+      for_each_graph(graph, [](graph::Graph& part) { passes::find_block_layers(part); });
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
       upload_matrices(part, {gpu_, precision_, weights});
+      upload_block_weights(part, {gpu_, precision_, weights});
     });
   }
 

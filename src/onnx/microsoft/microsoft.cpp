@@ -8,6 +8,7 @@
 
 namespace serrate::onnx {
 
+Translations block_nodes();
 Translations gelu_nodes();
 Translations fused_norm_nodes();
 Translations fused_product_nodes();
@@ -18,6 +19,7 @@ Translations namesake_nodes();
 Translations microsoft_nodes() {
   Translations table;
   const auto add = [&](const Translations& family) { table.insert(table.end(), family.begin(), family.end()); };
+  add(block_nodes());
   add(gelu_nodes());
   add(fused_norm_nodes());
   add(fused_product_nodes());

@@ -10,6 +10,7 @@
 #include "base/plain_text.h"
 #include "onnx/aten/aten.h"
 #include "onnx/control/functions.h"
+#include "onnx/reading/narrow_tensor.h"
 #include "onnx/reading/weights.h"
 #include "onnx/reading/wire.h"
 
@@ -58,9 +59,21 @@ void read_type(std::string_view message, Declaration& declaration) {
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
+/// The names of matrices whose columns share scales. The kernels want the codes of one scale side by side.
+void add_dequantized_by_columns(const FileGraph& graph, std::set<std::string_view>& names) {
+  for (const FileNode& node : graph.nodes) {
+    for (const InnerGraph& inner : node.graphs) add_dequantized_by_columns(inner.graph, names);
+    if (node.type != "DequantizeLinear") continue;
+    const int64_t* axis = node.attributes.find<int64_t>("axis");
+    const int64_t* block = node.attributes.find<int64_t>("block_size");
+    const bool is_first_axis = axis != nullptr && *axis % 2 == 0;
+    if (is_first_axis == (block != nullptr && *block != 0)) names.insert(node.inputs.begin(), node.inputs.end());
+  }
+}
+
 class Reader {
  public:
-  explicit Reader(const OpenWeights& open_weights) : weights_(open_weights) {}
+  Reader(const OpenWeights& open_weights, const DoneWith& done_with) : weights_(open_weights, done_with) {}
 
   File read_model(std::string_view message) && {
     bool has_graph = false;
@@ -84,6 +97,7 @@ class Reader {
       fail(ErrorKind::model, "the file is cut off or is no ONNX model: it has no {}", has_graph ? "opset" : "graph");
     }
     if (format < first_format_with_optional_inputs) file_.optional_inputs.clear();
+    fix_narrow_weights();
     restore_flattened_indices(file_, producer, version);
     for (FileFunction& function : functions) restore_flattened_indices(function, producer, version);
     file_.weight_files = weights_.files();
@@ -92,6 +106,15 @@ class Reader {
   }
 
  private:
+  /// No tensor can take the place of one.
+  void fix_narrow_weights() {
+    std::set<std::string_view> narrow;
+    for (const auto& [name, value] : file_.weights) {
+      if (NarrowTensor::of(value) != nullptr) narrow.insert(name);
+    }
+    std::erase_if(file_.optional_inputs, [&](const Declaration& input) { return narrow.contains(input.name); });
+  }
+
   void count_value() { check_count(++values_, most_entries, "the file", "weights, inputs and outputs"); }
   void count_node() { check_count(++nodes_, most_entries, "the file", "nodes and functions"); }
 
@@ -121,13 +144,12 @@ class Reader {
     for (Fields fields(message); fields.next();) {
       switch (fields.tag()) {
         case 1: graph.nodes.push_back(read_node(fields.bytes())); break;
-        case 5: graph.weights.push_back(as_weight(weights_.read(fields.bytes()))); break;
         case 11: graph.inputs.push_back(read_declaration(fields.bytes())); break;
         case 12: graph.outputs.push_back(read_declaration(fields.bytes())); break;
-        case 15: graph.weights.push_back(as_weight(weights_.read_sparse(fields.bytes()))); break;
         default: break;
       }
     }
+    read_weights(message, graph);
     --depth_;
     std::set<std::string_view> weights;
     for (const auto& [name, value] : graph.weights) weights.insert(name);
@@ -136,6 +158,16 @@ class Reader {
                               [&](const Declaration& input) { return !weights.contains(input.name); });
     if (depth_ == 0) file_.optional_inputs.assign(optional, graph.inputs.end());
     graph.inputs.erase(optional, graph.inputs.end());
+  }
+
+  /// After the nodes, which tell how narrow weights are best stored.
+  void read_weights(std::string_view message, FileGraph& graph) {
+    std::set<std::string_view> by_columns;
+    add_dequantized_by_columns(graph, by_columns);
+    for (Fields fields(message); fields.next();) {
+      if (fields.tag() == 5) graph.weights.push_back(as_weight(weights_.read(fields.bytes(), by_columns)));
+      if (fields.tag() == 15) graph.weights.push_back(as_weight(weights_.read_sparse(fields.bytes())));
+    }
   }
 
   FileFunction read_function(std::string_view message) {
@@ -265,9 +297,9 @@ File read_file(std::span<const std::byte> bytes, const std::optional<std::filesy
   return read_file(bytes, folder ? open : nullptr);
 }
 
-File read_file(std::span<const std::byte> bytes, const OpenWeights& open_weights) {
+File read_file(std::span<const std::byte> bytes, const OpenWeights& open_weights, const DoneWith& done_with) {
   try {
-    return Reader(open_weights).read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    return Reader(open_weights, done_with).read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   } catch (const protozero::end_of_buffer_exception&) {
     fail(ErrorKind::model, "the file is cut off or is no ONNX model: a field runs past its {} bytes", bytes.size());
   } catch (const protozero::exception&) {

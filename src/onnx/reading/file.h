@@ -98,12 +98,14 @@ File read_file(std::span<const std::byte> bytes, const std::optional<std::filesy
 
 /// Gives the file of weights at a path within the model's folder. Null for a model that has no folder.
 using OpenWeights = std::function<MappedFile(const std::filesystem::path&)>;
-File read_file(std::span<const std::byte> bytes, const OpenWeights& open_weights);
+/// Is told of each large part of any of the files that has been copied, and is not read again.
+using DoneWith = std::function<void(std::string_view)>;
+File read_file(std::span<const std::byte> bytes, const OpenWeights& open_weights, const DoneWith& done_with = nullptr);
 
 /// The same model, in which these optional inputs must be given and no others can be.
 File with_required_inputs(File file, const std::set<std::string>& names);
 
-/// Nothing for the element types that a tensor cannot hold.
+/// For a narrow type the wider one, and nothing for the other element types that a tensor cannot hold.
 std::optional<DType> dtype_of_code(int64_t code);
 std::string name_of_code(int64_t code);
 

@@ -10,6 +10,7 @@
 #include "base/types.h"
 #include "graph/builder.h"
 #include "onnx/reading/file.h"
+#include "onnx/reading/narrow_tensor.h"
 #include "onnx/reading/wire.h"
 #include "ops/operator.h"
 #include "symbolic/expr.h"
@@ -23,6 +24,7 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores raw eleme
 constexpr int64_t basic_room = int64_t{256} << 20;
 constexpr int64_t most_sparse_growth = 1000;
 constexpr int64_t most_external_copies = 16;
+constexpr size_t least_released_bytes = 8 << 10;
 
 struct TensorMessage {
   std::string name;
@@ -65,13 +67,18 @@ TensorMessage parse(std::string_view message) {
   return tensor;
 }
 
-ops::Constant from_raw(ops::Constant constant, std::string_view raw) {
+ops::Constant from_raw(ops::Constant constant, std::string_view raw, FunctionRef<void(std::string_view)> done_with) {
   if (std::ssize(raw) != constant.bytes()) {
     fail(ErrorKind::value, "expected {} bytes for shape {}, got {}", constant.bytes(), shape_text(constant.shape),
          raw.size());
   }
   constant.data = allocate(constant.bytes());
-  if (!raw.empty()) std::memcpy(constant.data.get(), raw.data(), raw.size());
+  constexpr size_t part_size = 4 << 20;
+  for (size_t done = 0; done < raw.size(); done += part_size) {
+    const std::string_view part = raw.substr(done, part_size);
+    std::memcpy(constant.data.get() + done, part.data(), part.size());
+    done_with(part);
+  }
   if (constant.dtype == DType::boolean) {
     for (std::byte& flag : std::span(constant.data.get(), raw.size())) flag = std::byte{flag != std::byte{0}};
   }
@@ -92,6 +99,13 @@ ops::Constant from_numbers(ops::Constant constant, const TensorMessage& tensor) 
   ops::copy(out, floats ? contiguous(tensor.floats.data(), DType::float64, out.shape)
                         : contiguous(tensor.integers.data(), DType::int64, out.shape));
   return constant;
+}
+
+/// Each integer holds one byte of packed codes, or one code of 6 bits.
+ops::Constant from_narrow_numbers(const NarrowTensor& narrow, const TensorMessage& tensor) {
+  std::string bytes;
+  for (const int64_t number : tensor.integers) bytes.push_back(static_cast<char>(number));
+  return read_narrow(narrow, bytes, 8 % narrow.type->bits == 0 ? narrow.type->bits : 8, [](std::string_view) {});
 }
 
 Dims checked_shape(const std::vector<int64_t>& shape) {
@@ -138,14 +152,14 @@ std::optional<DType> dtype_of_code(int64_t code) {
       {1, DType::float32}, {2, DType::uint8},   {3, DType::int8},     {4, DType::uint16},   {5, DType::int16},
       {6, DType::int32},   {7, DType::int64},   {9, DType::boolean},  {10, DType::float16}, {11, DType::float64},
       {12, DType::uint32}, {13, DType::uint64}, {16, DType::bfloat16}};
+  if (const NarrowType* narrow = narrow_type(code)) return narrow->wider();
   const auto found = types.find(code);
   return found == types.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::string name_of_code(int64_t code) {
-  static const std::map<int64_t, std::string_view> names = {
-      {8, "string"},      {14, "complex64"},      {15, "complex128"}, {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
-      {19, "float8e5m2"}, {20, "float8e5m2fnuz"}, {21, "uint4"},      {22, "int4"},         {23, "float4e2m1"}};
+  static const std::map<int64_t, std::string_view> names = {{8, "string"}, {14, "complex64"}, {15, "complex128"}};
+  if (const NarrowType* narrow = narrow_type(code)) return std::string(narrow->name);
   if (const std::optional<DType> dtype = dtype_of_code(code)) return std::string(name(*dtype));
   const auto found = names.find(code);
   return found == names.end() ? fmt::format("number {}", code) : std::string(found->second);
@@ -188,14 +202,23 @@ std::vector<std::filesystem::path> WeightReader::files() const {
   return paths;
 }
 
-FileTensor WeightReader::read(std::string_view message) {
+FileTensor WeightReader::read(std::string_view message, const std::set<std::string_view>& by_columns) {
   const TensorMessage tensor = parse(message);
   const std::optional<DType> dtype = dtype_of_code(tensor.type_code);
   if (!dtype) return {tensor.name, tensor.type_code, std::nullopt};
   try {
     const ops::Constant empty{*dtype, checked_shape(tensor.shape), nullptr};
-    const auto raw = tensor.is_external ? external_bytes(tensor.external, empty.bytes()) : tensor.raw;
-    return {tensor.name, tensor.type_code, raw ? from_raw(empty, *raw) : from_numbers(empty, tensor)};
+    const NarrowType* type = narrow_type(tensor.type_code);
+    const int64_t size = type != nullptr ? packed_size(empty.shape, type->bits) : empty.bytes();
+    const auto raw = tensor.is_external ? external_bytes(tensor.external, size) : tensor.raw;
+    const auto done_with = [&](std::string_view part) {
+      if (done_with_ && part.size() >= least_released_bytes) done_with_(part);
+    };
+    if (type == nullptr)
+      return {tensor.name, tensor.type_code, raw ? from_raw(empty, *raw, done_with) : from_numbers(empty, tensor)};
+    const NarrowTensor narrow{nullptr, type, empty.shape, empty.shape.size() == 2 && by_columns.contains(tensor.name)};
+    return {tensor.name, tensor.type_code,
+            raw ? read_narrow(narrow, *raw, type->bits, done_with) : from_narrow_numbers(narrow, tensor)};
   } catch (...) {
     graph::rethrow_at(fmt::format("weight \"{}\"", shown(tensor.name)));
   }
@@ -211,7 +234,7 @@ FileTensor WeightReader::read_sparse(std::string_view message) {
     if (fields.tag() == 3) fields.append_integers(shape);
   }
   try {
-    if (!values.value) return values;
+    if (!values.value || narrow_type(values.type_code) != nullptr) return {values.name, values.type_code, std::nullopt};
     room_ += most_sparse_growth * (values.value->bytes() + indices.bytes());
     expand_by(ops::Constant{values.value->dtype, checked_shape(shape), nullptr}.bytes());
     values.value = filled_in(*values.value, indices, Dims(shape));

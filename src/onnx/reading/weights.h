@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,9 +24,10 @@ struct FileTensor {
 /// Reads `TensorProto` messages, and the external files that they name.
 class WeightReader {
  public:
-  explicit WeightReader(OpenWeights open) : open_(std::move(open)) {}
+  WeightReader(OpenWeights open, DoneWith done_with) : open_(std::move(open)), done_with_(std::move(done_with)) {}
 
-  FileTensor read(std::string_view message);
+  /// A narrow matrix with one of these names is stored by columns.
+  FileTensor read(std::string_view message, const std::set<std::string_view>& by_columns = {});
   /// A `SparseTensorProto`, with its zeros filled in.
   FileTensor read_sparse(std::string_view message);
   /// The external files so far, within the folder.
@@ -38,6 +40,7 @@ class WeightReader {
   void expand_by(int64_t size);
 
   OpenWeights open_;
+  DoneWith done_with_;
   int64_t expanded_ = 0;
   /// What the sparse weights and the external files so far give room for.
   int64_t room_ = 0;

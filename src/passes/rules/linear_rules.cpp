@@ -1,19 +1,11 @@
 // Products with constant matrices become layers, and take in their scales and their bias.
 
+#include "ops/block_weights.h"
 #include "ops/layer.h"
 #include "passes/fusion.h"
 
 namespace serrate::passes {
 namespace {
-
-/// Exporters flatten the rows for a Gemm and unflatten them after it, which would hide what follows.
-std::optional<ValueId> move_view(const Match& match) {
-  graph::Lengths shape = match.source()[match.root()].shape;
-  if (shape.empty() || shape.back() != match["linear"].shape.back()) return std::nullopt;
-  shape.back() = match["weights"].shape[0];
-  const ValueId x = match.target().add("view", {match.copy("x")}, {{"shape", shape}});
-  return match.target().add("linear", {x, match.copy("weights")}, match.attributes("linear"));
-}
 
 const graph::Node& linear_node(const Match& match) { return *match.source().producer(match.id("linear")); }
 
@@ -21,6 +13,16 @@ graph::ValueIds copied_inputs(const Match& match) {
   graph::ValueIds inputs;
   for (const ValueId id : linear_node(match).inputs) inputs.push_back(match.target().copy_of(id));
   return inputs;
+}
+
+/// Exporters flatten the rows for a Gemm and unflatten them after it, which would hide what follows.
+std::optional<ValueId> move_view(const Match& match) {
+  graph::Lengths shape = match.source()[match.root()].shape;
+  if (shape.empty() || shape.back() != match["linear"].shape.back()) return std::nullopt;
+  shape.back() = match.source()[linear_node(match).inputs[0]].shape.back();
+  graph::ValueIds inputs = copied_inputs(match);
+  inputs[0] = match.target().add("view", {inputs[0]}, {{"shape", shape}});
+  return match.target().add(linear_node(match).op, inputs)[0];
 }
 
 /// Dynamic quantisation scales an integer product by the data's one scale, times the weights' constant ones.
@@ -69,7 +71,9 @@ void find_linear_layers(Graph& graph) {
 
 std::vector<Rule> linear_rules() {
   // These come before the other rules of the epilogue, so a layer that they match has at most a bias.
-  const Pattern floats = op("linear", {any("x"), any("weights")}).as("linear");
+  const Pattern floats =
+      either({op("linear", {any(), any()}), op("block_linear", std::vector(1 + ops::block_inputs, any()))})
+          .as("linear");
   const Pattern exact = op("integer_linear", std::vector(5, any())).as("linear");
   const Pattern scaled = op("integer_linear", std::vector(7, any())).as("linear");
   const Pattern scales = either({through("mul", {any("scale"), constant("columns")}), constant("columns")});

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/cuda/lowering.h"
+#include "base/epilogue.h"
 
 namespace serrate::backends::cuda {
 
@@ -23,6 +24,9 @@ struct DeviceMatrix {
   /// The two as one matrix, if the other's columns follow this one's in memory.
   std::optional<DeviceMatrix> joined(const DeviceMatrix& next) const;
 };
+
+/// The type of a product's result, for factors of that type.
+DType linear_result_type(const Lowering& node, const Epilogue& epilogue, DType factors);
 
 /// Moves the weights of each `linear` node to the GPU, and lets the originals go. Those that multiply one value lie
 /// side by side, so that a plan can make one product of them.

@@ -12,7 +12,6 @@
 #include "base/types.h"
 
 namespace serrate::backends::cuda {
-namespace {
 
 /// A residual stream grows from layer to layer, past what 16 bits hold or resolve. So what is added to one is float32.
 DType linear_result_type(const Lowering& node, const Epilogue& epilogue, DType factors) {
@@ -25,10 +24,12 @@ DType linear_result_type(const Lowering& node, const Epilogue& epilogue, DType f
     const bool ends_stream = earlier != nullptr && earlier->outputs[0] != residual;
     return reader->outputs.size() > 1 || ends_stream || !stays_in_range(norm->epilogue(), factors);
   };
-  const bool is_wide = node.has(2) || readers.is_output || !stays_in_range(epilogue, factors) ||
-                       std::ranges::any_of(readers.nodes, needs_float32);
+  const bool is_wide = node.has(static_cast<const ops::Layer&>(node.op()).residual_input()) || readers.is_output ||
+                       !stays_in_range(epilogue, factors) || std::ranges::any_of(readers.nodes, needs_float32);
   return is_wide ? DType::float32 : factors;
 }
+
+namespace {
 
 std::optional<Lowered> lower_linear(const Lowering& node) {
   const DeviceMatrix* weights = DeviceMatrix::of(node[1]);

@@ -22,7 +22,7 @@ Readers::Readers(const Lowering& node) {
 bool Readers::have_product() const {
   return std::ranges::any_of(nodes, [](const graph::Node* reader) {
     const std::string_view name = reader->op->name();
-    return name == "linear" || name == "attention" || name == "rotate_pairs";
+    return name == "linear" || name == "block_linear" || name == "attention" || name == "rotate_pairs";
   });
 }
 

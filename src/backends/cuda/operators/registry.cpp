@@ -8,6 +8,8 @@ namespace serrate::backends::cuda {
 
 Lowerings attention_lowerings();
 
+Lowerings block_lowerings();
+
 Lowerings convolution_lowerings();
 
 Lowerings elementwise_lowerings();
@@ -37,6 +39,7 @@ std::optional<Lowered> lower_node(const Lowering& node) {
     std::map<std::string_view, LoweringEntry> entries;
     for (const auto table : {
              attention_lowerings,
+             block_lowerings,
              convolution_lowerings,
              elementwise_lowerings,
              filter_lowerings,
