@@ -19,6 +19,7 @@ MODULES = [
     "serving",
     "clients",
     "transformer_models",
+    "int8",
     "convolution",
     "point_clouds",
     "spatial",

@@ -38,7 +38,7 @@ def describe_machine() -> str:
 
 
 def describe_peers() -> str:
-    names = ["onnxruntime", "openvino", "torch", "numpy", "awkward", "tensordict", "monai"]
+    names = ["onnxruntime", "openvino", "nncf", "torch", "numpy", "awkward", "tensordict", "monai"]
     return ", ".join(f"{name} {version(name)}" for name in names)
 
 

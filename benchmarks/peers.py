@@ -1,5 +1,6 @@
 """The other ONNX runtimes, at their best settings."""
 
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,13 +30,17 @@ def onnx_runtime(source: str | bytes, threads: int, feeds: list[Feed], side_by_s
     return lambda: list(each(run, feeds))
 
 
+def import_openvino() -> Any:
+    """Without their module for telemetry, OpenVINO and NNCF report to no one."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    return importlib.import_module("openvino")
+
+
 def openvino(
     source: str | bytes, threads: int, feeds: list[Feed], side_by_side: bool = False, precision: str = "f32"
 ) -> Run:
     """Where all feeds have the same shapes, the model is compiled for just those."""
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Without it, OpenVINO reports to no one.
-    import openvino
-
+    openvino = import_openvino()
     core = openvino.Core()
     model = core.read_model(source)
     shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in feeds]

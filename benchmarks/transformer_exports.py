@@ -3,7 +3,6 @@
 The tests and the benchmarks share these, and the files in the cache.
 """
 
-import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cache import CACHE
+from benchmarks.cache import CACHE, made_once
 
 Feed = dict[str, np.ndarray]
 EXPORTERS = ["torchscript", "dynamo"]
@@ -122,12 +121,31 @@ ARCHITECTURES = {
 }
 
 
+def _bert(repository: str, kind: str) -> Architecture:
+    def feed(config: Any, batch: int, length: int) -> Feed:
+        return _tokens(config, batch, length) | {"token_type_ids": np.zeros((batch, length), np.int64)}
+
+    axes = _TEXT_AXES | {"token_type_ids": {1: "length"}}
+    return Architecture(repository, kind, feed, (2, 7), axes, ["logits"], lambda hub: hub.BertConfig(**_ENCODER), {})
+
+
+# Only the benchmarks use these.
+_TEXT_ENCODERS = {
+    "bert": _bert("google-bert/bert-base-uncased", "BertForMaskedLM"),
+    "reranker": _bert("cross-encoder/ms-marco-MiniLM-L6-v2", "BertForSequenceClassification"),
+}
+
+
+def architecture_of(name: str) -> Architecture:
+    return (ARCHITECTURES | _TEXT_ENCODERS)[name]
+
+
 def build(name: str, pretrained: bool, attention: str | None = None) -> Any:
     """A module that takes the inputs in order and gives the outputs in order. It has `config`."""
     import torch
     import transformers
 
-    architecture = ARCHITECTURES[name]
+    architecture = architecture_of(name)
     kind = getattr(transformers, architecture.kind)
     torch.manual_seed(0)
     if pretrained:
@@ -149,7 +167,7 @@ def build(name: str, pretrained: bool, attention: str | None = None) -> Any:
 def export(name: str, module: Any, exporter: str, path: Path, opset: int = 18) -> Path:
     import torch
 
-    architecture = ARCHITECTURES[name]
+    architecture = architecture_of(name)
     example = tuple(map(torch.from_numpy, architecture.feed(module.config, *architecture.example).values()))
     axes = {key: {0: "batch", **others} for key, others in architecture.axes.items()}
     how = {"dynamic_shapes": (tuple(axes.values()),)} if exporter == "dynamo" else {"dynamic_axes": axes}
@@ -163,11 +181,8 @@ def export(name: str, module: Any, exporter: str, path: Path, opset: int = 18) -
 
 def pretrained_export(name: str, exporter: str) -> Path:
     """The file in the cache, which is exported on first use."""
-    folder = CACHE / "exports" / f"{name}-{exporter}"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            (draft := Path(scratch) / "draft").mkdir()
-            export(name, build(name, pretrained=True), exporter, draft / "model.onnx")
-            draft.rename(folder)
-    return folder / "model.onnx"
+
+    def write(folder: Path) -> None:
+        export(name, build(name, pretrained=True), exporter, folder / "model.onnx")
+
+    return made_once(CACHE / "exports" / f"{name}-{exporter}", write) / "model.onnx"

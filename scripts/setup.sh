@@ -35,6 +35,7 @@ if [[ $purpose == test ]]; then
   libraries+=(libclang-rt-dev libomp-dev) # Clang's sanitizers, libFuzzer and OpenMP.
   libraries+=(mricron-data) # Real scans.
   libraries+=(time)         # The peak memory of the command, in the benchmarks.
+  libraries+=(espeak-ng)    # Speech for the benchmarks.
 fi
 
 is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
