@@ -72,8 +72,11 @@ def _mobilenet() -> Any:
 
 
 _STAGES = {"kernel_size": [3, 3, 3], "strides": [1, 2, 2], "upsample_kernel_size": [2, 2], "filters": [8, 12, 16]}
+# As nnU-Net plans them for a patch of 64³.
+_FULL_STAGES = {"kernel_size": [3] * 5, "strides": [1, 2, 2, 2, 2], "upsample_kernel_size": [2] * 4}
 
 NETWORKS = {
+    "dynunet": Network(_monai("DynUNet", **_FULL_STAGES), (2, 1, 32, 32, 48)),
     "resnet": Network(_resnet(pretrained=True), (2, 3, 224, 192)),
     "segresnet": Network(_monai("SegResNet", init_filters=16), (2, 1, 16, 24, 32)),
     "small_dynunet": Network(_monai("DynUNet", **_STAGES, res_block=True, trans_bias=True), (2, 1, 8, 12, 16)),
