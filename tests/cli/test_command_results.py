@@ -122,8 +122,7 @@ def test_precision_reaches_the_model(command):
     np.testing.assert_allclose(np.load("out/a.npy"), x @ weights, atol=1e-4)
 
     emulating = os.environ | {"SERRATE_EMULATE_BFLOAT16": "1"}
-    if "warning" in command("run", model, "in", "-o", "out", "--config", "job", env=emulating).stderr:
-        pytest.skip("this processor cannot even emulate bfloat16")
+    assert "warning" not in command("run", model, "in", "-o", "out", "--config", "job", env=emulating).stderr
     x, weights = (factor.astype(ml_dtypes.bfloat16).astype(np.float32) for factor in (x, weights))
     np.testing.assert_allclose(np.load("out/a.npy"), x @ weights, atol=1e-4)
 

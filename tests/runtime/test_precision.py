@@ -1,36 +1,20 @@
-"""`precision="bfloat16"`, on the processor's own products or on oneDNN's emulation of them."""
+"""`precision="bfloat16"`, on the processor's own products or on the emulation of them."""
 
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
-from unittest import mock
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import serrate as sr
 from graphs import Graph, assert_same, load, planned
+from in_bfloat16 import in_bfloat16, rounded
 
 rng = np.random.default_rng(0)
 DEPTH, COLUMNS = 75, 130
 WEIGHTS, BIAS = rng.standard_normal((DEPTH, COLUMNS), "f"), rng.standard_normal(COLUMNS, "f")
-
-
-def in_bfloat16(source: bytes | Path, **options: object) -> sr.Model:
-    with mock.patch.dict(os.environ, SERRATE_EMULATE_BFLOAT16="1"), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model: sr.Model = load(source, precision="bfloat16", **options)
-    if caught:
-        assert "avx512bw" not in Path("/proc/cpuinfo").read_text()
-        pytest.skip("bfloat16 products need AVX-512")
-    return model
-
-
-def rounded(x: np.ndarray) -> np.ndarray:
-    return x.astype(ml_dtypes.bfloat16).astype(np.float64)
 
 
 def layer() -> bytes:
@@ -46,21 +30,22 @@ def test_only_the_factors_are_rounded() -> None:
     xs, skips = ([rng.standard_normal((n, width), "f") for n in (1, 0, 29, 400)] for width in (DEPTH, COLUMNS))
     mapped = model.map({"x": sr.stack(xs), "skip": sr.stack(skips)})["y"]
     for x, skip, y in zip(xs, skips, mapped, strict=True):
-        assert_same(y, np.maximum(rounded(x) @ rounded(WEIGHTS) + BIAS + skip, 0).astype("f"), 3e-5)
+        assert_same(y, np.maximum(rounded(x).astype("d") @ rounded(WEIGHTS) + BIAS + skip, 0).astype("f"), 3e-5)
         assert_same(model.run({"x": x[None], "skip": skip[None]})["y"][0], y.numpy(), 3e-5)
         error = np.abs(y.numpy() - np.maximum(x @ WEIGHTS + BIAS + skip, 0))
         assert (error <= 2**-7 * np.abs(x) @ np.abs(WEIGHTS)).all()
         assert len(x) == 0 or error.max() > 1e-2
 
 
-def test_other_operators_keep_their_precision() -> None:
+def test_other_operators_keep_their_precision_and_a_warning_says_so() -> None:
     g = Graph()
     x = g.input("x", [1, 3, "n"])
     square = g.MatMul(g.Transpose(x, perm=[0, 2, 1]), x)
     wide = g.MatMul(g.Cast(x, to=11), rng.standard_normal((9, 4)))
     source = g.file(y=g.Softmax(square), z=g.Conv(x, rng.standard_normal((4, 3, 2), "f")), wide=wide)
     inputs = {"x": rng.standard_normal((1, 3, 9), "f")}
-    results = in_bfloat16(source).run(inputs)
+    with pytest.warns(UserWarning, match="bfloat16 does not help this model"):
+        results = in_bfloat16(source).run(inputs)
     for name, expected in load(source).run(inputs).items():
         assert_same(results[name], expected.numpy(), 0)
 

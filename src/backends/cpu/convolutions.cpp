@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/bfloat16/bfloat16.h"
 #include "backends/cpu/lowering.h"
 #include "backends/layout_rule.h"
 #include "backends/packed_convolution.h"
@@ -144,9 +145,10 @@ graph::ValueId add_channels_last_convolution(const passes::Match& match, graph::
 
 }  // namespace
 
-passes::Rule packed_rule(WeightCache& weights) {
-  return layout_rule(suits_own_kernels, [&weights](const passes::Match& match, graph::ValueId x) {
-    return add_channels_last_convolution(match, x, weights);
+passes::Rule packed_rule(WeightCache& weights, DType precision) {
+  return layout_rule(suits_own_kernels, [&weights, precision](const passes::Match& match, graph::ValueId x) {
+    const auto rounded = precision == DType::bfloat16 ? add_bfloat16_convolution(match, x, weights) : std::nullopt;
+    return rounded ? *rounded : add_channels_last_convolution(match, x, weights);
   });
 }
 

@@ -5,10 +5,11 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "backends/cpu/bfloat16/bfloat16.h"
 #include "backends/cpu/int8/int8.h"
 #include "backends/cpu/lowering.h"
 #include "base/parallel.h"
-#include "kernels/products/bfloat16_linear.h"
+#include "kernels/bfloat16/tile.h"
 #include "kernels/products/integer_tile.h"
 #include "passes/block_layers.h"
 
@@ -28,19 +29,21 @@ class CpuBackend final : public Backend {
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
-      precision_ == DType::int8 ? prepare_int8_weights(part, weights) : prepare_weights(part, weights, precision_);
+      if (precision_ == DType::bfloat16) prepare_bfloat16_weights(part, weights);
+      precision_ == DType::int8 ? prepare_int8_weights(part, weights) : prepare_weights(part, weights);
     });
   }
 
   void lower(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off, passes::Applied& applied,
              const GraphUse& /*use*/) const override {
     if (!passes::is_off(off, "filters")) {
-      passes::apply_rules(std::array{narrow_rule(), packed_rule(weights)}, graph, off, applied);
+      passes::apply_rules(std::array{narrow_rule(), packed_rule(weights, precision_)}, graph, off, applied);
     }
     passes::fuse_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
     lower_int8_layers(graph);
-    use_prepared_weights(graph, precision_);
+    if (precision_ == DType::bfloat16) lower_bfloat16_layers(graph);
+    use_prepared_weights(graph);
   }
 
   /// A chunk usually has as many rows as fit the cache. But each chunk reads all the weights again, so a model with
@@ -61,13 +64,11 @@ class CpuBackend final : public Backend {
 
   std::string remarks(const graph::Graph& lowered) const override {
     if (precision_ == DType::int8) return int8_remarks(lowered);
-    if (precision_ != DType::bfloat16) return "";
-    return "Linear layers with constant weights multiply in bfloat16 and add in float32, and are marked below. No "
-           "other "
-           "node changes its precision.\n";
+    return precision_ == DType::bfloat16 ? bfloat16_remarks(lowered) : "";
   }
 
   std::optional<std::string> shortfall(const graph::Graph& lowered) const override {
+    if (precision_ == DType::bfloat16) return bfloat16_shortfall(lowered);
     return precision_ == DType::int8 ? int8_shortfall(lowered) : std::nullopt;
   }
 
@@ -79,9 +80,8 @@ class CpuBackend final : public Backend {
 
 bool has_bfloat16() {
   const char* emulates = std::getenv("SERRATE_EMULATE_BFLOAT16");
-  const kernels::BFloat16Products products = kernels::bfloat16_products();
-  if (products == kernels::BFloat16Products::emulated) return emulates != nullptr && std::string_view(emulates) == "1";
-  return products == kernels::BFloat16Products::native;
+  return kernels::bfloat16_products() != kernels::BFloat16Products::emulated ||
+         (emulates != nullptr && std::string_view(emulates) == "1");
 }
 
 bool has_int8() { return kernels::integer_kernel().outruns_floats; }

@@ -8,14 +8,14 @@
 namespace serrate::backends::cpu {
 
 /// Prepares the constant weights of products, recurrent layers and integer convolutions, and lets the originals go.
-void prepare_weights(graph::Graph& graph, WeightCache& weights, DType precision);
+void prepare_weights(graph::Graph& graph, WeightCache& weights);
 /// Gives each node whose weights were prepared so an operator that reads them.
-void use_prepared_weights(graph::Graph& graph, DType precision);
+void use_prepared_weights(graph::Graph& graph);
 
 /// Makes a `narrow_conv` of each convolution to only a few channels.
 passes::Rule narrow_rule();
 /// Makes a `packed_conv` of each other one, and keeps the channels last from one to the next.
-passes::Rule packed_rule(WeightCache& weights);
+passes::Rule packed_rule(WeightCache& weights, DType precision);
 /// Joins a run of `narrow_conv` nodes into one.
 passes::Rule chain_rule();
 

@@ -2,7 +2,6 @@
 // weights are put in the kernel's order once, and not in every call.
 
 #include <memory>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -29,15 +28,12 @@ void visit_weighted(const ops::Operator& op, const Visit& visit) {
   attempt(dynamic_cast<const ops::PreparesWeights<kernels::StateWeights>*>(&op));
 }
 
-template <class Form>
-constexpr bool has_precision = std::is_same_v<Form, kernels::PreparedMatrix>;
-
 /// An operator whose input 1 is the handle of its prepared weights.
 template <class Form>
 class WithPreparedWeights final : public ops::Operator {
  public:
-  WithPreparedWeights(ops::OperatorPointer neutral, const ops::PreparesWeights<Form>& weighted, ops::Attributes shown)
-      : Operator(neutral->name(), std::move(shown)), neutral_(std::move(neutral)), weighted_(weighted) {}
+  WithPreparedWeights(ops::OperatorPointer neutral, const ops::PreparesWeights<Form>& weighted)
+      : Operator(neutral->name(), neutral->attributes()), neutral_(std::move(neutral)), weighted_(weighted) {}
 
   ops::Types infer(const ops::Inference& in) const override { return neutral_->infer(in); }
   void evaluate(const ops::Call& call) const override { weighted_.evaluate_with(*call[1].as<const Form>(), call); }
@@ -52,8 +48,7 @@ class WithPreparedWeights final : public ops::Operator {
 };
 
 template <class Form>
-void prepare_node(graph::Graph& graph, graph::Node& node, const ops::PreparesWeights<Form>& op, WeightCache& weights,
-                  DType precision) {
+void prepare_node(graph::Graph& graph, graph::Node& node, const ops::PreparesWeights<Form>& op, WeightCache& weights) {
   std::vector<size_t> read = {1};
   if (is_integer(graph[node.inputs[1]].dtype)) read.push_back(ops::weight_zeros_input);
   std::vector<ops::Constant> sources;
@@ -62,34 +57,26 @@ void prepare_node(graph::Graph& graph, graph::Node& node, const ops::PreparesWei
     if (graph[node.inputs[input]].data == nullptr) return;
     inputs[input] = sources.emplace_back(graph[node.inputs[input]].constant()).block();
   }
-  const auto make = [&] {
-    if constexpr (has_precision<Form>) {
-      return Form(inputs[1], precision);
-    } else {
-      return op.prepare({inputs});
-    }
-  };
+  const auto make = [&] { return op.prepare({inputs}); };
   replace_weights(graph, node,
                   weights.prepare(sources, std::string(node.op->name()) + node.op->attributes().key(), make));
 }
 
 }  // namespace
 
-void prepare_weights(graph::Graph& graph, WeightCache& weights, DType precision) {
+void prepare_weights(graph::Graph& graph, WeightCache& weights) {
   for (graph::Node& node : graph.nodes) {
     if (node.inputs.size() < 2 || node.inputs[1] == graph::omitted || !graph[node.inputs[1]].is_constant()) continue;
-    visit_weighted(*node.op, [&](const auto& op) { prepare_node(graph, node, op, weights, precision); });
+    visit_weighted(*node.op, [&](const auto& op) { prepare_node(graph, node, op, weights); });
   }
 }
 
-void use_prepared_weights(graph::Graph& graph, DType precision) {
+void use_prepared_weights(graph::Graph& graph) {
   for (graph::Node& node : graph.nodes) {
     if (node.inputs.size() < 2 || node.inputs[1] == graph::omitted) continue;
     if (graph[node.inputs[1]].device != ops::Device::backend) continue;
     visit_weighted(*node.op, [&]<class Form>(const ops::PreparesWeights<Form>& op) {
-      ops::Attributes shown = node.op->attributes();
-      if (has_precision<Form> && precision == DType::bfloat16) shown.set("precision", precision);
-      node.op = std::make_shared<const WithPreparedWeights<Form>>(node.op, op, std::move(shown));
+      node.op = std::make_shared<const WithPreparedWeights<Form>>(node.op, op);
     });
   }
 }

@@ -6,7 +6,6 @@
 #include "base/fail.h"
 #include "base/memory.h"
 #include "kernels/copy.h"
-#include "kernels/products/bfloat16_linear.h"
 #include "kernels/products/panel.h"
 
 namespace serrate::kernels {
@@ -103,9 +102,7 @@ void FloatMethod::multiply(const LayerData& data, int64_t rows, const Epilogue& 
 
 }  // namespace
 
-PreparedMatrix::PreparedMatrix(const Strided& weights, DType precision)
-    : depth_(weights.shape[0]),
-      columns_(weights.shape[1]),
-      method_(precision == DType::bfloat16 ? bfloat16_method(weights) : std::make_unique<FloatMethod>(weights)) {}
+PreparedMatrix::PreparedMatrix(const Strided& weights)
+    : depth_(weights.shape[0]), columns_(weights.shape[1]), method_(std::make_unique<FloatMethod>(weights)) {}
 
 }  // namespace serrate::kernels

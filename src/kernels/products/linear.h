@@ -20,12 +20,11 @@ class LinearMethod {
 };
 
 /// Float32 weights, stored in the order in which the product reads them. Any number of rows runs at full speed, and
-/// in float32 each row's result is the same whatever rows come with it.
+/// each row's result is the same whatever rows come with it.
 class PreparedMatrix {
  public:
-  /// `weights` has shape (depth, columns), and neither is 0. Both factors are rounded to `precision`: float32, or
-  /// bfloat16 unless `bfloat16_products()` are missing.
-  explicit PreparedMatrix(const Strided& weights, DType precision = DType::float32);
+  /// `weights` has shape (depth, columns), and neither is 0.
+  explicit PreparedMatrix(const Strided& weights);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

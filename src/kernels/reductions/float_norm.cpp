@@ -4,7 +4,9 @@
 #include <cmath>
 #include <vector>
 
+#include "base/memory.h"
 #include "base/parallel.h"
+#include "kernels/bfloat16/arrays.h"
 #include "kernels/reductions/group_norm.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
@@ -69,9 +71,10 @@ void add_columns(const float* x, int64_t rows, int64_t width, Moments* moments, 
 /// The values as strips of (places, width): each sample if the channels lie last, and else each channel of each sample.
 class Normalization {
  public:
-  Normalization(const GroupNorm& norm, const LayerData& data)
+  Normalization(const GroupNorm& norm, const LayerData& data, BFloat16* narrow_out)
       : norm_(norm),
         data_(data),
+        narrow_out_(narrow_out),
         width_(norm.channels_last || norm.places == 1 ? norm.channels : 1),
         strips_(norm.batch * norm.channels / width_),
         block_(std::max<int64_t>(block_floats / width_, 64)),
@@ -92,7 +95,9 @@ class Normalization {
     }
     for_each_piece([&](int64_t strip, int64_t /*piece*/, int64_t place, int64_t rows) {
       const int64_t first = strip * width_;
-      apply(place, rows, &means[first], epilogues[first / norm_.channels], first % norm_.channels);
+      const Epilogue& own = epilogues[first / norm_.channels];
+      narrow_out_ != nullptr ? apply_rounded(place, rows, &means[first], own, first % norm_.channels)
+                             : apply(data_, place, rows, &means[first], own, first % norm_.channels);
     });
   }
 
@@ -142,8 +147,23 @@ class Normalization {
     }
   }
 
-  void apply(int64_t place, int64_t rows, const float* means, const Epilogue& epilogue, int64_t channel) const {
-    const LayerData data = data_;
+  /// The results of a few rows at a time wait in the first-level cache.
+  void apply_rounded(int64_t place, int64_t rows, const float* means, const Epilogue& epilogue, int64_t channel) const {
+    const int64_t step = round_up(divide_up(block_floats / 4, width_), 8);
+    const Bytes memory = allocate(step * width_ * int64_t{sizeof(float)});
+    auto* held = reinterpret_cast<float*>(memory.get());
+    const UnaryRun curve = curve_run(epilogue.curve);
+    for (; rows > 0; rows -= step, place += step * width_) {
+      const LayerData part{held, data_.x + place, data_.residual != nullptr ? data_.residual + place : nullptr};
+      const int64_t count = std::min(step, rows) * width_;
+      apply(part, 0, std::min(step, rows), means, epilogue, channel);
+      if (curve != nullptr) curve(held, held, count);
+      round_rows(narrow_out_ + place, count, {held, count, 1, count});
+    }
+  }
+
+  void apply(const LayerData data, int64_t place, int64_t rows, const float* means, const Epilogue& epilogue,
+             int64_t channel) const {
     const int64_t width = width_;
     if (width == 1) {
       const ResultWriter writer(epilogue, channel);
@@ -169,6 +189,8 @@ class Normalization {
 
   const GroupNorm& norm_;
   const LayerData& data_;
+  /// If not null, it takes the place of the result in float32.
+  BFloat16* narrow_out_;
   int64_t width_;
   int64_t strips_;
   /// In places.
@@ -179,8 +201,8 @@ class Normalization {
 
 }  // namespace
 
-void normalize_floats(const GroupNorm& norm, const LayerData& data, const Epilogue& epilogue) {
-  if (norm.batch * norm.channels * norm.places > 0) Normalization(norm, data).run(epilogue);
+void normalize_floats(const GroupNorm& norm, const LayerData& data, BFloat16* narrow_out, const Epilogue& epilogue) {
+  if (norm.batch * norm.channels * norm.places > 0) Normalization(norm, data, narrow_out).run(epilogue);
 }
 
 }  // namespace serrate::kernels::HWY_NAMESPACE
@@ -192,8 +214,12 @@ namespace serrate::kernels {
 HWY_EXPORT(normalize_floats);
 
 void group_norm(const GroupNorm& norm, const LayerData& data, const Epilogue& epilogue) {
-  HWY_DYNAMIC_DISPATCH(normalize_floats)(norm, data, epilogue);
+  HWY_DYNAMIC_DISPATCH(normalize_floats)(norm, data, nullptr, epilogue);
   apply_curve(epilogue, data.out, norm.batch * norm.channels * norm.places);
+}
+
+void group_norm(const GroupNorm& norm, BFloat16* out, const float* x, const float* residual, const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(normalize_floats)(norm, {nullptr, x, residual}, out, epilogue);
 }
 
 }  // namespace serrate::kernels

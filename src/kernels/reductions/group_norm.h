@@ -24,5 +24,7 @@ void group_norm(const GroupNorm& norm, const Strided& out, const Strided& x, con
                 const Strided& shift);
 
 void group_norm(const GroupNorm& norm, const LayerData& data, const Epilogue& epilogue);
+/// The same, which rounds only its results.
+void group_norm(const GroupNorm& norm, BFloat16* out, const float* x, const float* residual, const Epilogue& epilogue);
 
 }  // namespace serrate::kernels

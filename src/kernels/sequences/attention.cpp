@@ -1,17 +1,15 @@
-// Scores are kept with the queries along the vector lanes. The softmax then needs no sums across lanes, which would
-// cost more than the exponentials on sentences of a few dozen tokens.
-
 #include "kernels/sequences/attention.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
 #include <numeric>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "kernels/bfloat16/tile.h"
+#include "kernels/computed.h"
 #include "kernels/products/panel.h"
 #include "kernels/sequences/one_query.h"
 #include "kernels/targets.h"
@@ -19,290 +17,299 @@
 #define HWY_TARGET_INCLUDE "kernels/sequences/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.h"
+#include "kernels/sequences/scores-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
-/// A score that is filled or lowered with `vanishing` or less has no weight beside one above `ordinary`.
-constexpr float vanishing = -1e30F;
-constexpr float ordinary = -1e20F;
+/// The lengths of one head, and the strides from one token to the next.
+struct HeadShape {
+  HeadShape(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values)
+      : out_stride(out.strides[1]),
+        query_stride(queries.strides[1]),
+        key_stride(keys.strides[1]),
+        value_stride(values.strides[1]),
+        key_count(values.shape[1]),
+        key_width(queries.shape[3]),
+        value_width(values.shape[3]) {}
 
-/// One head of one batch entry.
-struct Head {
-  int64_t batch;
-  int64_t index;
-  const float* queries;
-  const float* keys;
-  const float* values;
-  float* out;
+  int64_t out_stride;
+  int64_t query_stride;
+  int64_t key_stride;
+  int64_t value_stride;
+  int64_t key_count;
+  int64_t key_width;
+  int64_t value_width;
 };
 
-/// The scores of the first keys against one vector of queries.
-struct Column {
-  float* scores;
-  int64_t stride;
-  int64_t keys;
-  int64_t first_query;
-  int64_t queries;
-};
-
-/// The part of a mask that belongs to one head, from one query on.
-template <class T>
-struct MaskPart {
-  MaskPart(const Strided& mask, const Head& head, int64_t query) {
-    if (mask.data == nullptr) return;
-    const auto stride = [&](int axis) { return mask.shape[axis] == 1 ? 0 : mask.strides[axis]; };
-    start = mask.as<T>() + head.batch * stride(0) + head.index * stride(1) + query * stride(3);
-    key_step = stride(2);
-    query_step = stride(3);
-  }
-
-  const T* start = nullptr;
-  int64_t key_step = 0;
-  int64_t query_step = 0;
-};
-
-HWY_INLINE auto is_set(const uint8_t* flags, int64_t count) {
-  std::array<uint8_t, lanes> padded{};
-  if (count < lanes) flags = static_cast<const uint8_t*>(std::memcpy(padded.data(), flags, count));
-  const auto wide = hn::PromoteTo(IntegerTag(), hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), flags));
-  return hn::RebindMask(FloatTag(), hn::Gt(wide, hn::Zero(IntegerTag())));
-}
-
-/// Replaces each score by `change(score, key)`, and returns the largest for each query.
-template <class Change>
-HWY_INLINE Floats revise(const Column& column, const Change& change) {
-  Floats most = splat(-infinity);
-  float* scores = column.scores;
-  const int64_t stride = column.stride;
-  for (int64_t key = 0, keys = column.keys; key < keys; ++key, scores += stride) {
-    const Floats score = change(load(scores), key);
-    store(score, scores);
-    most = hn::Max(most, score);
-  }
-  return most;
-}
-
-Floats add_mask(const ScoreEdit& edit, const Head& head, const Column& column) {
-  const MaskPart<float> mask(edit.mask, head, column.first_query);
-  const float* bias = mask.start;
-  const int64_t step = mask.key_step;
-  const int64_t count = column.queries;
-  if (mask.query_step == 0) {
-    return revise(column, [=](Floats x, int64_t key) HWY_ATTR { return hn::Add(x, splat(bias[key * step])); });
-  }
-  return revise(column,
-                [=](Floats x, int64_t key) HWY_ATTR { return hn::Add(x, load_first(bias + key * step, count)); });
-}
-
-Floats hide(const ScoreEdit& edit, const Head& head, const Column& column) {
-  const MaskPart<int64_t> given(edit.ends, head, column.first_query);
-  std::array<int32_t, lanes> ends{};
-  int64_t open = column.keys;
-  for (int64_t query = 0; query < column.queries; ++query) {
-    const int64_t end = given.start != nullptr ? given.start[query * given.query_step] : column.keys;
-    ends[query] = static_cast<int32_t>(std::clamp<int64_t>(end, 0, column.keys));
-    open = std::min<int64_t>(open, ends[query]);
-  }
-  const MaskPart<uint8_t> flags(edit.mask, head, column.first_query);
-  const int64_t count = column.queries;
-  const bool fills = edit.kind == ScoreEdit::Kind::fill;
-  const float value = edit.value;
-  return revise(column, [=, &ends](Floats x, int64_t key) HWY_ATTR {
-    const Floats hidden = fills ? splat(value) : hn::Add(x, splat(value));
-    if (flags.query_step != 0) {
-      x = hn::IfThenElse(is_set(flags.start + key * flags.key_step, count), x, hidden);
-    } else if (flags.start != nullptr && flags.start[key * flags.key_step] == 0) {
-      return hidden;
-    }
-    if (key < open) return x;
-    const auto is_before =
-        hn::Lt(hn::Set(IntegerTag(), static_cast<int32_t>(key)), hn::LoadU(IntegerTag(), ends.data()));
-    return hn::IfThenElse(hn::RebindMask(FloatTag(), is_before), x, hidden);
-  });
-}
-
-/// Makes all the edits, and returns the largest score of each query.
-Floats edit_scores(const AttentionOptions& options, const Head& head, const Column& column) {
-  Floats most = options.edits.empty() ? revise(column, [](Floats x, int64_t) HWY_ATTR { return x; }) : splat(0);
-  for (const ScoreEdit& edit : options.edits) {
-    if (edit.kind == ScoreEdit::Kind::cap) {
-      const float cap = edit.value;
-      most = revise(column,
-                    [cap](Floats x, int64_t) HWY_ATTR { return hn::Mul(tanh(hn::Div(x, splat(cap))), splat(cap)); });
-    } else {
-      most = edit.kind == ScoreEdit::Kind::add ? add_mask(edit, head, column) : hide(edit, head, column);
-    }
-  }
-  return most;
-}
-
-/// Turns scores into weights that still lack their division, and returns what to multiply by.
-Floats weigh(Guard guard, Floats most, const Column& column) {
-  if (guard != Guard::none) most = hn::IfThenZeroElse(hn::Eq(most, splat(-infinity)), most);
-  Floats total = splat(0);
-  float* scores = column.scores;
-  const int64_t stride = column.stride;
-  for (int64_t key = column.keys; key > 0; --key, scores += stride) {
-    const Floats weight = exp_of_negative(hn::Sub(load(scores), most));
-    store(weight, scores);
-    total = hn::Add(total, weight);
-  }
-  if (const auto is_nan = hn::IsNaN(total); guard == Guard::any_nan && !hn::AllFalse(FloatTag(), is_nan)) {
-    revise(column, [&](Floats x, int64_t) HWY_ATTR { return hn::IfThenZeroElse(is_nan, x); });
-    total = hn::IfThenZeroElse(is_nan, total);
-  }
-  return hn::Div(splat(1), hn::IfThenElse(hn::Eq(total, splat(0)), splat(1), total));
-}
-
-/// How many of the keys can have any weight for these queries, provided that each has an ordinary score among them.
-int64_t keys_in_reach(const AttentionOptions& options, const Head& head, int64_t first, int64_t count, int64_t keys) {
-  int64_t reach = keys;
-  for (const ScoreEdit& edit : options.edits) {
-    const bool raises =
-        edit.kind == ScoreEdit::Kind::cap || (edit.kind == ScoreEdit::Kind::fill && edit.value > vanishing);
-    if (raises) reach = keys;
-    if (raises || edit.ends.data == nullptr || !(edit.value <= vanishing)) continue;
-    const MaskPart<int64_t> ends(edit.ends, head, first);
-    int64_t furthest = 0;
-    for (int64_t query = 0; query < count; ++query) furthest = std::max(furthest, ends.start[query * ends.query_step]);
-    reach = std::min(reach, furthest);
-  }
-  return reach;
-}
-
-/// Runs blocks of queries one after another, in one piece of scratch memory of `scratch_bytes`.
-class Worker {
+/// The two products for a block of queries. `scores` lie as (key, query), in rows of `stride`.
+class FloatProducts {
  public:
-  Worker(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
-         const AttentionOptions& options, std::byte* scratch)
-      : options_(options),
-        kernel_(panel_kernel()),
-        out_stride_(out.strides[1]),
-        query_stride_(queries.strides[1]),
-        key_stride_(keys.strides[1]),
-        value_stride_(values.strides[1]),
-        key_count_(values.shape[1]),
-        key_width_(queries.shape[3]),
-        value_width_(values.shape[3]),
-        padded_width_(round_up(value_width_, lanes)),
-        shares_(reinterpret_cast<float*>(scratch)),
-        queries_(shares_ + kernel_.width),
-        scores_(queries_ + key_width_ * kernel_.width),
-        values_(scores_ + key_count_ * kernel_.width) {}
-
-  /// For at most a panel's width of queries.
-  void run(const Head& head, int64_t first, int64_t count) {
-    if (head.values != gathered_values_) gather_values(head);
-    const int64_t stride = round_up(count, lanes);
-    transpose_queries(head.queries + first * query_stride_, count, stride);
-    int64_t keys = keys_in_reach(options_, head, first, count, key_count_);
-    if (!find_weights(head, first, count, keys)) find_weights(head, first, count, keys = key_count_);
-    mix_values(head.out + first * out_stride_, count, stride, keys);
+  static int64_t block() { return panel_kernel().width; }
+  static constexpr int64_t query_step = lanes;
+  /// A block of queries, and the values of one head.
+  static int64_t scratch_floats(const HeadShape& shape) {
+    return shape.key_width * block() + shape.key_count * round_up(shape.value_width, lanes);
   }
 
- private:
-  /// Gives up if the keys that are left out could matter.
-  bool find_weights(const Head& head, int64_t first, int64_t count, int64_t keys) const {
-    const int64_t stride = round_up(count, lanes);
+  FloatProducts(const HeadShape& shape, float* scratch)
+      : shape_(shape),
+        kernel_(panel_kernel()),
+        padded_width_(round_up(shape.value_width, lanes)),
+        queries_(scratch),
+        values_(queries_ + shape.key_width * block()) {}
+
+  /// Returns the scale that the scores will still lack.
+  float start(const Head& head, Interval queries, int64_t stride, float scale) {
+    if (head.values.wide() != gathered_values_) gather_values(head.values.wide());
+    const int64_t width = shape_.key_width;
+    for (int64_t k = 0; k < width; ++k) store(splat(0), queries_ + (k + 1) * stride - lanes);
+    const float* row = head.queries.wide() + queries.begin * shape_.query_stride;
+    for (int64_t query = 0; query < queries.size(); ++query, row += shape_.query_stride) {
+      float* column = queries_ + query;
+      for (int64_t k = 0; k < width; ++k) column[k * stride] = row[k] * scale;
+    }
+    return 1;
+  }
+
+  void score(float* scores, int64_t stride, const Head& head, int64_t keys) const {
     kernel_.multiply({.rows = keys,
                       .columns = stride,
-                      .depth = key_width_,
-                      .a = head.keys,
-                      .a_stride = key_stride_,
+                      .depth = shape_.key_width,
+                      .a = head.keys.wide(),
+                      .a_stride = shape_.key_stride,
                       .b = queries_,
                       .b_stride = stride,
-                      .out = scores_,
+                      .out = scores,
                       .out_stride = stride});
-    for (int64_t query = 0; query < count; query += lanes) {
-      const Column column{scores_ + query, stride, keys, first + query, std::min(lanes, count - query)};
-      const Floats most = edit_scores(options_, head, column);
-      const auto is_ordinary = hn::Gt(first_or(most, column.queries, splat(0)), splat(ordinary));
-      if (keys < key_count_ && !hn::AllTrue(FloatTag(), is_ordinary)) return false;
-      store(weigh(options_.guard, most, column), shares_ + query);
-    }
-    return true;
   }
 
-  /// Close together the rows no longer compete for the same few cache sets.
-  void gather_values(const Head& head) {
-    gathered_values_ = head.values;
-    for (int64_t key = 0; key < key_count_; ++key) {
-      const float* row = head.values + key * value_stride_;
-      for (int64_t column = 0; column < value_width_; column += lanes) {
-        store(load_first(row + column, std::min(lanes, value_width_ - column)), values_ + key * padded_width_ + column);
-      }
-    }
-  }
-
-  /// Transposes and scales.
-  void transpose_queries(const float* rows, int64_t count, int64_t stride) const {
-    for (int64_t k = 0; k < key_width_; ++k) store(splat(0), queries_ + (k + 1) * stride - lanes);
-    const float scale = options_.scale;
-    const int64_t width = key_width_;
-    for (int64_t query = 0; query < count; ++query, rows += query_stride_) {
-      float* column = queries_ + query;
-      for (int64_t k = 0; k < width; ++k) column[k * stride] = rows[k] * scale;
-    }
-  }
-
-  void mix_values(float* out, int64_t count, int64_t stride, int64_t keys) const {
-    for (int64_t column = 0; column < value_width_; column += kernel_.width) {
+  void mix(FloatArray out, int64_t count, const float* weights, int64_t stride, int64_t keys,
+           const float* shares) const {
+    for (int64_t column = 0; column < shape_.value_width; column += kernel_.width) {
       kernel_.multiply({.rows = count,
-                        .columns = std::min(kernel_.width, value_width_ - column),
+                        .columns = std::min(kernel_.width, shape_.value_width - column),
                         .depth = keys,
-                        .a = scores_,
+                        .a = weights,
                         .a_stride = 1,
                         .a_step = stride,
                         .b = values_ + column,
                         .b_stride = padded_width_,
-                        .out = out + column,
-                        .out_stride = out_stride_,
-                        .row_scale = shares_});
+                        .out = out.wide() + column,
+                        .out_stride = shape_.out_stride,
+                        .row_scale = shares});
     }
   }
 
-  const AttentionOptions& options_;
+ private:
+  /// Close together the rows no longer compete for the same few cache sets.
+  void gather_values(const float* values) {
+    gathered_values_ = values;
+    for (int64_t key = 0; key < shape_.key_count; ++key) {
+      const float* row = values + key * shape_.value_stride;
+      for (int64_t column = 0; column < shape_.value_width; column += lanes) {
+        store(load_first(row + column, std::min(lanes, shape_.value_width - column)),
+              values_ + key * padded_width_ + column);
+      }
+    }
+  }
+
+  HeadShape shape_;
   const PanelKernel& kernel_;
-  int64_t out_stride_;
-  int64_t query_stride_;
-  int64_t key_stride_;
-  int64_t value_stride_;
-  int64_t key_count_;
-  int64_t key_width_;
-  int64_t value_width_;
   int64_t padded_width_;
-  float* shares_;
   float* queries_;
-  float* scores_;
   float* values_;
   /// Where `values_` came from.
   const float* gathered_values_ = nullptr;
 };
 
-}  // namespace
+/// The same in bfloat16.
+class RoundedProducts {
+ public:
+  static constexpr int64_t block() { return PairProduct::most_columns; }
+  static constexpr int64_t query_step = PairProduct::column_step;
+  /// A pair takes the room of a float.
+  static int64_t scratch_floats(const HeadShape& shape) {
+    const int64_t width_pairs = divide_up(shape.key_width, 2);
+    return (block() + 2 * width_pairs) * block() + shape.key_count * width_pairs +
+           divide_up(shape.key_count, 2) * (block() + round_up(shape.value_width, query_step));
+  }
 
-/// Runs some of the items, of which each head has `shares`. These take its blocks of queries in turn, which evens out
-/// the work under a causal mask.
-void attend(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
-            const AttentionOptions& options, int64_t shares, Interval items, std::byte* scratch) {
-  Worker worker(out, queries, keys, values, options, scratch);
-  const int64_t heads = out.shape[2];
-  const int64_t block = panel_kernel().width;
-  for (int64_t item = items.begin; item < items.end; ++item) {
-    const int64_t batch = item / shares / heads;
-    const int64_t index = item / shares % heads;
-    const auto start = [&](const Strided& x) {
-      return x.as<float>() + batch * x.strides[0] + index / (heads / x.shape[2]) * x.strides[2];
-    };
-    const Head head{batch, index, start(queries), start(keys), start(values), start(out)};
-    for (int64_t first = item % shares * block; first < out.shape[1]; first += shares * block) {
-      worker.run(head, first, std::min(block, out.shape[1] - first));
+  RoundedProducts(const HeadShape& shape, float* scratch)
+      : shape_(shape),
+        kernel_(pair_kernel()),
+        even_width_(round_up(shape.key_width, 2)),
+        even_keys_(round_up(shape.key_count, 2)),
+        sums_(scratch),
+        query_rows_(reinterpret_cast<BFloat16*>(sums_ + block() * block())),
+        queries_(query_rows_ + even_width_ * block()),
+        weights_(queries_ + even_width_ * block()),
+        values_(weights_ + even_keys_ * block()),
+        keys_(values_ + even_keys_ * round_up(shape.value_width, query_step)) {}
+
+  float start(const Head& head, Interval queries, int64_t stride, float scale) {
+    if (std::exchange(rounded_keys_, head.keys.data) != head.keys.data) {
+      round_rows(keys_, even_width_, {head.keys, shape_.key_stride, shape_.key_count, shape_.key_width});
+    }
+    if (std::exchange(rounded_values_, head.values.data) != head.values.data) round_values(head.values);
+    const int64_t width = even_width_;
+    round_rows(query_rows_, width,
+               {head.queries.from(queries.begin * shape_.query_stride), shape_.query_stride, queries.size(),
+                shape_.key_width});
+    std::fill(query_rows_ + queries.size() * width, query_rows_ + stride * width, BFloat16());
+    for (int64_t k = 0; k < width; k += 2) {
+      for (int64_t first = 0; first < stride; first += query_step) {
+        BFloat16* to = queries_ + k * stride + 2 * first;
+        const BFloat16* from = query_rows_ + first * width + k;
+        SERRATE_UNROLL for (int64_t query = 0; query < query_step; ++query) {
+          std::memcpy(to + 2 * query, from + query * width, 2 * sizeof(BFloat16));
+        }
+      }
+    }
+    return scale;
+  }
+
+  void score(float* scores, int64_t stride, const Head& /*head*/, int64_t keys) const {
+    kernel_({.rows = keys,
+             .columns = stride,
+             .pairs = even_width_ / 2,
+             .a = keys_,
+             .a_stride = even_width_,
+             .b = queries_,
+             .sums = scores});
+  }
+
+  void mix(FloatArray out, int64_t count, const float* weights, int64_t stride, int64_t keys,
+           const float* shares) const {
+    round_row_pairs(weights_, stride, {weights, stride, keys, stride});
+    for (int64_t column = 0; column < shape_.value_width; column += block()) {
+      const int64_t columns = std::min(block(), shape_.value_width - column);
+      const int64_t width = round_up(columns, query_step);
+      kernel_({.rows = count,
+               .columns = width,
+               .pairs = divide_up(keys, 2),
+               .a = weights_,
+               .a_stride = 2,
+               .a_step = 2 * stride,
+               .b = values_ + column * even_keys_,
+               .sums = sums_});
+      write_scaled_rows(out.from(column), shape_.out_stride, {sums_, width, count, columns}, shares);
     }
   }
+
+ private:
+  void round_values(FloatArray values) const {
+    for (int64_t column = 0; column < shape_.value_width; column += block()) {
+      const int64_t columns = std::min(block(), shape_.value_width - column);
+      round_row_pairs(values_ + column * even_keys_, round_up(columns, query_step),
+                      {values.from(column), shape_.value_stride, shape_.key_count, columns});
+    }
+  }
+
+  HeadShape shape_;
+  PairKernel kernel_;
+  int64_t even_width_;
+  int64_t even_keys_;
+  float* sums_;
+  /// A block of queries, and then its transpose in pairs.
+  BFloat16* query_rows_;
+  BFloat16* queries_;
+  BFloat16* weights_;
+  /// Of one head. The values lie in panels.
+  BFloat16* values_;
+  BFloat16* keys_;
+  /// Where those came from.
+  const std::byte* rounded_keys_ = nullptr;
+  const std::byte* rounded_values_ = nullptr;
+};
+
+/// Runs blocks of queries one after another, in one piece of scratch memory.
+template <class Products>
+class Worker {
+ public:
+  /// A row of shares, the scores of a block against all keys, and what the products need.
+  static int64_t scratch_bytes(const HeadShape& shape) {
+    return checked_multiply((1 + shape.key_count) * Products::block() + Products::scratch_floats(shape), sizeof(float));
+  }
+
+  Worker(const HeadShape& shape, const AttentionOptions& options, std::byte* scratch)
+      : shape_(shape),
+        options_(options),
+        shares_(reinterpret_cast<float*>(scratch)),
+        scores_(shares_ + Products::block()),
+        products_(shape, scores_ + shape.key_count * Products::block()) {}
+
+  /// For at most a block of queries.
+  void run(const Head& head, Interval queries) {
+    const int64_t stride = round_up(queries.size(), Products::query_step);
+    const float scale = products_.start(head, queries, stride, options_.scale);
+    int64_t keys = keys_in_reach(options_, head, queries.begin, queries.size(), shape_.key_count);
+    if (!find_weights(head, queries, scale, keys)) find_weights(head, queries, scale, keys = shape_.key_count);
+    products_.mix(head.out.from(queries.begin * shape_.out_stride), queries.size(), scores_, stride, keys, shares_);
+  }
+
+ private:
+  /// Gives up if the keys that are left out could matter.
+  bool find_weights(const Head& head, Interval queries, float scale, int64_t keys) const {
+    const int64_t count = queries.size();
+    const int64_t stride = round_up(count, Products::query_step);
+    products_.score(scores_, stride, head, keys);
+    for (int64_t query = 0; query < count; query += lanes) {
+      const Column column{scores_ + query, stride, keys, queries.begin + query, std::min(lanes, count - query)};
+      const Floats most = edit_scores(options_, scale, head, column);
+      const auto is_ordinary = hn::Gt(first_or(most, column.queries, splat(0)), splat(ordinary));
+      if (keys < shape_.key_count && !hn::AllTrue(FloatTag(), is_ordinary)) return false;
+      store(weigh(options_.guard, most, column), shares_ + query);
+    }
+    return true;
+  }
+
+  const HeadShape& shape_;
+  const AttentionOptions& options_;
+  float* shares_;
+  float* scores_;
+  Products products_;
+};
+
+/// Each head is cut into `shares` items. These take its blocks of queries in turn, which evens out the work under a
+/// causal mask.
+template <class Products>
+void attend_with(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
+                 const AttentionOptions& options) {
+  constexpr int64_t scores_per_thread = 1 << 10;
+  const HeadShape shape(out, queries, keys, values);
+  const int64_t scores = checked_multiply(queries.shape[1], keys.shape[1]);
+  const int64_t heads = out.shape[2];
+  const int64_t block = Products::block();
+  const int64_t threads = available_threads();
+  const int64_t shares = std::min(threads / std::gcd(out.shape[0] * heads, threads), divide_up(out.shape[1], block));
+  const int64_t size = Worker<Products>::scratch_bytes(shape);
+  const Bytes first_scratch = options.scratch(size);
+  const auto run_items = [&](int64_t begin, int64_t end) HWY_ATTR {
+    const Bytes scratch = begin == 0 ? first_scratch : allocate(size);
+    Worker<Products> worker(shape, options, scratch.get());
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t batch = item / shares / heads;
+      const int64_t index = item / shares % heads;
+      const auto start = [&](const Strided& x) {
+        return FloatArray(x).from(batch * x.strides[0] + index / (heads / x.shape[2]) * x.strides[2]);
+      };
+      const Head head{batch, index, start(queries), start(keys), start(values), start(out)};
+      for (int64_t first = item % shares * block; first < out.shape[1]; first += shares * block) {
+        worker.run(head, {first, std::min(first + block, out.shape[1])});
+      }
+    }
+  };
+  parallel_for(out.shape[0] * heads * shares, scores_per_thread / (scores + 1), run_items);
+}
+
+}  // namespace
+
+void attend(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
+            const AttentionOptions& options) {
+  (options.rounds_factors ? attend_with<RoundedProducts> : attend_with<FloatProducts>)(out, queries, keys, values,
+                                                                                       options);
 }
 
 }  // namespace serrate::kernels::HWY_NAMESPACE
@@ -311,36 +318,19 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace serrate::kernels {
 
-namespace {
-
-/// A row of shares, a block of queries, their scores against all keys, and the values of one head.
-int64_t scratch_bytes(const Strided& queries, const Strided& values) {
-  const PanelKernel& kernel = panel_kernel();
-  const int64_t keys = values.shape[1];
-  return checked_multiply((1 + queries.shape[3] + keys) * kernel.width + keys * round_up(values.shape[3], kernel.lanes),
-                          sizeof(float));
-}
-
-}  // namespace
-
 HWY_EXPORT(attend);
 
 void attention(const Strided& out, const Strided& queries, const Strided& keys, const Strided& values,
                const AttentionOptions& options) {
-  constexpr int64_t scores_per_thread = 1 << 10;
   if (element_count(out.shape) == 0) return;
   if (keys.shape[1] > INT32_MAX) fail(ErrorKind::value, "expected at most {} keys, got {}", INT32_MAX, keys.shape[1]);
-  if (has_one_query(queries, values)) return attend_one_query(out, queries, keys, values, options);
-  const int64_t scores = checked_multiply(queries.shape[1], keys.shape[1]);
-  const int64_t heads = out.shape[0] * out.shape[2];
-  const int64_t threads = available_threads();
-  const int64_t shares = std::min(threads / std::gcd(heads, threads), divide_up(out.shape[1], panel_kernel().width));
-  const int64_t size = scratch_bytes(queries, values);
-  const Bytes first_scratch = options.scratch(size);
-  parallel_for(heads * shares, scores_per_thread / (scores + 1), [&](int64_t begin, int64_t end) {
-    const Bytes scratch = begin == 0 ? first_scratch : allocate(size);
-    HWY_DYNAMIC_DISPATCH(attend)(out, queries, keys, values, options, shares, {begin, end}, scratch.get());
-  });
+  // For one query, rounding the keys and the values would take longer than multiplying them as they are.
+  if (has_one_query(queries, values) && keys.dtype == DType::float32 && values.dtype == DType::float32) {
+    const Converted results = Converted::output(out, DType::float32);
+    attend_one_query(results.block(), Converted::input(queries, DType::float32).block(), keys, values, options);
+    return results.store();
+  }
+  HWY_DYNAMIC_DISPATCH(attend)(out, queries, keys, values, options);
 }
 
 }  // namespace serrate::kernels

@@ -44,6 +44,8 @@ struct AttentionOptions {
   float scale = 1;
   std::span<const ScoreEdit> edits;
   Guard guard = Guard::none;
+  /// Whether both products round their factors to bfloat16. The four arrays may then each have that type.
+  bool rounds_factors = false;
   /// Gives the first thread its working memory. It is called once, on the caller's thread.
   std::function<Bytes(int64_t)> scratch = allocate;
 };

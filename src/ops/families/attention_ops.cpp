@@ -18,12 +18,14 @@ using kernels::ScoreEdit;
 
 /// Inputs: queries, keys and values of (batch, length, heads, width), and then for each of the `edits` its mask and its
 /// ends, either of which may be omitted. Those of the first three that `heads_first` lists have heads before length.
+/// A back end that gives it the `precision` bfloat16 may hold those three and the result in that type.
 class Attention : public Operator {
  public:
   explicit Attention(const Attributes& attributes)
       : scale_(static_cast<float>(attributes.get<double>("scale"))),
         guard_(static_cast<kernels::Guard>(attributes.choice("guard", {"none", "all_hidden", "any_nan"}))),
-        heads_first_(attributes.integers("heads_first", {})) {
+        heads_first_(attributes.integers("heads_first", {})),
+        rounds_factors_(attributes.has("precision")) {
     if (!attributes.has("edits")) return;
     static const std::map<std::string, ScoreEdit::Kind> kinds = {{"add", ScoreEdit::Kind::add},
                                                                  {"cap", ScoreEdit::Kind::cap},
@@ -70,7 +72,7 @@ class Attention : public Operator {
 
   void attend(const Call& call) const {
     const auto operand = [&](size_t index) {
-      return Strided{call[index].data, DType::float32, ordered(index, call[index].shape),
+      return Strided{call[index].data, call[index].dtype, ordered(index, call[index].shape),
                      ordered(index, call[index].strides)};
     };
     std::vector<ScoreEdit> edits = edits_;
@@ -78,7 +80,8 @@ class Attention : public Operator {
       ScoreEdit& edit = edits[(index - first_mask) / 2];
       ((index - first_mask) % 2 == 0 ? edit.mask : edit.ends) = call[index];
     }
-    kernels::AttentionOptions options{.scale = scale_, .edits = edits, .guard = guard_};
+    kernels::AttentionOptions options{
+        .scale = scale_, .edits = edits, .guard = guard_, .rounds_factors = rounds_factors_};
     if (call.context != nullptr) options.scratch = [&](int64_t size) { return call.context->scratch(size); };
     kernels::attention(call.out(), operand(0), operand(1), operand(2), options);
   }
@@ -92,6 +95,7 @@ class Attention : public Operator {
   float scale_;
   kernels::Guard guard_;
   Dims heads_first_;
+  bool rounds_factors_;
   /// The edits of the scores. Their masks are inputs, which each call fills in.
   std::vector<ScoreEdit> edits_;
 };

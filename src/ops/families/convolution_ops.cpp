@@ -85,6 +85,7 @@ class GroupNorm : public Operator {
 };
 
 /// A float32 `group_norm` whose scale and shift are in its epilogue. Inputs: the data, and optionally a residual.
+/// A back end may hold its result in bfloat16.
 class FusedNorm : public Layer {
  public:
   explicit FusedNorm(const Attributes& attributes)
@@ -105,6 +106,9 @@ class FusedNorm : public Layer {
     kernels::GroupNorm norm = norm_;
     norm.batch = call[0].shape[0];
     norm.places = call[0].strides[0] / norm.channels;
+    if (call.out().dtype == DType::bfloat16) {
+      return kernels::group_norm(norm, call.out().as<BFloat16>(), call[0].as<float>(), residual(call), epilogue());
+    }
     kernels::group_norm(norm, {call.out().as<float>(), call[0].as<float>(), residual(call)}, epilogue());
   }
 

@@ -81,7 +81,7 @@ class Rounding {
         readers[node.inputs[0]].push_back(&node);
     }
     for (const auto& [x, layers] : readers) round_readers(x, layers);
-    prepare_weights(graph_, cache_, DType::float32);
+    prepare_weights(graph_, cache_);
     for (auto& [node, reason] : kept_) {
       mark_layer(*node, std::make_shared<const KeptInFloat>(node->label, std::move(reason)));
     }

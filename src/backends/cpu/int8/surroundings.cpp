@@ -58,8 +58,9 @@ bool is_deviation(const Graph& graph, ValueId id) {
 bool is_magnifier(const Graph& graph, const Node& node, size_t input) {
   if (is_named(&node, {"cast"}))
     return is_float(graph[node.inputs[0]].dtype) && !is_float(graph[node.outputs[0]].dtype);
-  if (is_named(&node, {"div"})) return input == 1;
-  return is_named(&node, {"log", "sqrt", "reciprocal", "sin", "cos", "tan", "floor", "ceil", "round", "mod", "fmod"});
+  if (is_named(&node, {"div", "grid_sample", "roi_align", "roi_pool"})) return input == 1;
+  return is_named(&node, {"log", "sqrt", "reciprocal", "sin", "cos", "tan", "floor", "ceil", "round", "mod", "fmod",
+                          "equal", "affine_grid"});
 }
 
 bool passes_errors_on(const Node& node, size_t input) {
