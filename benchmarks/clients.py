@@ -40,7 +40,7 @@ def rapidocr(model: Path, threads: int, count: int) -> Job:
     from PIL import Image, ImageDraw
     from rapidocr import RapidOCR
 
-    page = Image.new("RGB", (960, 736), "white")
+    page = Image.new("RGB", (800, 736), "white")
     for line, text in enumerate(sentences(count)):
         ImageDraw.Draw(page).text((20, 20 + 56 * line), text[:60], "black", font_size=26)
     reader = RapidOCR(params={"Global.log_level": "error", "EngineConfig.onnxruntime.intra_op_num_threads": threads})
@@ -112,10 +112,7 @@ def prepare(name: str, model: Path, threads: int, count: int, installing: dict[s
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
     if installing is not None:
         serrate.onnxruntime.install(**installing)
-    job = CLIENTS[name].start(model, threads, count)
-    if ("onnxruntime_pybind11_state" in Path("/proc/self/maps").read_text()) != (installing is None):
-        raise RuntimeError(f"{name} runs on the wrong engine")
-    return job
+    return CLIENTS[name].start(model, threads, count)
 
 
 def _row(name: str, settings: Settings) -> Findings:

@@ -1,6 +1,7 @@
 """Libraries that import onnxruntime give the same results after `install()`. Each runs in a process of its own."""
 
 import importlib.util
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from benchmarks.measuring import in_fresh_process
 
 
 def results_of(name, model, installing):
-    return [np.asarray(part) for part in prepare(name, model, 1, 2, installing)()]
+    results = [np.asarray(part) for part in prepare(name, model, 1, 2, installing)()]
+    assert ("onnxruntime_pybind11_state" in Path("/proc/self/maps").read_text()) == (installing is None)
+    return results
 
 
 @pytest.mark.parametrize(
