@@ -11,8 +11,6 @@
 namespace serrate::backends {
 namespace {
 
-const graph::Control* as_control(const graph::Node& node) { return dynamic_cast<const graph::Control*>(node.op.get()); }
-
 /// The graph and all the bodies in it.
 std::vector<const graph::Graph*> with_bodies(const graph::Graph& graph) {
   std::vector<const graph::Graph*> graphs = {&graph};

@@ -208,6 +208,11 @@ ValueIds Builder::add(const ops::OperatorPointer& op, ValueIds inputs) {
 }
 
 ValueIds Builder::splice(const Graph& source, std::span<const ValueId> inputs) {
+  return splice(source, inputs, [](const Node&, const ValueIds&) { return std::optional<ValueIds>(); });
+}
+
+ValueIds Builder::splice(const Graph& source, std::span<const ValueId> inputs,
+                         FunctionRef<std::optional<ValueIds>(const Node&, const ValueIds&)> replace) {
   ValueIds copies(source.values.size(), omitted);
   for (size_t index = 0; index < inputs.size(); ++index) copies[source.inputs[index].value] = inputs[index];
   const auto copy_of = [&](ValueId id) {
@@ -219,7 +224,8 @@ ValueIds Builder::splice(const Graph& source, std::span<const ValueId> inputs) {
     try {
       ValueIds arguments(node.inputs.size());
       std::transform(node.inputs.begin(), node.inputs.end(), arguments.begin(), copy_of);
-      const ValueIds results = add(node.op, std::move(arguments));
+      const std::optional<ValueIds> replacement = replace(node, arguments);
+      const ValueIds results = replacement ? *replacement : add(node.op, std::move(arguments));
       for (size_t index = 0; index < results.size(); ++index) copies[node.outputs[index]] = results[index];
     } catch (...) {
       rethrow_at(node.label);

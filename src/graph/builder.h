@@ -45,6 +45,10 @@ class Builder {
   ValueId add(std::string_view name, ValueIds inputs, ops::Attributes attributes = {});
   /// Adds the nodes of a graph whose shape chains are kept, and gives its outputs.
   ValueIds splice(const Graph& source, std::span<const ValueId> inputs);
+  /// The same, where `replace` may build other values for a node's results. It is given the copies of the node's
+  /// inputs.
+  ValueIds splice(const Graph& source, std::span<const ValueId> inputs,
+                  FunctionRef<std::optional<ValueIds>(const Node&, const ValueIds&)> replace);
 
   /// Notes that the graph relies on the value's shape, even if nothing comes to read its elements.
   void rely_on_shape(ValueId id) { graph_.checked.push_back(id); }

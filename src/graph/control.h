@@ -17,20 +17,15 @@ struct Body {
   std::string error;
 };
 
-/// What runs the bodies of one node for one sample.
-class BodyRunner {
- public:
-  BodyRunner() = default;
-  BodyRunner(const BodyRunner&) = delete;
-  BodyRunner& operator=(const BodyRunner&) = delete;
-  virtual ~BodyRunner() = default;
-
-  /// The results share memory with nothing else.
-  virtual std::vector<ops::Constant> run(size_t body, std::span<const Strided> inputs) = 0;
-  /// The shape that its type gives a result of the node, with 0 for each length that only the data decides.
-  virtual Dims typed_shape(size_t output) const = 0;
+/// What a loop does with the outputs of its body. The first says whether to go on, and the node's results are the rest.
+struct LoopForm {
+  /// So many come next. They are the inputs of the next iteration.
+  size_t carried = 0;
+  /// So many come last, and are joined along their first axis, which alone may be open. Those between are stacked.
+  size_t joined = 0;
 };
 
+/// The runtime runs the bodies: see runtime/plans/bodies.h.
 class Control : public ops::Operator {
  public:
   const std::vector<Body>& bodies() const { return bodies_; }
@@ -41,7 +36,12 @@ class Control : public ops::Operator {
   /// The one body that runs, if input 0 is known and chooses it.
   virtual std::optional<size_t> chosen_body(const ops::Operand& /*first*/) const { return std::nullopt; }
 
-  virtual std::vector<ops::Constant> run(std::span<const Strided> inputs, BodyRunner& runner) const = 0;
+  /// Where the inputs of a body start among those of the node.
+  virtual size_t first_input(size_t body) const = 0;
+  /// Nothing for a branch.
+  virtual std::optional<LoopForm> loop_form() const { return std::nullopt; }
+
+  bool takes_offsets() const final { return true; }
   void evaluate(const ops::Call& call) const final;
 
  protected:
@@ -54,9 +54,15 @@ class Control : public ops::Operator {
 /// The inputs are a bool, those of `then`, and those of `otherwise`. Their results have the same types and ranks.
 ops::OperatorPointer branch(Body then, Body otherwise);
 
-/// The node's inputs are: the most iterations, whether to take the first, the `carried` values, and values that never
-/// change. The body has the same inputs, except that the first is the number of the iteration. Its outputs are: whether
-/// to go on, the new carried values, and values to stack over all iterations.
-ops::OperatorPointer loop(Graph body, size_t carried);
+/// The node's inputs are: the most iterations, whether to take the first, the carried values, and values that never
+/// change. The body has the same inputs, except that the first is the number of the iteration.
+ops::OperatorPointer loop(Graph body, LoopForm form);
+
+/// Null unless the node holds graphs.
+inline const Control* as_control(const Node& node) { return dynamic_cast<const Control*>(node.op.get()); }
+
+/// As `print` in graph.h. `body_text` may give the text of a node's body, by their indices, in place of the usual one.
+std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark,
+                  FunctionRef<std::optional<std::string>(size_t, size_t)> body_text);
 
 }  // namespace serrate::graph

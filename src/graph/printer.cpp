@@ -50,13 +50,16 @@ std::string settings_text(ops::Attributes attributes) {
   return text.empty() ? "" : fmt::format(" {{{}}}", plain_text(text));
 }
 
-std::string bodies_text(const ops::Operator& op) {
-  const auto* control = dynamic_cast<const Control*>(&op);
+std::string bodies_text(const Node& node, FunctionRef<std::optional<std::string>(size_t)> given) {
+  const Control* control = as_control(node);
   if (control == nullptr) return "";
   std::string text;
-  for (const Body& body : control->bodies()) {
+  for (size_t index = 0; index < control->bodies().size(); ++index) {
+    const Body& body = control->bodies()[index];
+    std::optional<std::string> lines = body.error.empty() ? given(index) : "fails: " + plain_text(body.error);
+    if (!lines) lines = print(body.graph);
     text += "    ";
-    for (const char letter : body.error.empty() ? print(body.graph) : "fails: " + plain_text(body.error)) {
+    for (const char letter : *lines) {
       text += letter == '\n' ? "\n    " : std::string(1, letter);
     }
     text += "\n";
@@ -66,7 +69,8 @@ std::string bodies_text(const ops::Operator& op) {
 
 }  // namespace
 
-std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark) {
+std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark,
+                  FunctionRef<std::optional<std::string>(size_t, size_t)> body_text) {
   Names names(graph);
   const auto name = [&](ValueId id) { return names(id); };
   const auto type = [&](ValueId id) { return graph[id].text(); };
@@ -78,13 +82,17 @@ std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark) {
     text += fmt::format("  {} = {}({}){} : {}{}{}\n", joined(node.outputs, name), node.op->name(),
                         joined(node.inputs, name), settings_text(node.op->attributes()), joined(node.outputs, type),
                         comment.empty() ? "" : "  # ", comment);
-    text += bodies_text(*node.op);
+    text += bodies_text(node, [&](size_t body) { return body_text(index, body); });
   }
   const auto result = [&](const Port& port) {
     const std::string value = name(port.value);
     return value == "%" + shown(port.name) ? value : fmt::format("{} as %{}", value, shown(port.name));
   };
   return text + fmt::format("  return {}\n}}", joined(graph.outputs, result));
+}
+
+std::string print(const Graph& graph, FunctionRef<std::string(size_t)> remark) {
+  return print(graph, remark, [](size_t, size_t) { return std::optional<std::string>(); });
 }
 
 std::string print(const Graph& graph) {

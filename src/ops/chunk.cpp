@@ -6,15 +6,19 @@
 #include "base/parallel.h"
 
 namespace serrate::ops {
-namespace {
 
-Strided block_of_sample(const Strided& first, const SampleOffsets& samples, size_t sample) {
-  if (samples.offsets.empty()) return first;
-  const size_t rank = first.shape.size();
-  return contiguous(first.data + samples.offsets[sample], first.dtype, samples.lengths.subspan(sample * rank, rank));
+size_t sample_count(const Call& call) {
+  return call.samples.empty() ? 1 : call.samples[call.inputs.size()].offsets.size() - 1;
 }
 
-}  // namespace
+Strided block_of_sample(const Call& call, size_t operand, size_t sample) {
+  const Strided& first =
+      operand < call.inputs.size() ? call.inputs[operand] : call.outputs[operand - call.inputs.size()];
+  if (call.samples.empty() || call.samples[operand].offsets.empty()) return first;
+  const auto& [lengths, offsets] = call.samples[operand];
+  const size_t rank = first.shape.size();
+  return contiguous(first.data + offsets[sample], first.dtype, lengths.subspan(sample * rank, rank));
+}
 
 bool shares_out_samples(size_t count, int64_t bytes) {
   constexpr int64_t least_bytes = 1 << 15;
@@ -27,10 +31,7 @@ void for_each_sample(const Call& call, FunctionRef<void(const Call&)> body) {
   const size_t inputs = call.inputs.size();
   const auto run = [&](size_t sample, std::vector<Strided>& blocks, Context* context) {
     blocks.clear();
-    for (size_t index = 0; index < call.samples.size(); ++index) {
-      const Strided& first = index < inputs ? call.inputs[index] : call.outputs[index - inputs];
-      blocks.push_back(block_of_sample(first, call.samples[index], sample));
-    }
+    for (size_t index = 0; index < call.samples.size(); ++index) blocks.push_back(block_of_sample(call, index, sample));
     const std::span<const Strided> all = blocks;
     body({all.first(inputs), all.subspan(inputs), {}, context});
   };

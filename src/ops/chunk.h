@@ -18,4 +18,9 @@ bool shares_out_samples(size_t count, int64_t bytes);
 /// have no symbols.
 void for_each_sample(const Call& call, FunctionRef<void(const Call&)> body);
 
+/// How many samples a call has.
+size_t sample_count(const Call& call);
+/// One sample's block of an operand, which counts the inputs and then the outputs.
+Strided block_of_sample(const Call& call, size_t operand, size_t sample);
+
 }  // namespace serrate::ops

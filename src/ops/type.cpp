@@ -80,6 +80,19 @@ Dims read_integers(const Strided& block) {
   return numbers;
 }
 
-void copy(const Strided& out, const Strided& in) { kernels::copy(out, in); }
+void copy(const Strided& out, const Strided& in) {
+  // A short run without gaps is copied in less time than a general loop takes to set up.
+  constexpr int64_t short_run = 1 << 13;
+  bool is_run = out.dtype == in.dtype && out.shape == in.shape;
+  int64_t count = 1;
+  for (size_t axis = out.shape.size(); is_run && axis-- > 0;) {
+    const int64_t length = out.shape[axis];
+    is_run = length <= short_run && count * length <= short_run &&
+             (length == 1 || (out.strides[axis] == count && in.strides[axis] == count));
+    if (is_run) count *= length;
+  }
+  if (!is_run) return kernels::copy(out, in);
+  std::copy_n(in.data, count * itemsize(in.dtype), out.data);
+}
 
 }  // namespace serrate::ops

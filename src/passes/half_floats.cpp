@@ -38,7 +38,7 @@ void add_product_types(const Graph& graph, std::set<DType>& types) {
         in_file[id] = in_file[*half];
     }
     if (is_product(node.op->name()) && is_float(in_file[node.outputs[0]])) types.insert(in_file[node.outputs[0]]);
-    if (const auto* control = dynamic_cast<const graph::Control*>(node.op.get())) {
+    if (const graph::Control* control = as_control(node)) {
       for (const graph::Body& body : control->bodies()) add_product_types(body.graph, types);
     }
   }
@@ -114,7 +114,7 @@ class Widener {
       if (id == omitted || !is_cast_[id] || !node.op->moves(index)) continue;
       for (const ValueId result : node.outputs) is_cast_[result] = true;
     }
-    const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
+    const graph::Control* control = as_control(node);
     if (control == nullptr) return target_.add(node.op, std::move(inputs));
     std::vector<graph::Body> bodies = control->bodies();
     for (graph::Body& body : bodies) body.graph = Widener(body.graph, constants_).run(true);

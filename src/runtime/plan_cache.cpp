@@ -5,6 +5,7 @@
 #include "base/fork_delay.h"
 #include "graph/builder.h"
 #include "onnx/importer.h"
+#include "passes/bodies.h"
 #include "passes/half_floats.h"
 
 namespace serrate::runtime {
@@ -65,6 +66,7 @@ VariantPointer PlanCache::variant_for(const VariantKey& key, std::span<const ops
 VariantPointer PlanCache::make_variant(const onnx::File& file, const VariantKey& key, onnx::Imported imported) const {
   if (edit_) edit_(imported.graph);
   if (context_.widens_half_floats) imported.graph = passes::widen_half_floats(imported.graph);
+  if (!passes::is_off(context_.switches.off, "bodies")) passes::simplify_bodies(imported.graph);
   return std::make_shared<Variant>(key, file, std::move(imported), context_, options_);
 }
 

@@ -21,7 +21,8 @@ TEST(Recur, ASequenceEndsInTheSameStateInAnyCompany) {
       const RecurrentInputs inputs{.gates = gates.block(),
                                    .lengths = contiguous(lengths.data(), DType::int64, Dims{batch}),
                                    .extra = extra.block()};
-      recur(states.block(), last.block(), RandomFloats(random, last.shape).block(), inputs, weights,
+      const RandomFloats memory(random, last.shape);
+      recur(std::array{RecurrentBatch{states.block(), last.block(), memory.block(), inputs}}, weights,
             {.cell = cell, .functions = {{}, {}, {}}, .reverse = true});
       return last.values;
     };
@@ -32,6 +33,32 @@ TEST(Recur, ASequenceEndsInTheSameStateInAnyCompany) {
     together.resize(width);
     EXPECT_EQ(together, last_states(first, {3}));
   }
+}
+
+TEST(Recur, TheUsualCellsAgreeWithTheGeneralOnes) {
+  std::mt19937 random(0);
+  constexpr int64_t width = 21;
+  const GateFunction sigmoid{GateFunction::Kind::sigmoid};
+  on_every_target([&] {
+    for (const Cell cell : {Cell::gru, Cell::lstm}) {
+      const StateWeights weights(cell, RandomFloats(random, {gate_count(cell) * width, width}).block());
+      const RandomFloats gates(random, {3, 2, gate_count(cell) * width});
+      const RandomFloats bias(random, {width});
+      // A clip that bounds nothing still asks for the general way.
+      const auto states_with = [&](std::optional<double> clip) {
+        const RandomFloats states(random, {3, 2, width});
+        const RandomFloats last(random, {2, width});
+        const RandomFloats memory(random, last.shape);
+        const RecurrentInputs inputs{.gates = gates.block(), .extra = cell == Cell::gru ? bias.block() : Strided()};
+        recur(std::array{RecurrentBatch{states.block(), last.block(), memory.block(), inputs}}, weights,
+              {.cell = cell, .functions = {sigmoid, {}, {}}, .clip = clip, .resets_last = true});
+        return states.values;
+      };
+      const std::vector<float> usual = states_with(std::nullopt);
+      const std::vector<float> general = states_with(1e9);
+      for (size_t k = 0; k < usual.size(); ++k) EXPECT_NEAR(usual[k], general[k], 1e-5);
+    }
+  });
 }
 
 TEST(RotatePairs, AQuarterTurnSwapsEachPairAndLeavesTheRest) {

@@ -40,6 +40,7 @@ class WithPreparedWeights final : public ops::Operator {
   std::vector<ops::Rows> rows(const ops::Inference& in, const ops::Type& out) const override {
     return neutral_->rows(in, out);
   }
+  bool takes_offsets() const override { return neutral_->takes_offsets(); }
 
  private:
   ops::OperatorPointer neutral_;

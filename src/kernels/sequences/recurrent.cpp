@@ -9,6 +9,7 @@
 #include "kernels/elementwise/float_runs.h"
 #include "kernels/elementwise/quantize.h"
 #include "kernels/products/matmul.h"
+#include "kernels/sequences/cell_steps.h"
 
 namespace serrate::kernels {
 namespace {
@@ -48,68 +49,104 @@ void activate(const GateFunction& function, T* x, int64_t count) {
   for (int64_t k = 0; k < count; ++k) x[k] = static_cast<T>(apply(function, x[k]));
 }
 
+/// One item of a batch.
+struct Item {
+  const RecurrentBatch* batch;
+  int64_t index;
+  int64_t length;
+};
+
+/// Whether cell_steps.h has a kernel for it.
+bool is_usual(const Recurrence& recurrence, const RecurrentInputs& inputs) {
+  for (size_t index = 0; index < recurrence.functions.size(); ++index) {
+    if (recurrence.functions[index].kind != (index == 0 ? Kind::sigmoid : Kind::tanh)) return false;
+  }
+  if (inputs.gates.dtype != DType::float32 || recurrence.clip) return false;
+  if (recurrence.cell == Cell::gru) return recurrence.resets_last;
+  return recurrence.cell == Cell::lstm && !recurrence.couples_gates && inputs.extra.data == nullptr;
+}
+
 /// Takes some of the sequences through all their steps. They are held longest first, so that those that are still
 /// running are one block of rows.
 template <class T>
 class Stepper {
  public:
-  Stepper(const RecurrentInputs& inputs, const StateWeights& weights, const Recurrence& recurrence,
-          std::vector<int64_t> sequences)
-      : inputs_(inputs),
-        weights_(weights),
+  Stepper(const RecurrentInputs& first, const StateWeights& weights, const Recurrence& recurrence,
+          std::vector<Item> items)
+      : weights_(weights),
         recurrence_(recurrence),
-        sequences_(std::move(sequences)),
-        width_(inputs.gates.shape[2] / gate_count(recurrence.cell)),
-        extra_(inputs.extra.as<T>()),
-        states_(initial(inputs.state)),
-        memories_(initial(inputs.memory)),
+        items_(std::move(items)),
+        width_(first.gates.shape[2] / gate_count(recurrence.cell)),
+        extra_(first.extra.as<T>()),
+        scales_(first.scales.as<float>()),
+        is_usual_(is_usual(recurrence, first)),
+        states_(initial(&RecurrentInputs::state)),
+        memories_(initial(&RecurrentInputs::memory)),
         sums_(states_.size() * gate_count(recurrence.cell)),
         products_(states_.size()) {}
 
-  void run(const Strided& states, const Strided& last_state, const Strided& last_memory) {
-    int64_t rows = std::ssize(sequences_);
+  void run() {
+    int64_t rows = std::ssize(items_);
     for (step_ = 0;; ++step_) {
       // As in ONNX Runtime, the last state of a sequence is quantised once more with those that go on.
       const int64_t previous_rows = rows;
-      while (rows > 0 && length(rows - 1) <= step_) --rows;
+      while (rows > 0 && items_[rows - 1].length <= step_) --rows;
       if (rows == 0) break;
-      const float* scales = inputs_.scales.as<float>();
-      weights_.multiply(0, sums_.data(), states_.data(), scales != nullptr ? previous_rows : rows, scales);
-      if (recurrence_.cell == Cell::gru) step_gru(rows);
-      for (int64_t row = 0; row < rows; ++row) {
-        if (recurrence_.cell == Cell::plain) step_plain(row);
-        if (recurrence_.cell == Cell::lstm) step_lstm(row);
-        std::copy_n(state(row), width_, states.as<T>() + place(row) * width_);
-      }
+      weights_.multiply(0, sums_.data(), states_.data(), scales_ != nullptr ? previous_rows : rows, scales_);
+      is_usual_ ? step_usual(rows) : step_any(rows);
     }
-    for (int64_t row = 0; row < std::ssize(sequences_); ++row) {
-      const int64_t sequence = sequences_[row];
-      for (int64_t step = length(row); step < states.shape[0]; ++step) {
-        std::fill_n(states.as<T>() + (step * states.shape[1] + sequence) * width_, width_, 0);
+    for (int64_t row = 0; row < std::ssize(items_); ++row) {
+      const auto& [batch, index, length] = items_[row];
+      const Strided& states = batch->states;
+      for (int64_t step = length; step < states.shape[0]; ++step) {
+        std::fill_n(states.as<T>() + (step * states.shape[1] + index) * width_, width_, 0);
       }
       for (int64_t k = 0; k < width_; ++k) {
-        last_state.as<T>()[sequence * width_ + k] = length(row) > 0 ? state(row)[k] : 0;
-        last_memory.as<T>()[sequence * width_ + k] = length(row) > 0 ? memories_[row * width_ + k] : 0;
+        batch->last_state.template as<T>()[index * width_ + k] = length > 0 ? state(row)[k] : 0;
+        batch->last_memory.template as<T>()[index * width_ + k] = length > 0 ? memories_[row * width_ + k] : 0;
       }
     }
   }
 
  private:
-  std::vector<T> initial(const Strided& given) const {
-    std::vector<T> rows(sequences_.size() * width_);
-    for (size_t row = 0; row < sequences_.size() && given.data != nullptr; ++row) {
-      std::copy_n(given.as<T>() + sequences_[row] * width_, width_, &rows[row * width_]);
+  std::vector<T> initial(Strided RecurrentInputs::*input) const {
+    std::vector<T> rows(items_.size() * width_);
+    for (size_t row = 0; row < items_.size(); ++row) {
+      const Strided& given = items_[row].batch->inputs.*input;
+      if (given.data != nullptr) std::copy_n(given.as<T>() + items_[row].index * width_, width_, &rows[row * width_]);
     }
     return rows;
   }
 
-  int64_t length(int64_t row) const { return inputs_.lengths.as<int64_t>()[sequences_[row]]; }
-  /// Among all (steps, batch), at the current step.
-  int64_t place(int64_t row) const {
-    return (recurrence_.reverse ? length(row) - 1 - step_ : step_) * inputs_.gates.shape[1] + sequences_[row];
+  /// The row of a (steps, batch, any) block of the item's batch, at the current step.
+  T* at_step(const Item& item, const Strided& block) const {
+    const int64_t step = recurrence_.reverse ? item.length - 1 - step_ : step_;
+    return block.as<T>() + (step * block.shape[1] + item.index) * block.shape[2];
   }
-  const T* given(int64_t row) const { return inputs_.gates.as<T>() + place(row) * inputs_.gates.shape[2]; }
+  const T* given(int64_t row) const { return at_step(items_[row], items_[row].batch->inputs.gates); }
+  T* out(int64_t row) const { return at_step(items_[row], items_[row].batch->states); }
   T* state(int64_t row) { return &states_[row * width_]; }
+
+  void step_usual(int64_t rows) {
+    if constexpr (std::is_same_v<T, float>) {
+      const bool is_gru = recurrence_.cell == Cell::gru;
+      if (is_gru) weights_.multiply(1, products_.data(), states_.data(), rows);
+      for (int64_t row = 0; row < rows; ++row) {
+        const CellStep step{width_, &sums_[row * (is_gru ? 2 : 4) * width_], given(row), state(row), out(row)};
+        is_gru ? step_usual_gru(step, &products_[row * width_], extra_)
+               : step_usual_lstm(step, &memories_[row * width_]);
+      }
+    }
+  }
+
+  void step_any(int64_t rows) {
+    if (recurrence_.cell == Cell::gru) step_gru(rows);
+    for (int64_t row = 0; row < rows; ++row) {
+      if (recurrence_.cell == Cell::plain) step_plain(row);
+      if (recurrence_.cell == Cell::lstm) step_lstm(row);
+      std::copy_n(state(row), width_, out(row));
+    }
+  }
 
   /// `sums = function(clip(sums + addend))`.
   void open(size_t function, T* sums, const T* addend, int64_t count) const {
@@ -172,12 +209,13 @@ class Stepper {
     for (int64_t k = 0; k < width; ++k) current[k] *= output[k];
   }
 
-  const RecurrentInputs& inputs_;
   const StateWeights& weights_;
   const Recurrence& recurrence_;
-  std::vector<int64_t> sequences_;
+  std::vector<Item> items_;
   int64_t width_;
   const T* extra_;
+  const float* scales_;
+  bool is_usual_;
   std::vector<T> states_;
   std::vector<T> memories_;
   std::vector<T> sums_;
@@ -200,14 +238,20 @@ void multiply_quantized(const PreparedIntegers& weights, void* out, const void* 
   weights.multiply(static_cast<std::byte*>(out), quantized, zero_block, {step, scales});
 }
 
-std::vector<int64_t> checked_lengths(const RecurrentInputs& inputs) {
-  const int64_t steps = inputs.gates.shape[0];
-  std::vector<int64_t> lengths(inputs.gates.shape[1], steps);
-  if (inputs.lengths.data != nullptr) std::copy_n(inputs.lengths.as<int64_t>(), lengths.size(), lengths.begin());
-  for (const int64_t length : lengths) {
-    if (length < 0 || length > steps) fail(ErrorKind::value, "expected lengths from 0 to {}, got {}", steps, length);
+/// The longest comes first.
+std::vector<Item> items_of(std::span<const RecurrentBatch> batches) {
+  std::vector<Item> items;
+  for (const RecurrentBatch& batch : batches) {
+    const int64_t steps = batch.inputs.gates.shape[0];
+    const auto* lengths = batch.inputs.lengths.as<int64_t>();
+    for (int64_t index = 0; index < batch.inputs.gates.shape[1]; ++index) {
+      const int64_t length = lengths != nullptr ? lengths[index] : steps;
+      if (length < 0 || length > steps) fail(ErrorKind::value, "expected lengths from 0 to {}, got {}", steps, length);
+      items.push_back({&batch, index, length});
+    }
   }
-  return lengths;
+  std::ranges::sort(items, std::greater(), &Item::length);
+  return items;
 }
 
 }  // namespace
@@ -239,24 +283,24 @@ void StateWeights::multiply(size_t part, void* out, const void* states, int64_t 
          contiguous(states, plain.dtype, Dims{rows, plain.shape[0]}), plain);
 }
 
-void recur(const Strided& states, const Strided& last_state, const Strided& last_memory, const RecurrentInputs& inputs,
-           const StateWeights& weights, const Recurrence& recurrence) {
-  if (element_count(last_state.shape) == 0) return;
-  const std::vector<int64_t> lengths = checked_lengths(inputs);
-  RecurrentInputs complete = inputs;
-  complete.lengths = contiguous(lengths.data(), DType::int64, Dims{std::ssize(lengths)});
-  const int64_t work = inputs.gates.shape[0] * inputs.gates.shape[2] * states.shape[2];
+void recur(std::span<const RecurrentBatch> batches, const StateWeights& weights, const Recurrence& recurrence) {
+  const RecurrentInputs& first = batches[0].inputs;
+  const int64_t width = batches[0].states.shape[2];
+  if (width == 0) return;
+  const std::vector<Item> items = items_of(batches);
+  if (items.empty()) return;
+  const int64_t work = items[0].length * first.gates.shape[2] * width;
+  const int64_t most_parts = std::ssize(items) / std::max(thread_work / (work + 1), least_rows);
   // States that are quantised together must stay together, or the results would depend on the number of threads.
-  const int64_t grain =
-      inputs.scales.data != nullptr ? std::ssize(lengths) : std::max(thread_work / (work + 1), least_rows);
-  parallel_for(std::ssize(lengths), grain, [&](int64_t begin, int64_t end) {
-    std::vector<int64_t> sequences;
-    for (int64_t sequence = begin; sequence < end; ++sequence) sequences.push_back(sequence);
-    std::sort(sequences.begin(), sequences.end(), [&](int64_t a, int64_t b) { return lengths[a] > lengths[b]; });
-    if (states.dtype == DType::float32) {
-      Stepper<float>(complete, weights, recurrence, std::move(sequences)).run(states, last_state, last_memory);
+  const int64_t parts = first.scales.data != nullptr ? 1 : std::clamp<int64_t>(most_parts, 1, available_threads());
+  parallel_each(parts, [&](int64_t part, int /*worker*/) {
+    // Dealt out in turn, each thread's sequences are about as long as the others'.
+    std::vector<Item> own;
+    for (int64_t index = part; index < std::ssize(items); index += parts) own.push_back(items[index]);
+    if (first.gates.dtype == DType::float32) {
+      Stepper<float>(first, weights, recurrence, std::move(own)).run();
     } else {
-      Stepper<double>(complete, weights, recurrence, std::move(sequences)).run(states, last_state, last_memory);
+      Stepper<double>(first, weights, recurrence, std::move(own)).run();
     }
   });
 }

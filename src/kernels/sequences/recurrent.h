@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/memory.h"
@@ -88,9 +89,17 @@ struct RecurrentInputs {
   Strided scales;
 };
 
-/// `states` is (steps, batch, width), and the others (batch, width). Steps past a length give zeros, and so do the last
-/// state and memory of an empty sequence.
-void recur(const Strided& states, const Strided& last_state, const Strided& last_memory, const RecurrentInputs& inputs,
-           const StateWeights& weights, const Recurrence& recurrence);
+/// A batch of sequences, and where its results go. `states` is (steps, batch, width), and the other two (batch, width).
+/// Steps past a length give zeros, and so do the last state and memory of an empty sequence.
+struct RecurrentBatch {
+  Strided states;
+  Strided last_state;
+  Strided last_memory;
+  RecurrentInputs inputs;
+};
+
+/// The sequences of all batches step together, so that they share each reading of the weights. They all take the
+/// `extra` and the `scales` of the first.
+void recur(std::span<const RecurrentBatch> batches, const StateWeights& weights, const Recurrence& recurrence);
 
 }  // namespace serrate::kernels

@@ -24,11 +24,12 @@ ValueIds checked_iteration(const Iteration& iteration, BuildIteration build) {
   return results;
 }
 
-/// Builds the body again and again, until what an iteration gives fits what it takes.
+/// Builds the body again and again, until what an iteration gives fits what it takes. A value that an iteration hands
+/// on as it came is not carried, so that the weights among those are constants of the body.
 class LoopBuilder {
  public:
   LoopBuilder(const Iteration& first, BuildIteration build)
-      : first_(first), build_(build), context_(first.level.context) {
+      : first_(first), build_(build), context_(first.level.context), is_fixed_(first.carried.size()) {
     for (const ValueId id : first.carried) forms_.push_back(form_of(first.level.graph, context_, id));
     take_initial_types();
   }
@@ -40,9 +41,12 @@ class LoopBuilder {
     while (true) {
       Level body(context_, &first_.level);
       const ValueIds results = build_iteration(body);
+      if (fix_unchanged_values(results)) continue;
       std::vector<Form> forms;
       for (size_t index = 0; index < forms_.size(); ++index) {
-        const std::optional<Form> form = common_form(forms_[index], form_of(body.graph, context_, results[1 + index]));
+        const std::optional<Form> form =
+            is_fixed_[index] ? forms_[index]
+                             : common_form(forms_[index], form_of(body.graph, context_, results[1 + index]));
         if (!form) return std::nullopt;
         forms.push_back(*form);
       }
@@ -81,11 +85,27 @@ class LoopBuilder {
     ValueIds inputs;
     for (const graph::Type& type : types_) inputs.push_back(body.input("carried", type));
     std::span<const ValueId> rest = inputs;
-    for (const Form& form : forms_) iteration.carried.push_back(take_value(context_, form, rest));
+    for (size_t index = 0; index < forms_.size(); ++index) {
+      iteration.carried.push_back(is_fixed_[index] ? body.bring(first_.level, first_.carried[index], "fixed")
+                                                   : take_value(context_, forms_[index], rest));
+    }
+    given_ = iteration.carried;
     if (first_.level.graph[first_.number].scalar() != 0.0) {
       iteration.number = body.graph.add("add", {iteration.number, body.bring(first_.level, first_.number)});
     }
     return checked_iteration(iteration, build_);
+  }
+
+  bool fix_unchanged_values(const ValueIds& results) {
+    bool found = false;
+    for (size_t index = 0; index < forms_.size(); ++index) {
+      if (is_fixed_[index] || results[1 + index] != given_[index]) continue;
+      found = true;
+      is_fixed_[index] = true;
+      forms_[index] = {Form::Kind::nothing};
+    }
+    if (found) take_initial_types();
+    return found;
   }
 
   bool open_changed_lengths(const graph::Builder& body, const ValueIds& outputs) {
@@ -107,11 +127,13 @@ class LoopBuilder {
     inputs.insert(inputs.end(), body.captured().begin(), body.captured().end());
     ValueIds tensors;
     if (outputs.size() > 1) {
-      tensors = first_.level.graph.add(graph::loop(std::move(body).finish(outputs), initial_.size()), inputs);
+      tensors = first_.level.graph.add(graph::loop(std::move(body).finish(outputs), {initial_.size()}), inputs);
     }
     std::span<const ValueId> rest = tensors;
     ValueIds results;
-    for (const Form& form : forms_) results.push_back(take_value(context_, form, rest));
+    for (size_t index = 0; index < forms_.size(); ++index) {
+      results.push_back(is_fixed_[index] ? first_.carried[index] : take_value(context_, forms_[index], rest));
+    }
     results.insert(results.end(), rest.begin(), rest.end());
     return results;
   }
@@ -120,7 +142,11 @@ class LoopBuilder {
   BuildIteration build_;
   Context& context_;
   const graph::Expr open_ = graph::Expr::unknown("open");
+  /// For each of the file's carried values. One that is fixed has a form without tensors.
+  std::vector<bool> is_fixed_;
   std::vector<Form> forms_;
+  /// Those values as the last body that was built got them.
+  ValueIds given_;
   /// The tensors that stand for the carried values, and their types in any iteration.
   ValueIds initial_;
   std::vector<graph::Type> types_;

@@ -55,11 +55,22 @@ ValueId checked_position(Builder& graph, const Sequence& sequence, ValueId posit
   return graph[given].scalar().value_or(-1) >= 0 ? given : checked;
 }
 
+/// How many elements the tensors from `first` up to `last` have.
+ValueId count_between(Builder& graph, const Sequence& table, ValueId first, ValueId last) {
+  const ValueId shapes = slice_along(graph, table.shapes, 0, first, last);
+  const ValueId counts = graph.add("reduce_prod", {shapes, graph.integers({1})}, {{"keepdims", 0}});
+  return graph.add("reduce_sum", {counts, graph.integers({0})}, {{"keepdims", 0}});
+}
+
 /// Where the elements of the tensor at that place start.
 ValueId offset_of(Builder& graph, const Sequence& table, ValueId place) {
-  const ValueId before = slice_along(graph, table.shapes, 0, integer(graph, 0), place);
-  const ValueId counts = graph.add("reduce_prod", {before, graph.integers({1})}, {{"keepdims", 0}});
-  return graph.add("reduce_sum", {counts, graph.integers({0})}, {{"keepdims", 0}});
+  return count_between(graph, table, integer(graph, 0), place);
+}
+
+/// The same in less time for a place near the end, as where a loop reads what it has appended last.
+ValueId offset_from_end(Builder& graph, const Sequence& table, ValueId place) {
+  const ValueId after = count_between(graph, table, place, length_of(graph, table));
+  return graph.add("sub", {length_along(graph, table.elements, 0), after});
 }
 
 /// With the tensors from `first` to `last` replaced by `item`, or by none.
@@ -140,19 +151,25 @@ ValueId item_at(Builder& graph, const Sequence& sequence, ValueId position) {
   if (const std::optional<int64_t> known = known_place(graph, sequence, place)) return (*sequence.items)[*known];
   if (const std::optional<Sequence::Cut>& cut = sequence.cut) {
     if (!cut->keeps_axis) return graph.add("gather", {cut->whole, place}, {{"axis", cut->axis}});
+    if (graph[cut->step].scalar() == 1.0) {
+      const ValueId row = graph.add("gather", {cut->whole, place}, {{"axis", cut->axis}});
+      return graph.add("unsqueeze", {row, graph.integers({cut->axis})});
+    }
     const ValueId start = graph.add("mul", {place, cut->step});
     const ValueId end = graph.add("add", {start, cut->step});
     return with_lengths(graph, slice_along(graph, cut->whole, cut->axis, start, end), sequence.lengths);
   }
   const Sequence table = as_table(graph, sequence);
-  const ValueId elements = slice_along(graph, table.elements, 0, offset_of(graph, table, place),
-                                       offset_of(graph, table, next(graph, place)));
+  const bool is_from_end = graph[position].scalar().value_or(0) < 0;
+  const ValueId start = is_from_end ? offset_from_end(graph, table, place) : offset_of(graph, table, place);
+  const ValueId end = graph.add("add", {start, count_between(graph, table, place, next(graph, place))});
+  const ValueId elements = slice_along(graph, table.elements, 0, start, end);
   const ValueId shape = graph.add("gather", {table.shapes, place});
   return with_lengths(graph, graph.add("reshape", {elements, shape}, {{"allowzero", 1}}), table.lengths);
 }
 
 Sequence with_item(Builder& graph, const Sequence& sequence, ValueId item, ValueId position) {
-  const bool appends = position == graph::omitted;
+  const bool appends = position == graph::omitted || position == length_of(graph, sequence);
   const ValueId place = appends ? length_of(graph, sequence) : checked_position(graph, sequence, position, true);
   if (const std::optional<int64_t> known = editable_place(graph, sequence, place)) {
     ValueIds items = *sequence.items;

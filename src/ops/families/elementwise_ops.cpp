@@ -7,6 +7,7 @@
 #include "kernels/copy.h"
 #include "kernels/elementwise/activations.h"
 #include "kernels/elementwise/elementwise.h"
+#include "kernels/elementwise/float_runs.h"
 #include "ops/operator.h"
 
 namespace serrate::ops {
@@ -75,6 +76,13 @@ void expect(const Inference& in, Accepts accepts) {
   if (accepts == Accepts::bools) in.expect_bools(0);
 }
 
+/// The number of results, if the operands are float32 and so few that setting up a general loop would take a good part
+/// of the time. Otherwise 0.
+int64_t short_float_run(const Call& call) {
+  const int64_t count = call[0].dtype == DType::float32 ? element_count(call.out().shape) : 0;
+  return count <= 1 << 14 ? count : 0;
+}
+
 class UnaryOperator : public Elementwise {
  public:
   UnaryOperator(Unary function, Accepts accepts) : function_(function), accepts_(accepts) {}
@@ -84,7 +92,13 @@ class UnaryOperator : public Elementwise {
     return {{kernels::gives_bool(function_) ? DType::boolean : in[0].dtype, in[0].shape}};
   }
 
-  void evaluate(const Call& call) const override { kernels::unary(function_, call.out(), call[0]); }
+  void evaluate(const Call& call) const override {
+    const int64_t count = short_float_run(call);
+    if (const kernels::UnaryRun run = count > 0 ? kernels::float_run(function_) : nullptr) {
+      return run(call.out().as<float>(), call[0].as<float>(), count);
+    }
+    kernels::unary(function_, call.out(), call[0]);
+  }
 
   Labels labels() const override {
     const bool rounds =
@@ -117,7 +131,18 @@ class BinaryOperator : public Elementwise {
     return {{kernels::gives_bool(function_) ? DType::boolean : dtype, in.broadcast(in[0].shape, in[1].shape)}};
   }
 
-  void evaluate(const Call& call) const override { kernels::binary(function_, call.out(), call[0], call[1]); }
+  void evaluate(const Call& call) const override {
+    const int64_t count = short_float_run(call);
+    if (const kernels::BinaryRun run = count > 0 ? kernels::float_run(function_) : nullptr) {
+      const int64_t a = element_count(call[0].shape);
+      const int64_t b = element_count(call[1].shape);
+      if ((a == count || a == 1) && (b == count || b == 1)) {
+        return run(call.out().data, call[0].as<float>(), a == count ? 1 : 0, call[1].as<float>(), b == count ? 1 : 0,
+                   count);
+      }
+    }
+    kernels::binary(function_, call.out(), call[0], call[1]);
+  }
 
   bool computes_lengths(size_t /*input*/) const override {
     return function_ == Binary::add || function_ == Binary::subtract || function_ == Binary::multiply ||

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "kernels/sequences/recurrent.h"
+#include "ops/chunk.h"
 #include "ops/layer.h"
 
 namespace serrate::ops {
@@ -110,22 +111,41 @@ class Recurrent : public Operator, public PreparesWeights<kernels::StateWeights>
     return {{in[0].dtype, {gates[0], gates[1], width}}, last, last};
   }
 
-  void evaluate(const Call& call) const override { evaluate_with(prepare(call), call); }
+  /// States that are quantised together are those of one sample.
+  bool takes_offsets() const override { return !has_bytes_; }
+
+  void evaluate(const Call& call) const override {
+    if (!varies(call, 1)) return evaluate_with(prepare(call), call);
+    for_each_sample(call, [&](const Call& own) { evaluate(own); });
+  }
   kernels::StateWeights prepare(const Call& call) const override {
     if (has_bytes_) return {call[1], call[weight_zeros_input]};
     return {recurrence_.cell, call[1]};
   }
   void evaluate_with(const kernels::StateWeights& weights, const Call& call) const override {
-    const auto optional = [&](size_t index) { return call.has(index) ? call[index] : Strided(); };
-    kernels::recur(call.outputs[0], call.outputs[1], call.outputs[2],
-                   {call[0], optional(rest_), optional(rest_ + 1), optional(rest_ + 2), optional(rest_ + 3),
-                    has_bytes_ ? call[2] : Strided()},
-                   weights, recurrence_);
+    if (varies(call, rest_ + 3)) return for_each_sample(call, [&](const Call& own) { evaluate_with(weights, own); });
+    std::vector<kernels::RecurrentBatch> batches(sample_count(call));
+    for (size_t sample = 0; sample < batches.size(); ++sample) {
+      const auto input = [&](size_t index) {
+        return call.has(index) ? block_of_sample(call, index, sample) : Strided();
+      };
+      const auto output = [&](size_t index) { return block_of_sample(call, call.inputs.size() + index, sample); };
+      batches[sample] = {output(0),
+                         output(1),
+                         output(2),
+                         {input(0), input(rest_), input(rest_ + 1), input(rest_ + 2), input(rest_ + 3),
+                          has_bytes_ ? call[2] : Strided()}};
+    }
+    kernels::recur(batches, weights, recurrence_);
   }
 
   double cost(const Inference& in, const Types& out) const override { return quadratic_cost(in, out); }
 
  private:
+  static bool varies(const Call& call, size_t input) {
+    return call.has(input) && !call.samples.empty() && !call.samples[input].offsets.empty();
+  }
+
   bool has_bytes_;
   /// The first of the optional inputs.
   size_t rest_;

@@ -26,7 +26,10 @@ Pattern exact_gelu() {
 Pattern tanh_gelu() {
   const Pattern x = any("x");
   const Pattern cube = either({op("pow", {x, number(3)}), op("mul", {x, op("mul", {x, x})})});
-  const Pattern inner = op("add", {x, op("mul", {cube, number(0.044715)})});
+  const Pattern factor = number(0.044715);
+  // JAX's exporter starts from the factor.
+  const Pattern term = either({op("mul", {cube, factor}), op("mul", {x, op("mul", {x, op("mul", {x, factor})})})});
+  const Pattern inner = op("add", {x, term});
   return gated(op("tanh", {op("mul", {inner, number(std::sqrt(2 / std::numbers::pi))})}));
 }
 

@@ -4,9 +4,11 @@
 
 namespace serrate::runtime {
 
-Chunks cut_into_chunks(std::span<int64_t> samples, std::span<const float> sizes, double target, int threads) {
+Chunks cut_into_chunks(std::span<int64_t> samples, std::span<const float> sizes, double target, int threads,
+                       double largest) {
   // In a smaller chunk than this, reading the weights takes as long as multiplying by them.
   const double smallest = target / 4;
+  target = std::max(target, largest);
   double remaining = 0;
   for (const int64_t sample : samples) remaining += sizes[sample];
 

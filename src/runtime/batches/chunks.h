@@ -15,7 +15,8 @@ struct Chunks {
 };
 
 /// Reorders `samples`, and cuts them into chunks of about `target` that keep all threads busy to the end. `sizes` has
-/// an entry for every sample of the batch.
-Chunks cut_into_chunks(std::span<int64_t> samples, std::span<const float> sizes, double target, int threads);
+/// an entry for every sample of the batch. Where all threads have enough to do, chunks grow up to `largest`.
+Chunks cut_into_chunks(std::span<int64_t> samples, std::span<const float> sizes, double target, int threads,
+                       double largest = 0);
 
 }  // namespace serrate::runtime

@@ -179,7 +179,7 @@ class Mapping {
     if (plan.backend().has_own_memory()) {
       std::ranges::stable_sort(group.samples, std::greater(), [&](int64_t sample) { return sizes_[sample]; });
     }
-    const Chunks chunks = cut_into_chunks(group.samples, sizes_, plan.chunk_size(), workers);
+    const Chunks chunks = cut_into_chunks(group.samples, sizes_, plan.chunk_size(), workers, plan.largest_chunk_size());
     for (const std::span<const int64_t> samples : chunks.wide) run_alone(group, schedule, frame_of(0), samples);
     std::vector<char> has_run(chunks.narrow.size());
     parallel_each(std::ssize(chunks.narrow), [&](int64_t index, int worker) {

@@ -1,10 +1,11 @@
 #include "runtime/plans/plan.h"
 
 #include <algorithm>
-#include <map>
+#include <numeric>
 
 #include "base/fail.h"
-#include "graph/control.h"
+#include "ops/draw.h"
+#include "passes/bodies.h"
 #include "runtime/plans/plan_set.h"
 
 namespace serrate::runtime {
@@ -18,39 +19,17 @@ using Mode = passes::Placement::Mode;
 constexpr double sample_overhead = 64;
 /// Adding a value to the estimate takes time for each term that it has, so their number is bounded.
 constexpr size_t most_size_terms = 64;
+/// How many usual chunks make one for samples that go through time together.
+constexpr double stepping_chunks = 4;
 
-std::string remark(const passes::Placement& placement) {
-  switch (placement.mode) {
-    case Mode::once: return "once for all samples";
-    case Mode::view: return "free";
-    case Mode::packed: return "packed";
-    case Mode::by_offsets: return "packed, with each sample's offsets";
-    case Mode::per_sample: break;
-  }
-  return "per sample: " + placement.reason;
+bool steps_through_time(const graph::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const graph::Node& node) {
+    const std::string_view name = node.op->name();
+    return name == "loop" || name == "lstm" || name == "gru" || name == "rnn";
+  });
 }
 
 }  // namespace
-
-void Slot::reset(DType type, size_t axes) {
-  dtype = type;
-  rank = axes;
-  lengths.clear();
-  offsets.assign(1, 0);
-}
-
-void Slot::append(std::span<const int64_t> shape) {
-  for (const int64_t length : shape) {
-    if (length < 0) fail(ErrorKind::value, "{} is no shape", shape_text(shape));
-    lengths.push_back(length);
-  }
-  offsets.push_back(checked_add(offsets.back(), checked_multiply(element_count(shape), itemsize(dtype))));
-}
-
-void Slot::repeat_last() {
-  for (size_t axis = 0; axis < rank; ++axis) lengths.push_back(lengths[lengths.size() - rank]);
-  offsets.push_back(checked_add(offsets.back(), offsets.back() - offsets[offsets.size() - 2]));
-}
 
 Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assumptions& assumptions,
            const PlanContext& context)
@@ -87,33 +66,114 @@ Plan::Plan(const graph::Graph& imported, const Feeds& feeds, const passes::Assum
   for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
     if (node->op->is_folded_view() && reaches_result_[node->outputs[0]]) reaches_result_[node->inputs[0]] = true;
   }
-  for (const graph::Node& node : graph_.nodes) {
-    std::vector<std::unique_ptr<PlanSet>>& plan_sets = bodies_.emplace_back();
-    const auto* control = dynamic_cast<const graph::Control*>(node.op.get());
-    if (control == nullptr) continue;
-    const Feed feed{.is_repeated = use.is_repeated || control->name() == "loop"};
-    for (const graph::Body& body : control->bodies()) {
-      plan_sets.push_back(std::make_unique<PlanSet>(body.graph, context, Feeds(body.graph.inputs.size(), feed)));
-    }
-  }
-  estimate_sample_size();
+  note_facts(feeds);
+  plan_bodies(use.is_repeated);
+  std::vector<size_t> outputs(graph_.outputs.size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  whole_schedule_ = schedule(outputs);
+  is_loop_body_ = !feeds.empty() && feeds[0].counts;
+  if (is_loop_body_) schedule_iterations(feeds);
+  // An iteration reads little of a sequence that the loop goes along.
+  estimate_sample_size(!is_loop_body_);
+  const bool steps = !backend().has_own_memory() && steps_through_time(graph_);
+  largest_chunk_size_ = chunk_size_ * (steps ? stepping_chunks : 1);
 }
 
 Plan::~Plan() = default;
 
-void Plan::estimate_sample_size() {
-  const auto count = [&](ValueId id) {
+void Plan::note_facts(const Feeds& feeds) {
+  const auto is_closed = [&](ValueId id) { return id == graph::omitted || ops::all_closed(graph_[id].shape); };
+  for (const graph::Node& node : graph_.nodes) {
+    NodeFacts& facts = facts_.emplace_back();
+    facts.produces = dynamic_cast<const ops::Producer*>(node.op.get()) != nullptr;
+    facts.draws = node.inputs.empty() && ops::is_draw(*node.op);
+    facts.is_steady = std::ranges::all_of(node.inputs, is_closed) && std::ranges::all_of(node.outputs, is_closed);
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      if (node.inputs[index] == graph::omitted || !node.op->shape_reads(index)) continue;
+      const graph::Value& read = graph_[node.inputs[index]];
+      facts.is_steady = facts.is_steady && (read.is_constant() || (read.contents && ops::all_closed(*read.contents)));
+    }
+  }
+  for (size_t index = 0; index < feeds.size(); ++index) {
+    if (!feeds[index].is_carried) continue;
+    const graph::Value& after = graph_[graph_.outputs[index - 1].value];
+    if (after.producer < 0 || after.device != ops::Device::host) continue;
+    const graph::Node& node = graph_.nodes[after.producer];
+    if (node.op->appends_inputs() && node.inputs[0] == graph_.inputs[index].value)
+      facts_[after.producer].appends = true;
+  }
+}
+
+void Plan::plan_bodies(bool is_repeated) {
+  for (const graph::Node& node : graph_.nodes) {
+    std::vector<std::unique_ptr<PlanSet>>& plan_sets = bodies_.emplace_back();
+    const graph::Control* control = as_control(node);
+    for (size_t body = 0; control != nullptr && body < control->bodies().size(); ++body) {
+      const graph::Graph* graph = &control->bodies()[body].graph;
+      if (std::optional<graph::Graph> narrowed = passes::narrowed_body(graph_, node, body)) {
+        graph = &narrowed_bodies_.emplace_back(std::move(*narrowed));
+      }
+      const std::optional<graph::LoopForm> form = control->loop_form();
+      Feeds feeds;
+      for (size_t index = 0; index < graph->inputs.size(); ++index) {
+        // Samples step together, so they share the number of the iteration, and that it is taken.
+        const bool is_carried = form && index >= 2 && index < 2 + form->carried;
+        const ValueId like = is_carried ? node.outputs[0] : node.inputs[control->first_input(body) + index];
+        feeds.push_back({.varies = varies(like) && (!form || index >= 2),
+                         .is_repeated = is_repeated || form,
+                         .counts = form && index == 0,
+                         .is_carried = is_carried});
+      }
+      plan_sets.push_back(std::make_unique<PlanSet>(*graph, context_, std::move(feeds)));
+    }
+  }
+}
+
+void Plan::schedule_iterations(const Feeds& feeds) {
+  std::vector<bool> changing_inputs;
+  for (const Feed& feed : feeds) changing_inputs.push_back(feed.counts || feed.is_carried);
+  // What can differ between iterations follows from their inputs just as what can differ between samples does.
+  std::vector<bool> changes = passes::place(graph_, changing_inputs, false).varies;
+  // A device's frame starts over from its inputs when a kernel has met bad input, so it can keep nothing else.
+  for (const graph::Node& node : graph_.nodes) {
+    for (const ValueId id : node.outputs) changes[id] = changes[id] || backend().has_own_memory();
+  }
+  std::vector<bool> is_kept(graph_.values.size());
+  const auto keep = [&](ValueId id) {
+    if (id == graph::omitted || changes[id] || graph_[id].is_constant() || is_kept[id]) return;
+    is_kept[id] = true;
+    kept_values_.push_back(id);
+  };
+  for (const graph::Node& node : graph_.nodes) {
+    if (changes[node.outputs[0]]) std::ranges::for_each(node.inputs, keep);
+  }
+  for (const graph::Port& output : graph_.outputs) keep(output.value);
+  for (const auto steps : {&Schedule::once, &Schedule::varying}) {
+    for (Step& step : whole_schedule_.*steps) {
+      std::erase_if(step.last_uses, [&](ValueId id) { return bool(is_kept[id]); });
+      if (changes[graph_.nodes[step.node].outputs[0]]) (repeated_schedule_.*steps).push_back(step);
+    }
+  }
+}
+
+void Plan::estimate_sample_size(bool counts_inputs) {
+  const auto count = [&](const graph::Type& type) {
     try {
-      if (!varies(id) || !ops::all_closed(graph_[id].shape) || total_size_.terms().size() > most_size_terms) return;
-      total_size_ = total_size_ + graph_[id].count();
+      if (!ops::all_closed(type.shape) || total_size_.terms().size() > most_size_terms) return;
+      total_size_ = total_size_ + type.count();
       ++sized_values_;
     } catch (const symbolic::TooComplex&) {
       // The other values will do for an estimate.
     }
   };
-  for (const graph::Port& input : graph_.inputs) count(input.value);
+  for (const graph::Port& input : graph_.inputs) {
+    if (counts_inputs && varies(input.value)) count(graph_[input.value]);
+  }
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-    if (placement(index).mode != Mode::view) count(graph_.nodes[index].outputs[0]);
+    const graph::Node& node = graph_.nodes[index];
+    if (placement(index).mode == Mode::view || !varies(node.outputs[0])) continue;
+    count(graph_[node.outputs[0]]);
+    if (bodies_[index].size() > 1) std::ranges::for_each(passes::types_within(graph_, node), count);
   }
 }
 
@@ -168,67 +228,9 @@ Schedule Plan::schedule(std::span<const size_t> outputs) const {
   return schedule;
 }
 
-std::string Plan::assumptions_text() const {
-  std::map<int, std::string> ranges;
-  for (const graph::Type& type : graph_.input_types()) {
-    for (const Expr& length : type.shape) {
-      const symbolic::Atom* symbol = length.atom();
-      if (symbol == nullptr) continue;
-      const auto [low, high] = symbol->range;
-      ranges[symbol->slot] = high < passes::usual_lengths.high ? fmt::format("{} <= {} <= {}", low, symbol->name, high)
-                                                               : fmt::format("{} >= {}", symbol->name, low);
-    }
-  }
-  std::string text;
-  for (const auto& [slot, range] : ranges) text += (text.empty() ? ", where " : " and ") + range;
-  return text;
-}
-
 bool Plan::reads_download(const graph::Node& node) const {
   return std::ranges::any_of(
       node.inputs, [&](ValueId id) { return id != graph::omitted && graph_[id].device == ops::Device::download; });
-}
-
-std::string Plan::node_remark(size_t node) const {
-  const std::string text = remark(placement(node));
-  const graph::Node& found = graph_.nodes[node];
-  if (!backend().has_own_memory() || graph_[found.outputs[0]].device != ops::Device::host) return text;
-  return text + (reads_download(found) ? "; on the host, after a wait" : "; on the host");
-}
-
-std::string Plan::devices_text() const {
-  if (!backend().has_own_memory()) return "";
-  int on_host = 0;
-  int on_device = 0;
-  bool is_downloading = false;
-  std::string waits;
-  for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-    const graph::Node& node = graph_.nodes[index];
-    const ops::Device device = graph_[node.outputs[0]].device;
-    if (placement(index).mode != Mode::view) ++(device == ops::Device::host ? on_host : on_device);
-    is_downloading = is_downloading || device == ops::Device::download;
-    const bool sizes_on_device = device == ops::Device::backend && dynamic_cast<const ops::Producer*>(node.op.get());
-    if (!sizes_on_device && !(is_downloading && reads_download(node))) continue;
-    waits += fmt::format("{} at {}, ", sizes_on_device ? "for a shape" : "for the input", node.label);
-    is_downloading = false;
-  }
-  return fmt::format("{} nodes run on the device, and {} on the host. The host waits {}{}.\n", on_device, on_host,
-                     waits, waits.empty() ? "only for the results" : "and for the results");
-}
-
-std::string Plan::explain() const {
-  std::string fused;
-  for (const auto& [name, count] : applied_) fused += fmt::format("{}{} x{}", fused.empty() ? "" : ", ", name, count);
-  const auto count = [&](Mode mode) {
-    return std::count_if(packing_.placements.begin(), packing_.placements.end(),
-                         [&](const passes::Placement& placement) { return placement.mode == mode; });
-  };
-  return fmt::format(
-      "Fused: {}.\nUnder map, {} nodes run packed, {} per sample and {} once; {} are views, which cost nothing.\n"
-      "{}This is the plan for one sample of the types below{}. Others take a more general one.\n{}",
-      fused.empty() ? "nothing" : fused, count(Mode::packed) + count(Mode::by_offsets), count(Mode::per_sample),
-      count(Mode::once), count(Mode::view), devices_text(), assumptions_text(),
-      graph::print(graph_, [&](size_t node) { return node_remark(node); }));
 }
 
 }  // namespace serrate::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +11,7 @@
 #include "passes/fusion.h"
 #include "passes/packing.h"
 #include "passes/specialize.h"
+#include "runtime/plans/frame_state.h"
 #include "runtime/plans/plan_context.h"
 
 namespace serrate::runtime {
@@ -24,29 +26,13 @@ struct Feed {
   bool is_resident = false;
   /// The graph is the body of a loop, or lies within one.
   bool is_repeated = false;
+  /// For an input of the body of a loop: whether it counts the iterations, or else is carried through them.
+  bool counts = false;
+  bool is_carried = false;
 
   friend auto operator<=>(const Feed&, const Feed&) = default;
 };
 using Feeds = std::vector<Feed>;
-
-/// One value for a group of samples, whose row-major elements lie one after the other.
-struct Slot {
-  Bytes data;
-  DType dtype = DType::float32;
-  size_t rank = 0;
-  /// The samples' shapes, joined.
-  std::vector<int64_t> lengths;
-  /// Where each sample starts, in bytes, and where the last one ends.
-  std::vector<int64_t> offsets;
-
-  /// Empties it for samples of this type.
-  void reset(DType type, size_t axes);
-  void append(std::span<const int64_t> shape);
-  /// Appends the shape of the last sample again.
-  void repeat_last();
-  std::span<const int64_t> shape(size_t sample) const { return std::span(lengths).subspan(sample * rank, rank); }
-  std::byte* start(size_t sample) const { return data.get() + offsets[sample]; }
-};
 
 /// A node to run, and the values that nothing needs after it.
 struct Step {
@@ -58,6 +44,17 @@ struct Schedule {
   /// What is the same for all samples.
   std::vector<Step> once;
   std::vector<Step> varying;
+};
+
+/// What a frame would otherwise work out for a node each time that it runs.
+struct NodeFacts {
+  /// The symbols alone decide what its shape rule says, so the answer holds until they change.
+  bool is_steady = false;
+  /// It is an `ops::Producer`, or the `draw` node.
+  bool produces = false;
+  bool draws = false;
+  /// It appends to a value that a loop carries.
+  bool appends = false;
 };
 
 class PlanSet;
@@ -74,6 +71,8 @@ class Plan {
   const PlanContext& context() const { return context_; }
   const backends::Backend& backend() const { return *context_.backend; }
   const passes::Placement& placement(size_t node) const { return packing_.placements[node]; }
+  const NodeFacts& facts(size_t node) const { return facts_[node]; }
+  FrameStates& frame_states() const { return frame_states_; }
   bool varies(graph::ValueId id) const { return packing_.varies[id]; }
   const Slot& constant(graph::ValueId id) const { return constants_[id]; }
   /// Of a node that holds graphs, one for each. Else none.
@@ -88,6 +87,12 @@ class Plan {
 
   /// What it takes to compute these outputs.
   Schedule schedule(std::span<const size_t> outputs) const;
+  /// The same for all outputs.
+  const Schedule& whole_schedule() const { return whole_schedule_; }
+  /// For the body of a loop, whose first iteration takes the whole schedule: the steps of the later ones, and the
+  /// values that the first keeps for those. So what never changes is computed once, and only if the loop runs.
+  const Schedule& repeated_schedule() const { return repeated_schedule_; }
+  const graph::ValueIds& kept_values() const { return kept_values_; }
   /// Whether the value's memory may end up in a result of `run`.
   bool reaches_result(graph::ValueId id) const { return reaches_result_[id]; }
 
@@ -95,11 +100,22 @@ class Plan {
   double sample_size(std::span<const int64_t> symbols) const;
   /// How much of that measure to run at a time.
   double chunk_size() const { return chunk_size_; }
+  /// The same for `map`. Samples that go through time together need more company to fill a product's rows.
+  double largest_chunk_size() const { return largest_chunk_size_; }
 
   std::string explain() const;
 
  private:
-  void estimate_sample_size();
+  struct Summary;
+
+  void note_facts(const Feeds& feeds);
+  void plan_bodies(bool is_repeated);
+  void schedule_iterations(const Feeds& feeds);
+  void estimate_sample_size(bool counts_inputs);
+  /// The first plan of a body, or null if it has none.
+  const Plan* usual_body(size_t node, size_t body) const;
+  void add_to(Summary& summary) const;
+  std::string graph_text() const;
   std::string assumptions_text() const;
   std::string node_remark(size_t node) const;
   std::string devices_text() const;
@@ -109,12 +125,20 @@ class Plan {
   passes::Applied applied_;
   passes::Packing packing_;
   std::vector<Slot> constants_;
+  std::vector<NodeFacts> facts_;
+  std::deque<graph::Graph> narrowed_bodies_;
   std::vector<std::vector<std::unique_ptr<PlanSet>>> bodies_;
+  Schedule whole_schedule_;
+  bool is_loop_body_ = false;
+  Schedule repeated_schedule_;
+  graph::ValueIds kept_values_;
+  mutable FrameStates frame_states_;
   std::vector<bool> reaches_result_;
   size_t symbol_count_ = 0;
   graph::Expr total_size_;
   int64_t sized_values_ = 1;
   double chunk_size_ = 0;
+  double largest_chunk_size_ = 0;
 };
 
 }  // namespace serrate::runtime
