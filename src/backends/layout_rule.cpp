@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/layer.h"
+
 namespace serrate::backends {
 namespace {
 
@@ -48,6 +50,7 @@ class Relayout {
     if (made_by(source_, match_.root(), "transpose"))
       return target_.add(name_, inputs_, {{"perm", renumbered(attributes_.get<Dims>("perm"))}});
     if (setting == AxisSetting::reduced) return reduce();
+    if (made_by(source_, match_.root(), "layer_norm")) return instance_norm();
     return adapt(setting) ? std::optional(put_back(target_.add(name_, inputs_, attributes_))) : std::nullopt;
   }
 
@@ -124,6 +127,18 @@ class Relayout {
     if (!keeps_axes && !ops::contains(*axes, 1) && axes->size() + 2 < rank_) return std::nullopt;
     const ValueId result = target_.add(name_, {inputs_[0], target_.integers(renumbered(*axes))}, attributes_);
     return keeps_axes ? put_back(result) : result;
+  }
+
+  /// An instance norm that is spelt out looks like a layer norm of the spatial axes.
+  std::optional<ValueId> instance_norm() {
+    const int64_t channels = in_[0].shape[1].known().value_or(0);
+    if (inputs_.size() > 1 || normalize_axis(attributes_.get<int64_t>("axis"), rank_) != 2 || channels == 0 ||
+        in_[0].dtype != DType::float32) {
+      return std::nullopt;
+    }
+    const ops::Attributes settings = {{"epsilon", attributes_.get<double>("epsilon")}, {"channels_last", 1}};
+    const Epilogue plain{std::vector(channels, 1.0F), std::vector(channels, 0.0F)};
+    return put_back(target_.add("fused_norm", inputs_, ops::with_epilogue(settings, plain)));
   }
 
   /// Changes the attributes or inputs that name axes, if the operator is one that can be told so.

@@ -41,6 +41,7 @@ class CpuBackend final : public Backend {
     }
     passes::fuse_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
+    if (precision_ != DType::bfloat16) chain_elementwise_nodes(graph, off, applied);
     lower_int8_layers(graph);
     if (precision_ == DType::bfloat16) lower_bfloat16_layers(graph);
     use_prepared_weights(graph);

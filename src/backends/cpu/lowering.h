@@ -3,7 +3,7 @@
 // The steps by which the CPU lowers a graph. cpu_backend.cpp has their order.
 
 #include "backends/weights.h"
-#include "passes/pattern.h"
+#include "passes/fusion.h"
 
 namespace serrate::backends::cpu {
 
@@ -18,5 +18,7 @@ passes::Rule narrow_rule();
 passes::Rule packed_rule(WeightCache& weights, DType precision);
 /// Joins a run of `narrow_conv` nodes into one.
 passes::Rule chain_rule();
+/// Joins each run of elementwise nodes in a convolutional network into one node.
+void chain_elementwise_nodes(graph::Graph& graph, const passes::RuleNames& off, passes::Applied& applied);
 
 }  // namespace serrate::backends::cpu

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "base/types.h"
 #include "kernels/reductions/lines.h"
+#include "kernels/reductions/short_softmax.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reductions/normalize.cpp"
@@ -48,32 +49,6 @@ HWY_INLINE float largest(const float* x, int64_t length) {
   return max_of_lanes(most);
 }
 
-/// A row of up to `short_row` stays in registers, and takes no branch on its length.
-constexpr int64_t short_row = 32;
-
-HWY_INLINE void short_softmax(float* out, const float* x, int64_t length) {
-  constexpr int64_t vectors = short_row / lanes;
-  const auto start = [&](int64_t vector) { return std::min(vector * lanes, length); };
-  const auto count = [&](int64_t vector) { return std::min(length - start(vector), lanes); };
-  Floats values[vectors];
-  Floats most = splat(-std::numeric_limits<float>::infinity());
-  SERRATE_UNROLL for (int64_t vector = 0; vector < vectors; ++vector) {
-    values[vector] = first_or(load_first(x + start(vector), count(vector)), count(vector),
-                              splat(-std::numeric_limits<float>::infinity()));
-    most = hn::Max(most, values[vector]);
-  }
-  most = hn::MaxOfLanes(FloatTag(), most);
-  Floats total = splat(0);
-  SERRATE_UNROLL for (Floats& value : values) {
-    value = exp_of_negative(hn::Sub(value, most));
-    total = hn::Add(total, value);
-  }
-  const Floats share = splat(1 / sum_of_lanes(total));
-  SERRATE_UNROLL for (int64_t vector = 0; vector < vectors; ++vector) {
-    store_first(hn::Mul(values[vector], share), out + start(vector), count(vector));
-  }
-}
-
 void long_softmax(float* out, const float* x, int64_t length, bool logarithm) {
   const float most = largest(x, length);
   const auto weight = [most](Floats values) HWY_ATTR { return exp_of_negative(hn::Sub(values, splat(most))); };
@@ -94,15 +69,12 @@ void long_softmax(float* out, const float* x, int64_t length, bool logarithm) {
 
 void softmax_rows(const Blocks& out, const Blocks& x, int64_t begin, int64_t end, bool logarithm) {
   for (int64_t row = begin; row < end; ++row) {
-    const int64_t length = x.axes[0].length[row];
+    if (!logarithm) row = softmax_of_short_rows(out, x, row, end);
+    const int64_t length = row < end ? x.axes[0].length[row] : 0;
     if (length == 0) continue;
     float* results = reinterpret_cast<float*>(out.data) + out.offset[row];
     const float* values = reinterpret_cast<const float*>(x.data) + x.offset[row];
-    if (length <= short_row && !logarithm && lanes > 1) {
-      short_softmax(results, values, length);
-    } else {
-      long_softmax(results, values, length, logarithm);
-    }
+    long_softmax(results, values, length, logarithm);
   }
 }
 

@@ -1,6 +1,7 @@
 // Operators that rescale each row by a statistic of that row.
 
 #include "kernels/reductions/normalize.h"
+#include "kernels/reductions/short_softmax.h"
 #include "ops/axis_link.h"
 #include "ops/operator.h"
 #include "ops/parts.h"
@@ -24,6 +25,10 @@ class Softmax : public Operator {
     const size_t rank = call[0].shape.size();
     const size_t axis = normalize_axis(axis_, rank);
     const size_t last = flattens_ ? rank - 1 : axis;
+    if (const Strided x = around_axes(call[0], axis, last);
+        x.dtype == DType::float32 && x.shape[2] > 1 && !logarithm_) {
+      return kernels::softmax_of_columns(call.out().as<float>(), x);
+    }
     kernels::softmax(lines_along(call.out(), axis, last), lines_along(call[0], axis, last), logarithm_);
   }
 

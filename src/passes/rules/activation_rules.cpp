@@ -50,9 +50,7 @@ Pattern hard_swish() {
       {op("mul", {x, op("hard_sigmoid", {x}).as("gate")}), sixth(op("mul", {x, ramp})), op("mul", {x, sixth(ramp)})});
 }
 
-/// Nothing if a constant of the pattern has added axes to the result.
 std::optional<ValueId> add_activation(const Match& match, std::string_view name, ops::Attributes attributes = {}) {
-  if (match.source()[match.root()].rank() != match["x"].rank()) return std::nullopt;
   return match.target().add(name, {match.copy("x")}, std::move(attributes));
 }
 
