@@ -23,8 +23,8 @@ constexpr int64_t shortest_step = 16;
 constexpr int64_t longest_step = 256;
 /// The staged bytes of a slab stay in the first-level cache.
 constexpr int64_t byte_slab = 256;
-/// Each result takes two registers, for a step's sum and for the total.
-constexpr int step_tile_rows = 3;
+/// A step's sums fill the registers, so the totals stay in memory.
+constexpr int step_tile_rows = word_tile_rows;
 
 /// As `Quads`, without VNNI. Two products are added in 16 bits, which codes of 8 bits could overflow.
 struct SmallQuads {
@@ -96,14 +96,16 @@ void stage_bytes(int32_t* out, const BlockMatrix& matrix, int64_t first_line, In
 
 /// Some rows of the data and one slab of a panel.
 struct StepProduct {
-  /// Rows of a panel's width, which the first slab writes and the others add to.
+  /// Rows of a panel's width, which each step adds to.
   float* totals;
+  /// Rows of a slab's length.
   const int8_t* bytes;
-  int64_t bytes_stride;
+  /// Those of all rows for the first step, then for the next.
   const RoundedStep* steps;
-  int64_t steps_stride;
+  int64_t all_rows;
   const int32_t* codes;
   const float* scales;
+  /// Null if the weights have only one.
   const int32_t* zeros;
   Interval slab;
   /// The binary logarithms of the sizes.
@@ -111,64 +113,114 @@ struct StepProduct {
   int block_shift;
 };
 
+HWY_INLINE Words repeated_quad(const int8_t* bytes) {
+  int32_t quad = 0;
+  std::memcpy(&quad, bytes, sizeof(quad));
+  return repeated(quad);
+}
+
+/// Both fit 16 bits, in which x86 multiplies faster.
+HWY_INLINE Words times_zeros(Words correction, const int32_t* zeros) {
+  return Pairs::add_products(repeated(0), correction, load_words(zeros));
+}
+
+HWY_INLINE Floats plus_step(Floats total, Words sums, Floats step_scale, Floats block_scales) {
+  return hn::MulAdd(hn::ConvertTo(FloatTag(), sums), hn::Mul(step_scale, block_scales), total);
+}
+
 template <class Way, bool HasZeros, int Rows>
-void multiply_steps(const StepProduct& given) {
-  const StepProduct product = given;
-  Floats totals[Rows][staged_vectors];
-  SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
-    SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
-      totals[row][vector] =
-          product.slab.begin == 0 ? splat(0) : load(product.totals + row * staged_width + vector * lanes);
-    }
-  }
+void multiply_steps(const StepProduct& product) {
   const int32_t* codes = product.codes;
-  for (int64_t place = product.slab.begin; place < product.slab.end;) {
-    const RoundedStep* steps = product.steps + (place >> product.step_shift);
+  const int8_t* bytes = product.bytes;
+  const RoundedStep* steps = product.steps + (product.slab.begin >> product.step_shift) * product.all_rows;
+  const int64_t size = int64_t{1} << product.step_shift;
+  for (int64_t place = product.slab.begin; place < product.slab.end; place += size, steps += product.all_rows) {
     const int64_t block = (place >> product.block_shift) * staged_width;
     Words sums[Rows][staged_vectors];
     SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
-      const Words correction = repeated(steps[row * product.steps_stride].correction);
+      const Words correction = repeated(steps[row].correction);
       SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
-        sums[row][vector] =
-            HasZeros ? hn::Mul(correction, load_words(product.zeros + block + vector * lanes)) : correction;
+        sums[row][vector] = HasZeros ? times_zeros(correction, product.zeros + block + vector * lanes) : correction;
       }
     }
-    const int64_t end = std::min(place + (int64_t{1} << product.step_shift), product.slab.end);
+    const int8_t* end = bytes + std::min(size, product.slab.end - place);
+#pragma GCC unroll 1
     do {
-      SERRATE_UNROLL for (int word = 0; word < shortest_step / 4; ++word, place += 4, codes += staged_width) {
-        Words columns[staged_vectors];
-        SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
-          columns[vector] = load_words(codes + vector * lanes);
-        }
-        SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
-          int32_t quad = 0;
-          std::memcpy(&quad, product.bytes + row * product.bytes_stride + place, sizeof(quad));
-          SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
-            sums[row][vector] = Way::add_products(sums[row][vector], columns[vector], repeated(quad));
-          }
-        }
-      }
-    } while (place < end);
-    SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
-      const Floats scale = splat(steps[row * product.steps_stride].scale);
+      Words columns[staged_vectors];
       SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
-        const Floats both = hn::Mul(scale, load(product.scales + block + vector * lanes));
-        totals[row][vector] = hn::MulAdd(hn::ConvertTo(FloatTag(), sums[row][vector]), both, totals[row][vector]);
+        columns[vector] = load_words(codes + vector * lanes);
       }
-    }
-  }
-  SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
+      SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
+        const Words quad = repeated_quad(bytes + row * byte_slab);
+        SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
+          sums[row][vector] = Way::add_products(sums[row][vector], columns[vector], quad);
+        }
+      }
+      codes += staged_width;
+      bytes += 4;
+    } while (bytes < end);
+    float* totals = product.totals;
+    Floats scales[staged_vectors];
     SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
-      store(totals[row][vector], product.totals + row * staged_width + vector * lanes);
+      scales[vector] = load(product.scales + block + vector * lanes);
+    }
+    SERRATE_UNROLL for (int row = 0; row < Rows; ++row) {
+      const Floats scale = splat(steps[row].scale);
+      SERRATE_UNROLL for (int vector = 0; vector < staged_vectors; ++vector) {
+        float* total = totals + row * staged_width + vector * lanes;
+        store(plus_step(load(total), sums[row][vector], scale, scales[vector]), total);
+      }
     }
   }
 }
 
-using StepTiles = std::array<void (*)(const StepProduct&), step_tile_rows>;
+/// The same sums for one row and the whole depth, with no codes staged. Those have 4 bits, and a step is whole units.
+template <class Way>
+void multiply_one_row(const StepProduct& given, const BlockMatrix& matrix, int64_t first_line) {
+  constexpr int64_t per_word = 8;
+  const StepProduct product = given;
+  const Words flips = sign_flips(matrix);
+  const Words mask = repeated(0x0F0F0F0F);
+  const int64_t within_step = (int64_t{1} << product.step_shift) - 1;
+  const int64_t depth = round_up(matrix.length, unit_words * per_word);
+  PanelFetcher fetcher(matrix, first_line + staged_width);
+  Words sums[2] = {repeated(0), repeated(0)};
+  Floats total = splat(0);
+  transpose_words({matrix.codes, matrix.line_bytes, matrix.lines}, first_line, {0, depth / per_word},
+                  [&](int64_t word, int64_t column, Words codes) HWY_ATTR {
+                    const int64_t place = word * per_word;
+                    SERRATE_UNROLL for (int part = 0; part < 2; ++part) {
+                      sums[part] = Way::add_products(sums[part], hn::And(hn::Xor(codes, flips), mask),
+                                                     repeated_quad(product.bytes + place + 4 * part));
+                      codes = hn::ShiftRight<4>(codes);
+                    }
+                    if (word % unit_words != unit_words - 1) return;
+                    fetcher.advance();
+                    const bool is_last = place + per_word == depth;
+                    if (((place + per_word) & within_step) != 0 && !is_last) return;
+                    const RoundedStep step = product.steps[place >> product.step_shift];
+                    const int64_t block = (place >> product.block_shift) * staged_width + column;
+                    Words correction = repeated(step.correction);
+                    if (product.zeros != nullptr) correction = times_zeros(correction, product.zeros + block);
+                    total = plus_step(total, hn::Add(hn::Add(sums[0], correction), sums[1]), splat(step.scale),
+                                      load(product.scales + block));
+                    sums[0] = sums[1] = repeated(0);
+                    if (is_last) store(total, product.totals + column);
+                    if (is_last) total = splat(0);
+                  });
+}
 
-template <class Way, bool HasZeros>
-constexpr StepTiles step_tiles = {multiply_steps<Way, HasZeros, 1>, multiply_steps<Way, HasZeros, 2>,
-                                  multiply_steps<Way, HasZeros, 3>};
+struct StepKernels {
+  std::array<void (*)(const StepProduct&), step_tile_rows> by_rows;
+  void (*one_row)(const StepProduct&, const BlockMatrix&, int64_t);
+};
+
+template <class Way, size_t... Rows>
+StepKernels step_kernels(const BlockMatrix& matrix, std::index_sequence<Rows...> /*rows*/) {
+  return {{(matrix.packed_zeros != nullptr ? multiply_steps<Way, true, Rows + 1>
+                                           : multiply_steps<Way, false, Rows + 1>)...},
+          multiply_one_row<Way>};
+}
 
 /// The size of a block as a power of two, which one that covers the whole line can always be.
 int64_t block_size(const BlockMatrix& matrix) {
@@ -185,30 +237,46 @@ class IntegerBlockWorker {
         rows_(rows),
         step_(std::min(block_size(matrix_), longest_step)),
         steps_(divide_up(layer.depth, step_)),
-        // An odd number of cache lines keeps the rows of a tile out of each other's sets.
-        stride_(round_up(steps_ * step_, 128) + 64),
-        memory_({rows.size() * staged_width, rows.size() * stride_ / 4, rows.size() * steps_ * 2,
-                 byte_slab / 4 * staged_width, staged_blocks(matrix_) * staged_width,
+        kernels_(has_quads() ? step_kernels<Quads>(matrix_, std::make_index_sequence<step_tile_rows>())
+                             : step_kernels<SmallQuads>(matrix_, std::make_index_sequence<step_tile_rows>())),
+        memory_({rows.size() * staged_width, rows.size() * round_up(layer.depth, byte_slab) / 4,
+                 rows.size() * steps_ * 2, byte_slab / 4 * staged_width, staged_blocks(matrix_) * staged_width,
                  staged_blocks(matrix_) * staged_width}) {
     for (int64_t row = 0; row < rows.size(); ++row) round_row(row);
+    if (matrix_.bits < 8)
+      interleave_as_codes(memory_.part<int8_t>(bytes), rows.size() * round_up(layer.depth, byte_slab), matrix_.bits);
   }
 
   void multiply_panel(int64_t column) const {
     const bool has_zeros = matrix_.packed_zeros != nullptr;
-    const StepTiles& tiles = has_quads() ? (has_zeros ? step_tiles<Quads, true> : step_tiles<Quads, false>)
-                                         : (has_zeros ? step_tiles<SmallQuads, true> : step_tiles<SmallQuads, false>);
-    const auto stage = matrix_.bits == 4 ? stage_bytes<4> : matrix_.bits == 2 ? stage_bytes<2> : stage_bytes<8>;
     stage_floats(memory_.part<float>(scales), matrix_.scales, matrix_, column);
     if (has_zeros) stage_packed_zeros(memory_.part<int32_t>(zeros), matrix_, column);
+    const StepProduct product{.totals = memory_.part<float>(totals),
+                              .bytes = memory_.part<int8_t>(bytes),
+                              .steps = memory_.part<RoundedStep>(steps),
+                              .all_rows = rows_.size(),
+                              .codes = memory_.part<int32_t>(codes),
+                              .scales = memory_.part<float>(scales),
+                              .zeros = has_zeros ? memory_.part<int32_t>(zeros) : nullptr,
+                              .step_shift = std::countr_zero(static_cast<uint64_t>(step_)),
+                              .block_shift = std::countr_zero(static_cast<uint64_t>(block_size(matrix_)))};
+    if (rows_.size() > 1 || matrix_.bits != 4 || step_ < 2 * unit_bytes) return multiply_slabs(product, column);
+    kernels_.one_row(product, matrix_, column);
+    write_row(0, column, RowActivation(layer_.epilogue, column));
+  }
+
+ private:
+  enum Part : uint8_t { totals, bytes, steps, codes, scales, zeros };
+
+  /// The bytes of all rows lie slab by slab.
+  int8_t* bytes_at(int64_t row, int64_t place) const {
+    return memory_.part<int8_t>(bytes) + (place / byte_slab * rows_.size() + row) * byte_slab + place % byte_slab;
+  }
+
+  void multiply_slabs(StepProduct product, int64_t column) const {
+    const auto stage = matrix_.bits == 4 ? stage_bytes<4> : matrix_.bits == 2 ? stage_bytes<2> : stage_bytes<8>;
     PanelFetcher fetcher(matrix_, column + staged_width);
     const RowActivation activation(layer_.epilogue, column);
-    StepProduct product{.bytes_stride = stride_,
-                        .steps_stride = steps_,
-                        .codes = memory_.part<int32_t>(codes),
-                        .scales = memory_.part<float>(scales),
-                        .zeros = memory_.part<int32_t>(zeros),
-                        .step_shift = std::countr_zero(static_cast<uint64_t>(step_)),
-                        .block_shift = std::countr_zero(static_cast<uint64_t>(block_size(matrix_)))};
     // The data is padded with zeros, so the codes past the depth do not count.
     const int64_t depth = round_up(layer_.depth, shortest_step);
     for (int64_t first = 0; first < depth; first += byte_slab) {
@@ -217,35 +285,31 @@ class IntegerBlockWorker {
       for (int64_t row = 0; row < rows_.size();) {
         const int64_t end = row + next_tile(rows_.size() - row, step_tile_rows);
         product.totals = memory_.part<float>(totals) + row * staged_width;
-        product.bytes = memory_.part<int8_t>(bytes) + row * stride_;
-        product.steps = memory_.part<RoundedStep>(steps) + row * steps_;
-        tiles[end - row - 1](product);
+        product.bytes = bytes_at(row, first);
+        product.steps = memory_.part<RoundedStep>(steps) + row;
+        if (first == 0) std::fill_n(product.totals, (end - row) * staged_width, 0.0F);
+        kernels_.by_rows[end - row - 1](product);
         for (; product.slab.end == depth && row < end; ++row) write_row(row, column, activation);
         row = end;
       }
     }
   }
 
- private:
-  enum Part : uint8_t { totals, bytes, steps, codes, scales, zeros };
-
   void round_row(int64_t row) const {
     const float* x = layer_.data.x + (rows_.begin + row) * layer_.depth;
-    int8_t* out = memory_.part<int8_t>(bytes) + row * stride_;
-    RoundedStep* rounded = memory_.part<RoundedStep>(steps) + row * steps_;
-    const int64_t size = step_;
-    const int64_t whole = layer_.depth / size;
-    for (int64_t step = 0; step < whole; ++step) rounded[step] = round_step(out + step * size, x + step * size, size);
-    if (whole < steps_) {
-      std::array<float, longest_step> padded{};
-      std::copy(x + whole * size, x + layer_.depth, padded.data());
-      rounded[whole] = round_step(out + whole * size, padded.data(), size);
-    }
+    RoundedStep* rounded = memory_.part<RoundedStep>(steps) + row;
     // The sum of a step with NaN in it may be anything, so this wraps.
     const auto zero = static_cast<uint32_t>(matrix_.packed_zeros != nullptr ? 1 : unsigned_zero(matrix_));
-    for (int64_t step = 0; step < steps_; ++step)
-      rounded[step].correction = static_cast<int32_t>(static_cast<uint32_t>(rounded[step].correction) * zero);
-    if (matrix_.bits < 8) interleave_as_codes(out, steps_ * size, matrix_.bits);
+    const auto round = [&](int64_t place, const float* from) HWY_ATTR {
+      *rounded = round_step(bytes_at(row, place), from, step_);
+      rounded->correction = static_cast<int32_t>(static_cast<uint32_t>(rounded->correction) * zero);
+    };
+    int64_t place = 0;
+    for (; place + step_ <= layer_.depth; place += step_, rounded += rows_.size()) round(place, x + place);
+    if (place == layer_.depth) return;
+    std::array<float, longest_step> padded{};
+    std::copy(x + place, x + layer_.depth, padded.data());
+    round(place, padded.data());
   }
 
   HWY_INLINE void write_row(int64_t row, int64_t column, const RowActivation& activation) const {
@@ -272,7 +336,7 @@ class IntegerBlockWorker {
   Interval rows_;
   int64_t step_;
   int64_t steps_;
-  int64_t stride_;
+  StepKernels kernels_;
   StagingMemory<6> memory_;
 };
 
