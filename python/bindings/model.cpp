@@ -180,7 +180,7 @@ A model can be pickled. The pickle holds its files' contents and its options.
 >>> model.inputs
 [ValueInfo(name='x', dtype=float32, shape=('batch', 'n'))])");
   bind_model_loading(type);
-  bind_requests(module, type);
+  bind_requests(module);
   bind_session(module);
   type.def_prop_ro(
           "inputs", [](const Model& model) { return to_records(model.inputs()); },

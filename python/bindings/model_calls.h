@@ -20,8 +20,8 @@ std::optional<std::vector<std::string>> to_names(nb::handle names);
 nb::dict to_results(const Model& model, const NamedTensors& results,
                     const std::optional<std::vector<std::string>>& asked);
 
-/// `Model.submit`, and what serrate/_futures.py stands on.
-void bind_requests(nb::module_& module, nb::class_<Model>& type);
+/// What `Model.submit` in serrate/_futures.py stands on.
+void bind_requests(nb::module_& module);
 /// What serrate/onnxruntime stands on.
 void bind_session(nb::module_& module);
 

@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from serrate import _futures, image  # noqa: F401  Its hook for the exit must run after those of the program.
+from serrate import _futures, image  # noqa: F401  The first gives Model its `submit`.
 from serrate._collation import collate, decollate
 from serrate._core import (
     Meta,

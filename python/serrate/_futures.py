@@ -180,10 +180,22 @@ delivery = Delivery()
 
 
 def submit(
-    model: _core.Model, inputs: Mapping[str, object], outputs: Iterable[str] | None, timeout: float | None
+    self: _core.Model,
+    inputs: Mapping[str, object],
+    *,
+    outputs: Iterable[str] | None = None,
+    timeout: float | None = None,
 ) -> Future[Results]:
+    """Return a future of what `run` gives. Requests that wait are computed together, and a bad one fails alone.
+
+    The inputs are copied. While the queue is full the call waits, and after `timeout` seconds raises `queue.Full`.
+
+    >>> futures = [model.submit({"x": np.ones((1, n), "f")}) for n in (1, 2)]
+    >>> [future.result()["y"].tolist() for future in futures]
+    [[[1.0]], [[0.5, 0.5]]]
+    """
     try:
-        ticket = _core.Ticket(model, inputs, outputs)
+        ticket = _core.Ticket(self, inputs, outputs)
     except Exception as error:
         failed: Future[Results] = Future()
         failed.set_exception(error.with_traceback(None))
@@ -197,5 +209,7 @@ def start_afresh() -> None:
     inherited.disown()
 
 
+# A daemon thread may wait in it as the interpreter ends. Under a native frame, ending that thread would abort.
+_core.Model.submit = submit  # type: ignore[method-assign]
 os.register_at_fork(after_in_child=start_afresh)
 atexit.register(lambda: delivery.finish())

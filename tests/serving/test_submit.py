@@ -170,6 +170,15 @@ submit(10**4).result()""",
         [],
         0,
     ),
+    "exits while threads wait for room": (
+        """
+def flood():
+    while True: submit(2**40)
+for _ in range(8): threading.Thread(target=flood, daemon=True).start()
+while len(sr._futures.delivery.pending) < 1024 + 8: threading.Event().wait(0.01)""",
+        [],
+        0,
+    ),
     "is interrupted at a full queue": (
         """
 submit(2**40).add_done_callback(print)

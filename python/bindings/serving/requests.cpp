@@ -46,13 +46,9 @@ class Ticket {
   std::future<NamedTensors> results_;
 };
 
-nb::object submit(nb::handle model, nb::handle inputs, nb::handle outputs, nb::handle timeout) {
-  return nb::module_::import_("serrate._futures").attr("submit")(model, inputs, outputs, timeout);
-}
-
 }  // namespace
 
-void bind_requests(nb::module_& module, nb::class_<Model>& type) {
+void bind_requests(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Ticket>(module, "Ticket")
       .def(nb::init<Model, nb::handle, nb::handle>(), "model"_a, "inputs"_a.none(), "outputs"_a.none())
@@ -61,17 +57,6 @@ void bind_requests(nb::module_& module, nb::class_<Model>& type) {
       .def("has_started", &Ticket::has_started)
       .def("results", &Ticket::results, nb::sig("def results(self) -> dict[str, Tensor]"));
   module.def("halt_requests", [] { without_gil(runtime::halt_requests); });
-  type.def("submit", submit, "inputs"_a, nb::kw_only(), "outputs"_a = nb::none(), "timeout"_a = nb::none(),
-           nb::sig("def submit(self, inputs: collections.abc.Mapping[str, object], *, "
-                   "outputs: collections.abc.Iterable[str] | None = None, timeout: float | None = None) "
-                   "-> concurrent.futures.Future[dict[str, Tensor]]"),
-           R"(Return a future of what `run` gives. Requests that wait are computed together, and a bad one fails alone.
-
-The inputs are copied. While the model's queue is full the call waits, and after `timeout` seconds raises `queue.Full`.
-
->>> futures = [model.submit({"x": np.ones((1, n), "f")}) for n in (1, 2)]
->>> [future.result()["y"].tolist() for future in futures]
-[[[1.0]], [[0.5, 0.5]]])");
 }
 
 }  // namespace serrate::python

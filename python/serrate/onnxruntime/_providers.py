@@ -45,7 +45,7 @@ def _with_options(providers: Providers, options: ProviderOptions) -> list[tuple[
         if len(options) != len(listed):
             raise ValueError(f"expected provider_options for each of {len(listed)} providers, got {len(options)}")
         listed = list(zip(listed, options, strict=True))
-    pairs = []
+    pairs: list[tuple[str, Mapping[Any, Any]]] = []
     for provider in listed:
         match provider:
             case str(name):

@@ -37,7 +37,8 @@ def _at_address(device_type: str, element_type: DTypeLike | int, shape: Sequence
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise ValueError(f"expected the address of a buffer of shape {tuple(shape)}, got 0")
-    return np.frombuffer((ctypes.c_char * size).from_address(address) if size else bytearray(), dtype).reshape(shape)
+    memory = memoryview((ctypes.c_char * size).from_address(address) if size else bytearray())
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class OrtValue:

@@ -56,6 +56,9 @@ class PaddedBatch {
     }
     for (const auto& [name, value] : values_) {
       const AxisRoles roles = roles_of(name);
+      if (axes_.inputs.contains(name) && roles.size() != value.shape.size()) {
+        return fmt::format("the model does not declare the rank of input \"{}\"", name);
+      }
       for (size_t axis = 0; axis < roles.size(); ++axis) {
         const int64_t length = value.shape[axis];
         const bool is_repeated = roles[axis] == AxisRole::batch && length == 1;
