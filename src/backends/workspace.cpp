@@ -48,7 +48,7 @@ Bytes Workspace::scratch(int64_t size) {
   std::byte* data = apart ? apart.get() : block_.get() + begin;
   used_.insert(next, {begin, end});
   return {data, [this, begin, apart = std::move(apart)](std::byte*) {
-            std::erase_if(used_, [&](const Place& place) { return place.begin == begin; });
+            used_.erase(std::ranges::find(used_, begin, &Place::begin));
           }};
 }
 

@@ -29,7 +29,8 @@ void fuse(Graph& graph, const RuleNames& off, Applied& applied) {
                 activation_rules(),
                 norm_rules(),
                 {expansion_rule(), window_mask_rule(), rotary_rule(), attention_rule()},
-                group_norm_rules()});
+                group_norm_rules(),
+                {window_frames_rule()}});
   apply_rules(rules, graph, off, applied);
 }
 

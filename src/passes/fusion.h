@@ -46,6 +46,7 @@ Rule window_mask_rule();
 Rule rotary_rule();
 Rule attention_rule();
 std::vector<Rule> group_norm_rules();
+Rule window_frames_rule();
 Rule affine_rule();
 std::vector<Rule> view_rules();
 Rule attention_layout_rule();

@@ -148,7 +148,8 @@ def test_what_never_changes_fails_only_if_an_iteration_is_taken():
 
 def test_carried_values_may_swap_be_the_iteration_or_be_shared():
     text = """g (float[n] x, float[k] z, int64 m) => (a, b, number, same) <bool yes = {1}, int64 none = {-1}> {
-        a, b, number, same = Loop(m, yes, x, z, none, x) <body = body (int64 i, bool c, p, q, r, s) => (bool d, t, u, v, w) {
+        a, b, number, same = Loop(m, yes, x, z, none, x) <body = body (int64 i, bool c, p, q, r, s) =>
+                (bool d, t, u, v, w) {
             d = Identity(c)  t = Identity(q)  u = Neg(p)  v = Identity(i)  w = Identity(z) }>
     }"""
     samples = [{"x": floats(n), "z": floats(3), "m": np.array(m)} for n, m in [(2, 3), (0, 2), (3, 0), (3, 5), (1, 3)]]
