@@ -15,7 +15,9 @@ from benchmarks.results import Row, Settings
 
 # A module adds its rows here, in the table's order.
 MODULES = [
+    "hardware",
     "encoder",
+    "corpus.racing",
     "serving",
     "clients",
     "transformer_models",

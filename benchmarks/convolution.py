@@ -1,18 +1,20 @@
 """Convolutional networks in float32, against ONNX Runtime, OpenVINO and PyTorch."""
 
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import serrate as sr
-from benchmarks.hardware import large_matmuls
+from benchmarks.hardware import multiply_adds
 from benchmarks.measuring import in_fresh_process, peak, resident, seconds
 from benchmarks.networks import cached_export, in_pytorch
 from benchmarks.peers import Peer, first_outputs, runtimes
 from benchmarks.race import SERRATE, Contestant, Job, race, within
-from benchmarks.results import ONNX_RUNTIME, PYTORCH, Detail, Findings, Row, Settings, table
+from benchmarks.results import ONNX_RUNTIME, OPENVINO, PYTORCH, Detail, Findings, Row, Settings, table
 
 Shape = tuple[int, ...]
 # Given a network's name, the threads and the samples' shapes, gives a job that runs them all.
@@ -57,13 +59,32 @@ def _entries(count: int, threads: int) -> dict[tuple[str, str], Entry]:
     return entries
 
 
+def _convolution_operations(
+    x: Shape,
+    weights: Shape,
+    _bias: Any,
+    strides: Any,
+    _pads: Any,
+    dilations: Any,
+    transposed: bool,
+    *_: Any,
+    out_shape: Shape,
+) -> float:
+    """Winograd's method does 16 multiplications for 36 of a 3×3 kernel."""
+    places = math.prod((x if transposed else out_shape)[2:])
+    is_dense = weights[-2:] == (3, 3) and weights[1] >= 8 and set(strides) | set(dilations) == {1} and not transposed
+    return 2 * x[0] * places * math.prod(weights) * (16 / 36 if is_dense else 1)
+
+
 def _operations(name: str, shapes: Sequence[Shape]) -> float:
-    """In the convolutions and matrix products as they are written, which is more than Winograd's method does."""
+    """In the convolutions and matrix products, as Serrate computes them."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
     network = in_pytorch(name).to("meta")
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(
+        display=False, custom_mapping={torch.ops.aten.convolution: _convolution_operations}
+    ) as counter:
         for shape in shapes:
             network(torch.empty(1, *shape, device="meta"))
     return float(counter.get_total_flops())
@@ -77,8 +98,8 @@ def _row(work: str, name: str, shapes: Sequence[Shape], target: float, settings:
         for (team, how), entry in _entries(len(shapes), threads).items()
     ]
     # After instance norms over a whole volume, the peers differ from each other by up to 7e-4.
-    targets = {ONNX_RUNTIME: target, PYTORCH: target}
-    yield race(work, contestants + large_matmuls(threads), settings, targets, within(1e-3))
+    targets = {ONNX_RUNTIME: target, PYTORCH: target, OPENVINO: min(target, 1.1)}
+    yield race(work, contestants + multiply_adds(threads), settings, targets, within(1e-3))
 
 
 def _peak(entry: Entry, threads: int) -> float:
@@ -122,8 +143,8 @@ ROWS: dict[str, Row] = {
     "tissue-memory": _tissue_memory,
     "segresnet": partial(_row, "SegResNet, three volumes of about 64³", "segresnet", VOLUMES, 1.8),
     "unet": partial(_row, "UNet, 96³", "unet", [(1, 96, 96, 96)], 1.0),
-    "swinunetr": partial(_row, "SwinUNETR with 12 features, 64³", "swinunetr", VOLUMES[:1], 1.0),
-    "resnet": partial(_row, "ResNet-50, one image of 224×224", "resnet", [(3, 224, 224)], 1.0),
+    "swinunetr": partial(_row, "SwinUNETR with 12 features, 64³", "swinunetr", VOLUMES[:1], 1.1),
+    "resnet": partial(_row, "ResNet-50, one image of 224×224", "resnet", [(3, 224, 224)], 1.1),
     "resnet-uneven": partial(_row, "ResNet-50, 16 images of different sizes", "resnet", PHOTOS, 1.0),
     "sizes": _new_sizes,
 }

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import serrate as sr
-from benchmarks.hardware import has_bfloat16, large_matmuls
+from benchmarks.hardware import has_bfloat16, multiply_adds
 from benchmarks.peers import Feed, in_buckets, runtimes
 from benchmarks.race import SERRATE, Contestant, Job, race
 from benchmarks.results import ONNX_RUNTIME, Detail, Findings, Row, Settings
@@ -64,7 +64,7 @@ def _row(work: str, lengths: list[int], sizes: Sequence[int], target: float, set
     contestants.append(
         Contestant(SERRATE, "map", partial(in_serrate, path, threads, texts), operations(lengths), repeats)
     )
-    yield race(f"MiniLM, {work}", contestants + large_matmuls(threads), settings, {ONNX_RUNTIME: target})
+    yield race(f"MiniLM, {work}", contestants + multiply_adds(threads), settings, {ONNX_RUNTIME: target})
 
 
 def _check_cosine(states: np.ndarray, reference: np.ndarray) -> None:

@@ -1,17 +1,20 @@
 """The machine, and the most arithmetic that it does in a second."""
 
+import ctypes
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
 import serrate as sr
-from benchmarks.peers import onnx_runtime
+from benchmarks.measuring import seconds
 from benchmarks.race import LIMIT, Contestant, Job
+from benchmarks.results import Detail, Findings, Row, Settings, number, table
 
-SIDE = 3072
+# The flags of the instructions that multiply and add in each precision, the widest first.
+INSTRUCTIONS = {"float32": ["avx512f", "fma"], "bfloat16": ["avx512_bf16"], "int8": ["avx512_vnni", "avx_vnni"]}
+TURNS = 20_000_000
 
 
 def _processor() -> dict[str, str]:
@@ -42,38 +45,36 @@ def describe_peers() -> str:
     return ", ".join(f"{name} {version(name)}" for name in names)
 
 
-def _matrix() -> np.ndarray:
-    return np.random.default_rng(0).random((SIDE, SIDE), np.float32)
+def _multiply_add(flag: str, turns: int) -> int:
+    """Gives the number of products."""
+    library = ctypes.CDLL(str(Path(sr.__file__).parents[2] / "benchmarks" / "libmultiply_adds.so"))
+    library.multiply_add.restype = ctypes.c_int64
+    return int(library.multiply_add(flag.encode(), ctypes.c_int64(turns)))
 
 
-def _torch_product(threads: int) -> Job:
-    import torch
-
-    torch.set_num_threads(threads)
-    matrix, out = torch.from_numpy(_matrix()), torch.empty(SIDE, SIDE)
-    return lambda: [torch.mm(matrix, matrix, out=out)[0].numpy()]
+def _on_every_thread(flag: str, threads: int) -> Job:
+    pool = ThreadPoolExecutor(threads)
+    return lambda: list(pool.map(_multiply_add, [flag] * threads, [TURNS] * threads))
 
 
-def _onnx_product(threads: int, own: bool) -> Job:
-    from onnx import TensorProto, helper, numpy_helper
-
-    matrix = _matrix()
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, matrix.shape) for name in "xy")
-    node = helper.make_node("MatMul", ["x", "w"], ["y"])
-    graph = helper.make_graph([node], "product", [x], [y], [numpy_helper.from_array(matrix, "w")])
-    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
-    if own:
-        model = sr.Model(file, threads=threads)
-        return lambda: [model.run({"x": matrix})["y"][0]]
-    run = onnx_runtime(file, threads, [{"x": matrix}])
-    return lambda: [run()[0][0][0]]
+def multiply_adds(threads: int, precision: str = "float32") -> list[Contestant]:
+    """The limit: nothing but multiply-adds, on registers. There is none where that loop is not the fastest way."""
+    flag = next((flag for flag in INSTRUCTIONS[precision] if flag in _features()), None)
+    if flag is None or (precision != "float32" and "amx_tile" in _features()):
+        return []
+    operations = 2 * threads * TURNS * _multiply_add(flag, 1)
+    return [Contestant(LIMIT, flag, partial(_on_every_thread, flag, threads), operations)]
 
 
-def large_matmuls(threads: int) -> list[Contestant]:
-    """The limit is the fastest of these."""
-    jobs = {
-        "PyTorch": partial(_torch_product, threads),
-        "ONNX Runtime": partial(_onnx_product, threads, own=False),
-        "Serrate": partial(_onnx_product, threads, own=True),
-    }
-    return [Contestant(LIMIT, f"{SIDE}³ in {name}", job, 2 * SIDE**3) for name, job in jobs.items()]
+def _rates(settings: Settings) -> Findings:
+    lines = []
+    for precision in INSTRUCTIONS:
+        for limit in multiply_adds(settings.threads, precision):
+            job = limit.prepare()
+            fastest = min(seconds(job) for _ in range(settings.rounds))
+            lines.append([precision, f"`{limit.setting}`", number(limit.operations / fastest / 1e9)])
+    cells = table(["Precision", "Instructions", "Billions a second"], lines, words=2)
+    yield Detail("The multiplications and additions that all threads together can do", cells)
+
+
+ROWS: dict[str, Row] = {"limits": _rates}

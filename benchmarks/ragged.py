@@ -106,4 +106,4 @@ def _row(softmax: bool, target: float, settings: Settings) -> Findings:
     yield race(work, contestants, settings, {PEERS: target})
 
 
-ROWS: dict[str, Row] = {"sum": partial(_row, False, 3), "softmax": partial(_row, True, 4)}
+ROWS: dict[str, Row] = {"sum": partial(_row, False, 3), "softmax": partial(_row, True, 6)}

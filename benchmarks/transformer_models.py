@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+from benchmarks.corpus.agreement import tolerance, within_distance
 from benchmarks.encoder import in_serrate, model_path, natural_lengths, peers_on_texts, sentences
-from benchmarks.hardware import large_matmuls
+from benchmarks.hardware import multiply_adds
 from benchmarks.measuring import in_fresh_process
 from benchmarks.peers import Feed, Peer, first_outputs, runtimes
 from benchmarks.race import SERRATE, Contestant, Job, race, within
@@ -49,13 +50,15 @@ def _exported(name: str, work: str, sizes: Sequence[Sequence[int]], settings: Se
     path = str(pretrained_export(name, "dynamo"))
     operations = 1 if settings.against else in_fresh_process(_operations, name, feeds)
     contestants = _contestants(path, feeds, settings.threads, operations)
-    yield race(work, contestants + large_matmuls(settings.threads), settings, check=within(2e-2))
+    yield race(work, contestants + multiply_adds(settings.threads), settings, check=within(2e-2))
 
 
 def _quantised(work: str, lengths: Sequence[int], settings: Settings) -> Findings:
-    contestants = _contestants(model_path("model_quantized.onnx"), sentences(lengths), settings.threads)
+    path, texts = model_path("model_quantized.onnx"), sentences(lengths)
+    contestants = _contestants(path, texts, settings.threads)
     # One rounding that tips the other way grows to the size of the quantisation's own error.
-    yield race(work, contestants, settings, check=within(1.0))
+    limit = in_fresh_process(tolerance, Path(path), *sentences([256]))
+    yield race(work, contestants, settings, check=within_distance(limit))
 
 
 ROWS: dict[str, Row] = {

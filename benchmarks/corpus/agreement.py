@@ -1,6 +1,6 @@
 """How near to ONNX Runtime's results ours must be."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,6 +8,9 @@ import numpy as np
 
 from benchmarks.peers import Feed
 from benchmarks.race import Check
+
+# Gives what is compared of a model's results.
+Compared = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 # What the order of sums in float32 can do.
 LEAST_TOLERANCE = 1e-4
@@ -36,23 +39,27 @@ def _with_last_bits_changed(path: Path) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def drift(path: Path, feeds: Sequence[Feed]) -> float:
-    """How far ONNX Runtime's results move, at the most, without its optimisations or with other last bits."""
+def tolerance(path: Path, feed: Feed, compared: Compared = list) -> float:
+    """From how far ONNX Runtime's own results move without its optimisations, or with other last bits.
+
+    Our roundings are one more draw beside those two, so they may land somewhat further off.
+    """
     import onnxruntime
 
     def results(source: Path | bytes, options: onnxruntime.SessionOptions | None = None) -> list[np.ndarray]:
-        session = onnxruntime.InferenceSession(source, options)
-        return [result for feed in feeds for result in session.run(None, feed)]
+        return compared(onnxruntime.InferenceSession(source, options).run(None, feed))
 
     plain = onnxruntime.SessionOptions()
     plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     usual, others = results(path), [*results(path, plain), *results(_with_last_bits_changed(path))]
-    return max(filter(np.isfinite, map(distance, others, 2 * usual)), default=0)
+    drift = max(filter(np.isfinite, map(distance, others, 2 * usual)), default=0)
+    return max(LEAST_TOLERANCE, 1.5 * drift)
 
 
-def tolerance(path: Path, feeds: Sequence[Feed]) -> float:
-    """Our roundings are one more draw beside its own, so they may land somewhat further off."""
-    return max(LEAST_TOLERANCE, 1.5 * drift(path, feeds))
+def spectra(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """How loud each pitch of a waveform is over time, for a vocoder whose phases depend on the last bits."""
+    frames = np.lib.stride_tricks.sliding_window_view(results[0].ravel(), 512)[::256]
+    return [np.abs(np.fft.rfft(frames * np.hanning(512)))]
 
 
 def _check(limit: float, result: np.ndarray, reference: np.ndarray) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.cache import CACHE
+from benchmarks.cache import CACHE, made_once
 from benchmarks.corpus import exports, rewrites
+from benchmarks.corpus.agreement import Compared, spectra
 from benchmarks.corpus.rewrites import Rewrite, four_bits, static_int8
 from benchmarks.corpus.sources import Maker, built_by_genai, in_wheel, on_hub
 from benchmarks.networks import export
@@ -23,18 +23,12 @@ Request = Callable[[Generator], Feed]
 class File:
     make: Maker
     request: Request
+    compared: Compared = list
 
 
 def path_of(name: str) -> Path:
     """The file in the cache, which is fetched or made on first use."""
-    folder = CACHE / "corpus" / name
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()
-            FILES[name].make(draft / "model.onnx")
-            draft.rename(folder)
-    return folder / "model.onnx"
+    return made_once(CACHE / "corpus" / name, lambda folder: FILES[name].make(folder / "model.onnx")) / "model.onnx"
 
 
 def request_of(name: str, seed: int = 0) -> Feed:
@@ -83,8 +77,9 @@ def _phonemes(rng: Generator) -> Feed:
 
 
 def _styled_phonemes(rng: Generator) -> Feed:
-    style = 0.1 * rng.standard_normal((1, 256), np.float32)
-    return {"input_ids": _ids(rng, 12, 150), "style": style, "speed": np.ones(1, np.float32)}
+    """The phonemes of "Hello world.", in a style that no real voice has."""
+    ids = np.array([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]])
+    return {"input_ids": ids, "style": 0.1 * rng.standard_normal((1, 256), np.float32), "speed": np.ones(1, np.float32)}
 
 
 def _letters(rng: Generator) -> Feed:
@@ -125,8 +120,8 @@ FILES: dict[str, File] = {
     "minilm-quantized": File(on_hub(MINILM, "onnx/model_quantized.onnx"), _passage),
     "piper-ljspeech": _voice("en_US", "ljspeech", "medium"),
     "piper-cori": _voice("en_GB", "cori", "high"),
-    "kokoro": File(on_hub(KOKORO, "onnx/model.onnx"), _styled_phonemes),
-    "kokoro-quantized": File(on_hub(KOKORO, "onnx/model_quantized.onnx"), _styled_phonemes),
+    "kokoro": File(on_hub(KOKORO, "onnx/model.onnx"), _styled_phonemes, spectra),
+    "kokoro-quantized": File(on_hub(KOKORO, "onnx/model_quantized.onnx"), _styled_phonemes, spectra),
     "silero": _silero("silero_vad", _audio_frame),
     "silero-op15": _silero("silero_vad_16k_op15", _audio_frame),
     "silero-sequence": _silero("silero_vad_16k_sequence", _floats(input=(100, 576), h=(1, 1, 128), c=(1, 1, 128))),

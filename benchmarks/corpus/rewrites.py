@@ -51,7 +51,10 @@ def dynamic_int8(source: Path, _: Sequence[Feed], path: Path) -> None:
 
 
 def static_int8(form: str, activations: str = "QUInt8", operators: Sequence[str] = ()) -> Rewrite:
-    """The form is "QDQ" or "QOperator". By default it quantises every operator that it can."""
+    """The form is "QDQ" or "QOperator". By default it quantises every operator that it can.
+
+    In QDQ, operators that are named keep their results in floats, which the outliers of transformers need.
+    """
 
     def rewrite(source: Path, feeds: Sequence[Feed], path: Path) -> None:
         from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
@@ -65,6 +68,7 @@ def static_int8(form: str, activations: str = "QUInt8", operators: Sequence[str]
             list(operators),
             per_channel=True,
             activation_type=QuantType[activations],
+            extra_options={"OpTypesToExcludeOutputQuantization": list(operators)},
         )
 
     return rewrite

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.cache import CACHE
+from benchmarks.cache import CACHE, made_once
 
 # Writes a model, or a link to one, at the path that it is given.
 Maker = Callable[[Path], object]
@@ -15,16 +15,15 @@ Maker = Callable[[Path], object]
 
 def unpacked(requirement: str) -> Path:
     """The folder with the contents of a wheel, which is not installed."""
-    folder = CACHE / "wheels" / requirement
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as scratch:
+
+    def fill(folder: Path) -> None:
+        with TemporaryDirectory() as scratch:
             download = ["pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", scratch]
             subprocess.run([sys.executable, "-m", *download, requirement], check=True)
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-                wheel.extractall(Path(scratch, "contents"))
-            Path(scratch, "contents").rename(folder)
-    return folder
+                wheel.extractall(folder)
+
+    return made_once(CACHE / "wheels" / requirement, fill)
 
 
 def in_wheel(requirement: str, member: str) -> Maker:

@@ -90,16 +90,20 @@ void multiply_depthwise(const Product& product, int64_t columns, float* out) {
   sums.store_to(out);
 }
 
-/// `write_results` for the usual layer, which has no slopes and fills its vectors. Where the depth is small, tests for
-/// those would take as long as the products.
+/// Takes a tile's sums through the epilogue of the usual layer, which has no slopes. Where the depth is small, a test
+/// for each step would take as long as the products.
 template <int Vectors, bool HasResidual>
-void write_whole_vectors(float* sums, const FieldTable::Tile& tile, int64_t channel, const LayerData data,
-                         const Epilogue& epilogue, UnaryRun curve) {
+void write_without_slopes(float* sums, const FieldTable::Tile& tile, const Panel& panel, const LayerData data,
+                          const Epilogue& epilogue, UnaryRun curve) {
+  const int64_t channel = panel.first_out;
+  const auto count = [last = panel.columns - (Vectors - 1) * lanes](int vector) {
+    return vector + 1 < Vectors ? lanes : last;
+  };
   Floats scale[Vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
   Floats shift[Vectors];  // NOLINT(modernize-avoid-c-arrays)
   SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-    scale[vector] = load(&epilogue.scale[channel + vector * lanes]);
-    shift[vector] = load(&epilogue.shift[channel + vector * lanes]);
+    scale[vector] = load_some(&epilogue.scale[channel + vector * lanes], count(vector));
+    shift[vector] = load_some(&epilogue.shift[channel + vector * lanes], count(vector));
   }
   const Floats low = splat(epilogue.low);
   const Floats high = splat(epilogue.high);
@@ -110,8 +114,9 @@ void write_whole_vectors(float* sums, const FieldTable::Tile& tile, int64_t chan
     float* out = curve != nullptr ? own : data.out + place;
     SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
       Floats values = hn::MulAdd(load(own + vector * lanes), scale[vector], shift[vector]);
-      if constexpr (HasResidual) values = hn::Add(values, load(data.residual + place + vector * lanes));
-      store(clamped(values, low, high), out + vector * lanes);
+      if constexpr (HasResidual)
+        values = hn::Add(values, load_some(data.residual + place + vector * lanes, count(vector)));
+      store_some(clamped(values, low, high), out + vector * lanes, curve != nullptr ? lanes : count(vector));
     }
   }
   if (curve == nullptr) return;
@@ -120,19 +125,36 @@ void write_whole_vectors(float* sums, const FieldTable::Tile& tile, int64_t chan
   for (int64_t row = 0; row < rows; ++row) {
     float* out = data.out + tile.places[row] + channel;
     SERRATE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-      store(load(sums + (row * Vectors + vector) * lanes), out + vector * lanes);
+      store_some(load(sums + (row * Vectors + vector) * lanes), out + vector * lanes, count(vector));
     }
   }
 }
 
-/// Null for another layer.
-auto find_whole_writer(const Panel& panel, const LayerData& data, const Epilogue& epilogue) {
-  static constexpr std::array writers = {write_whole_vectors<1, false>, write_whole_vectors<1, true>,
-                                         write_whole_vectors<2, false>, write_whole_vectors<2, true>,
-                                         write_whole_vectors<3, false>, write_whole_vectors<3, true>,
-                                         write_whole_vectors<4, false>, write_whole_vectors<4, true>};
-  const bool suits = epilogue.slopes.empty() && panel.columns == panel.vectors * lanes;
-  return suits ? writers[(panel.vectors - 1) * 2 + (data.residual != nullptr ? 1 : 0)] : nullptr;
+void write_with_slopes(float* sums, const FieldTable::Tile& tile, const Panel& panel, const LayerData data,
+                       const Epilogue& epilogue, UnaryRun curve) {
+  const int64_t width = panel.vectors * lanes;
+  const int64_t rows = tile.rows;
+  for (int64_t column = 0; column < width; column += lanes) {
+    const int64_t channel = panel.first_out + column;
+    const int64_t count = panel.columns - column;
+    const ResultWriter writer(epilogue, channel, count);
+    for (int64_t row = 0; row < rows; ++row) {
+      writer.write(load(sums + row * width + column), data, tile.places[row] + channel, count);
+    }
+  }
+  for (int64_t row = 0; curve != nullptr && row < rows; ++row) {
+    float* out = data.out + tile.places[row] + panel.first_out;
+    curve(out, out, panel.columns);
+  }
+}
+
+auto find_writer(const Panel& panel, const LayerData& data, const Epilogue& epilogue) {
+  static constexpr std::array writers = {write_without_slopes<1, false>, write_without_slopes<1, true>,
+                                         write_without_slopes<2, false>, write_without_slopes<2, true>,
+                                         write_without_slopes<3, false>, write_without_slopes<3, true>,
+                                         write_without_slopes<4, false>, write_without_slopes<4, true>};
+  return epilogue.slopes.empty() ? writers[(panel.vectors - 1) * 2 + (data.residual != nullptr ? 1 : 0)]
+                                 : write_with_slopes;
 }
 
 class Direct : public Method {
@@ -218,7 +240,7 @@ class Direct : public Method {
       const Panel& next = &panel == &panels.back() ? panel : (&panel)[1];
       const int64_t step = &next == &panel ? 0 : std::min(divide_up(next.vectors * lanes, table.size), line_floats);
       Product product{{}, 0, channels_, panel.first_in, weights_of(panel), weights_of(next), step};
-      const auto write_whole = find_whole_writer(panel, data, epilogue);
+      const auto write = find_writer(panel, data, epilogue);
       for (const FieldTable::Tile& tile : std::span(table.tiles).first(table.size)) {
         product.segments = Segments(table.segments).subspan(tile.first_segment, tile.segment_count);
         product.length = tile.taps_in_segment * channels_;
@@ -230,31 +252,9 @@ class Direct : public Method {
         } else {
           find_tile<GatheredTile>(tile.rows, panel.vectors)(product, sums.data());
         }
-        if (write_whole != nullptr) {
-          write_whole(sums.data(), tile, panel.first_out, data, epilogue, curve);
-        } else {
-          write_results(sums.data(), tile, panel, data, epilogue, curve);
-        }
+        write(sums.data(), tile, panel, data, epilogue, curve);
         product.fetch += step * product.length * tile.segment_count;
       }
-    }
-  }
-
-  HWY_INLINE static void write_results(const float* sums, const FieldTable::Tile& tile, const Panel panel,
-                                       const LayerData& data, const Epilogue& epilogue, UnaryRun curve) {
-    const int64_t width = panel.vectors * lanes;
-    const int64_t rows = tile.rows;
-    for (int64_t column = 0; column < width; column += lanes) {
-      const int64_t channel = panel.first_out + column;
-      const int64_t count = panel.columns - column;
-      const ResultWriter writer(epilogue, channel, count);
-      for (int64_t row = 0; row < rows; ++row) {
-        writer.write(load(sums + row * width + column), data, tile.places[row] + channel, count);
-      }
-    }
-    for (int64_t row = 0; curve != nullptr && row < rows; ++row) {
-      float* out = data.out + tile.places[row] + panel.first_out;
-      curve(out, out, panel.columns);
     }
   }
 

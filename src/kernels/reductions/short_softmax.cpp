@@ -23,19 +23,40 @@ constexpr int64_t short_row = 32;
 constexpr int64_t row_vectors = short_row / lanes;
 constexpr int64_t group_rows = 64;
 
-HWY_INLINE int64_t start_of(int64_t vector, int64_t length) { return std::min(vector * lanes, length); }
-HWY_INLINE int64_t count_in(int64_t vector, int64_t length) {
-  return std::min(length - start_of(vector, length), lanes);
+/// In floats. Masked accesses do not set off the processor's own prefetching.
+constexpr int64_t fetch_ahead = 512;
+
+/// The lanes of a row's vector that lie within the row. Comparing vectors needs no branch on the length.
+HWY_INLINE auto within(int64_t vector, int64_t length) {
+  const auto places = hn::Iota(IntegerTag(), static_cast<int32_t>(vector * lanes));
+  return hn::RebindMask(FloatTag(), hn::Lt(places, hn::Set(IntegerTag(), static_cast<int32_t>(length))));
 }
+
+#if HWY_MEM_OPS_MIGHT_FAULT || defined(__SANITIZE_ADDRESS__)
+HWY_INLINE Floats load_part(const float* row, int64_t vector, int64_t length) {
+  return vector * lanes < length ? load_first(row + vector * lanes, std::min(length - vector * lanes, lanes))
+                                 : splat(0);
+}
+HWY_INLINE void store_part(Floats values, float* row, int64_t vector, int64_t length) {
+  if (vector * lanes < length) store_first(values, row + vector * lanes, std::min(length - vector * lanes, lanes));
+}
+#else
+HWY_INLINE Floats load_part(const float* row, int64_t vector, int64_t length) {
+  return hn::MaskedLoad(within(vector, length), FloatTag(), row + vector * lanes);
+}
+HWY_INLINE void store_part(Floats values, float* row, int64_t vector, int64_t length) {
+  hn::BlendedStore(values, within(vector, length), FloatTag(), row + vector * lanes);
+}
+#endif
 
 /// Writes a row less its largest value, and anything up to `short_row` after it.
 HWY_INLINE void write_shifted(float* out, const float* x, int64_t length) {
   Floats values[row_vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
   Floats most = splat(lowest);
   SERRATE_UNROLL for (int64_t vector = 0; vector < row_vectors; ++vector) {
-    const int64_t count = count_in(vector, length);
-    values[vector] = first_or(load_first(x + start_of(vector, length), count), count, splat(lowest));
-    most = hn::Max(most, values[vector]);
+    __builtin_prefetch(x + fetch_ahead + vector * lanes);
+    values[vector] = load_part(x, vector, length);
+    most = hn::Max(most, hn::IfThenElse(within(vector, length), values[vector], splat(lowest)));
   }
   most = hn::MaxOfLanes(FloatTag(), most);
   SERRATE_UNROLL for (int64_t vector = 0; vector < row_vectors; ++vector) {
@@ -43,18 +64,15 @@ HWY_INLINE void write_shifted(float* out, const float* x, int64_t length) {
   }
 }
 
-HWY_INLINE float total_of(const float* weights, int64_t length) {
+HWY_INLINE void write_shares(float* out, const float* weights, int64_t length) {
   Floats total = splat(0);
   SERRATE_UNROLL for (int64_t vector = 0; vector < row_vectors; ++vector) {
-    total = hn::Add(total, first_or(load(weights + vector * lanes), count_in(vector, length), splat(0)));
+    __builtin_prefetch(out + fetch_ahead + vector * lanes, 1);
+    total = hn::Add(total, hn::IfThenElseZero(within(vector, length), load(weights + vector * lanes)));
   }
-  return sum_of_lanes(total);
-}
-
-HWY_INLINE void write_scaled(float* out, const float* weights, int64_t length, float share) {
+  const Floats share = splat(1 / sum_of_lanes(total));
   SERRATE_UNROLL for (int64_t vector = 0; vector < row_vectors; ++vector) {
-    store_first(hn::Mul(load(weights + vector * lanes), splat(share)), out + start_of(vector, length),
-                count_in(vector, length));
+    store_part(hn::Mul(load(weights + vector * lanes), share), out, vector, length);
   }
 }
 
@@ -65,7 +83,6 @@ int64_t short_rows(const Blocks& out, const Blocks& x, int64_t begin, int64_t en
   // NOLINTBEGIN(cppcoreguidelines-pro-type-member-init)
   std::array<float, (group_rows + 1) * short_row> weights;
   std::array<int64_t, group_rows + 1> starts;
-  std::array<float, group_rows> totals;
   // NOLINTEND(cppcoreguidelines-pro-type-member-init)
   starts[0] = 0;
   for (int64_t rows = group_rows; rows == group_rows; begin += rows) {
@@ -78,13 +95,10 @@ int64_t short_rows(const Blocks& out, const Blocks& x, int64_t begin, int64_t en
     }
     transform(
         weights.data(), starts[rows], [](Floats values) HWY_ATTR { return exp_of_negative(values); }, weights.data());
-    for (int64_t row = 0; row < rows; ++row)
-      totals[row] = total_of(&weights[starts[row]], starts[row + 1] - starts[row]);
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t length = starts[row + 1] - starts[row];
-      if (length == 0) continue;
-      write_scaled(reinterpret_cast<float*>(out.data) + out.offset[begin + row], &weights[starts[row]], length,
-                   1 / totals[row]);
+      if (length > 0)
+        write_shares(reinterpret_cast<float*>(out.data) + out.offset[begin + row], &weights[starts[row]], length);
     }
   }
   return begin;
