@@ -92,7 +92,7 @@ class LoopRewriter {
     const bool is_counted = count_iterations();
     const ValueIds results = body_.splice(source_, add_inputs(), [&](const Node& node, const ValueIds& copies) {
       if (joined_.contains(node.outputs[0])) return std::optional(ValueIds{copies[1]});
-      return is_counted ? hoist_product(node) : std::nullopt;
+      return is_counted ? hoist_product(node, copies) : std::nullopt;
     });
     // The pieces to join move to the end.
     std::vector<size_t> order;
@@ -120,6 +120,8 @@ class LoopRewriter {
     ValueId whole;
     int64_t axis;
     bool is_reversed;
+    /// For a hoisted product: where it comes among the inputs of the new node.
+    size_t input = 0;
   };
 
   static ValueId always(Builder& graph) { return graph.constant(ops::Constant::scalar(DType::boolean, 1)); }
@@ -262,7 +264,7 @@ class LoopRewriter {
 
   /// Takes a product with a weight out of the loop, and then the bias that follows it. Their types prove that neither
   /// can fail. A position that is out of range still fails in its iteration.
-  std::optional<ValueIds> hoist_product(const Node& node) {
+  std::optional<ValueIds> hoist_product(const Node& node, const ValueIds& copies) {
     const bool is_product = node.op->name() == "matmul";
     if (!is_product && node.op->name() != "add") return std::nullopt;
     const size_t side = !is_product && source_[node.inputs[0]].is_constant() ? 1 : 0;
@@ -281,7 +283,13 @@ class LoopRewriter {
     step->whole = outer_.add(
         node.op, {follows_hoisted ? step->whole : reached_part(*step), outer_.constant(weights.constant())})[0];
     outer_.set_label(label);
+    if (is_product) step->input = inputs_.size();
     hoisted_.emplace(node.outputs[0], *step);
+    if (!is_product) {
+      // Nothing else reads the product, so the sum takes its place.
+      inputs_[step->input] = step->whole;
+      return ValueIds{copies[side]};
+    }
 
     graph::Type type = source_[node.outputs[0]];
     type.shape.insert(type.shape.begin() + step->axis, graph::Expr::unknown(fmt::format("steps_{}", hoisted_.size())));

@@ -1,6 +1,8 @@
 """The bodies of loops and branches: prepared, fused, hoisted and packed, with the results that ONNX Runtime gives."""
 
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -59,7 +61,8 @@ def test_carried_weights_are_prepared_and_the_inputs_are_multiplied_before_the_l
     model = check(file, [{"x": floats(n, 1, 5)} for n in (3, 1, 9, 9, 2, 17, 5)])
     assert "matmul" not in planned(model)
     if on_cpu:
-        assert "f32[5, 4]" in nodes_of(model, inside=False)["linear"][0]
+        (before,) = nodes_of(model, inside=False)["linear"]
+        assert "f32[5, 4]" in before and "bias" in before
         (step,) = nodes_of(model, inside=True)["linear"]
         assert "f32[4, 4]" in step and "tanh" in step and "# packed" in step
         assert "less" not in nodes_of(model, inside=True)
@@ -96,6 +99,17 @@ def test_a_scan_multiplies_all_its_inputs_at_once(direction, axis):
     samples = [{"x": np.ascontiguousarray(floats(n, k, 5).swapaxes(0, axis)), "h": floats(k, 4)} for n, k in shapes]
     model = check(parsed(text, w=floats(5, 4), u=floats(4, 4), b=floats(4)), samples)
     assert len(nodes_of(model, inside=True)["linear"]) == 1
+
+
+def test_a_loop_over_the_rows_that_pytorch_unbinds():
+    text = """g (float[n, 2, 5] x) => (all) <bool yes = {1}, int64 one = {1}> {
+        rows = SplitToSequence <axis = 0, keepdims = 0> (x, one)  count = SequenceLength(rows)
+        all = Loop(count, yes) <body = b (int64 i, bool c) => (bool d, s) {
+            d = Identity(c)  row = SequenceAt(rows, i)  s = MatMul(row, w) }>
+    }"""
+    model = check(parsed(text, w=floats(5, 4)), [{"x": floats(n, 2, 5)} for n in (3, 1, 6)])
+    assert "linear" not in nodes_of(model, inside=True)
+    assert ["keepdims" in repair for repair in model.repairs] == [True]
 
 
 def test_a_loop_may_end_before_its_sequence_and_fails_in_the_iteration_that_passes_it():
@@ -240,3 +254,22 @@ def test_recurrent_layers_take_all_samples_in_one_call(operator, gates, on_cpu):
     ]
     model = check(parsed(text, **weights), samples)
     assert not on_cpu or all("# packed" in line for line in planned(model)[operator.lower()])
+
+
+MEASURE_LOAD = """import resource, sys, serrate as sr
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+before = resident()
+model = sr.Model(sys.argv[1], threads=1)
+print(resident() - before)"""
+
+
+def test_two_branches_that_transpose_one_weight_hold_it_once(tmp_path):
+    text = """g (float[n, 3072] x, bool c) => (y) {
+        y = If(c) <then_branch = t () => (p) { p = Gemm <transB = 1> (x, w) },
+                   else_branch = e () => (p) { m = Gemm <transB = 1> (x, w)  p = Relu(m) }>
+    }"""
+    weights = np.ones((3072, 3072), "f")
+    (tmp_path / "model.onnx").write_bytes(parsed(text, w=weights))
+    grown = subprocess.check_output([sys.executable, "-c", MEASURE_LOAD, tmp_path / "model.onnx"])
+    assert weights.nbytes < int(grown) < 1.7 * weights.nbytes

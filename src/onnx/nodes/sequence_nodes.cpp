@@ -47,6 +47,12 @@ int64_t filling_of(const graph::Builder& graph, ValueId list) {
 ValueIds split_to_sequence(NodeContext& node) {
   graph::Builder& graph = node.graph;
   const int64_t axis = normalize_axis(node.attributes.integer("axis", 0), node.type(0).rank());
+  // This is how PyTorch exports `unbind`. The standard ignores keepdims beside a length, and ONNX Runtime does not.
+  if (node.has(1) && node.type(1).rank() == 0 && graph[node[1]].scalar() == 1.0 &&
+      !node.attributes.flag("keepdims", true)) {
+    node.repair("keepdims=0 drops the axis of its pieces of length 1, though the standard ignores it beside a split");
+    node.inputs.resize(1);
+  }
   const bool keeps_axis = node.has(1) || node.attributes.flag("keepdims", true);
   const ValueId lengths = node.has(1) ? node[1] : integer(graph, 1);
   const ValueIds table =
