@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from serrate import _core
-from serrate.onnxruntime._errors import Fail, InvalidArgument, refusal
+from serrate.onnxruntime._errors import Fail, InvalidArgument, InvalidGraph, refusal
 from serrate.onnxruntime._options import RunOptions, SessionOptions
 from serrate.onnxruntime._providers import CPU, CUDA, ProviderOptions, Providers, wanted_gpu
 from serrate.onnxruntime._values import IOBinding, OrtValue
@@ -110,7 +110,7 @@ class InferenceSession:
         gpu = wanted_gpu(providers, provider_options)
         try:
             self._native = self._load(device="cpu" if gpu is None else f"cuda:{gpu['device_id']}")
-        except Fail as error:
+        except (Fail, InvalidGraph) as error:
             if gpu is None or not self._falls_back:
                 raise
             self._native, gpu = self._load(device="cpu"), None
