@@ -164,7 +164,7 @@ void show_file(const ShowArguments& arguments) {
 OrderedJson values_json(const std::vector<ValueInfo>& values) {
   OrderedJson list = OrderedJson::array();
   for (const ValueInfo& value : values) {
-    OrderedJson shape = OrderedJson::array();
+    OrderedJson shape = value.has_rank ? OrderedJson::array() : OrderedJson();
     for (const auto& length : value.shape) std::visit([&](const auto& known) { shape.push_back(known); }, length);
     list.push_back({{"name", value.name}, {"dtype", name(value.dtype)}, {"shape", shape}});
   }

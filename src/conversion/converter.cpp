@@ -81,6 +81,7 @@ class Converter {
     if (copy.domain == "prim") copy.domain.clear();
     Fragment before(seen.standard, names_, opset_);
     repair_inputs(copy, translated.graph, inputs, before);
+    repair_axes(copy, translated, inputs, before);
     seen.standard.nodes.push_back(std::move(copy));
   }
 
@@ -112,6 +113,18 @@ class Converter {
       if (value.dtype == DType::int64 || (!ops::contains(translation.int64_inputs, index) && !are_odd_indices))
         continue;
       node.inputs[index] = before.cast(node.inputs[index], value.dtype, DType::int64);
+    }
+  }
+
+  /// Writes a list of axes without those that the importer found in it twice.
+  static void repair_axes(FileNode& node, const NodeContext& translated, const ValueIds& inputs, Fragment& before) {
+    if ((!node.type.starts_with("Reduce") && node.type != "Squeeze") || !translated.has(1)) return;
+    const std::optional<Dims> axes = translated.graph[translated[1]].known_integers();
+    if (node.attributes.has("axes")) {
+      node.attributes.set("axes", *axes);
+    } else if (axes && translated.graph[inputs[1]].count() != std::ssize(*axes) &&
+               translated.graph[inputs[1]].is_constant()) {
+      node.inputs[1] = before.integers(*axes);
     }
   }
 

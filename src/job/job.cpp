@@ -10,6 +10,7 @@
 #include "job/conversion.h"
 #include "job/opening.h"
 #include "job/saved_batch.h"
+#include "runtime/program.h"
 #include "runtime/signature.h"
 #include "tensor/elements.h"
 #include "tensor/layout/by_value.h"
@@ -32,6 +33,18 @@ bool is_one_row(const Sample& sample) {
                      [](const auto& input) { return input.second.ndim() > 0 && input.second.size(0) == 1; });
 }
 
+std::map<std::string, int> ranks_of(const Sample& sample) {
+  std::map<std::string, int> ranks;
+  for (const auto& [name, x] : sample.inputs) ranks.emplace(name, x.ndim());
+  return ranks;
+}
+
+/// A model that runs slice by slice has been found to take images, so its ranks are settled.
+bool takes_any_ranks(const Model& model, const Options& options) {
+  return runtime::Program::of(model).loaded().has_open_ranks() &&
+         !(options.window && runtime::sliced_signature(model, *options.window));
+}
+
 }  // namespace
 
 Job::Job(const Options& options, Reporter& reporter)
@@ -39,7 +52,9 @@ Job::Job(const Options& options, Reporter& reporter)
       model_(open_model(options, reporter)),
       signature_(signature_for(model_, options)),
       outputs_(choose_outputs(model_, options)),
-      traits_(find_traits(model_, outputs_, options)),
+      traits_(find_traits(runtime::Program::of(model_).loaded().graph(), runtime::Signature::of(model_), signature_,
+                          outputs_, options)),
+      has_open_ranks_(takes_any_ranks(model_, options)),
       preprocessor_(options, find_contents(model_), shows_cuts(options, traits_)) {
   run_options_.outputs.emplace();
   for (const ValueInfo& output : outputs_) run_options_.outputs->push_back(output.name);
@@ -106,6 +121,21 @@ void Job::prepare(Sample& sample) const {
   // A result that stays on the model's grid needs the record of the steps to be restored later.
   if (!options_.restore && !sample.is_plain_array) sample.record = record_of(sample.inputs);
   check_blending(sample);
+  fit_inputs(sample);
+  sample.bytes = bytes_in(sample.inputs);
+}
+
+void Job::fit_inputs(Sample& sample) const {
+  std::vector<const ValueInfo*> inputs = inputs_among(sample.inputs);
+  runtime::VariantPointer variant;
+  if (has_open_ranks_) {
+    // An array goes in as it is if it can. A scan, or a sample of a batch, gets a batch axis if it can.
+    const bool expects_axis = sample.is_scan || sample.is_from_batch;
+    variant = runtime::Program::of(model_).cache().variant_for(
+        sample.inputs, {},
+        [&](const std::string& /*name*/, bool is_second) { return expects_axis != is_second ? 1 : 0; });
+    for (const ValueInfo*& input : inputs) input = find_value(variant->signature().inputs(), input->name);
+  }
   for (size_t place = 0; place < inputs.size(); ++place) {
     Tensor& x = sample.inputs.at(inputs[place]->name);
     // In a batch, each sample would get the others' keys.
@@ -113,20 +143,23 @@ void Job::prepare(Sample& sample) const {
     if (fit_rank(sample, *inputs[place]) && place < model_.inputs().size()) sample.batch_axis_added = true;
     x = convert_safely(x, *inputs[place]);
   }
-  sample.bytes = bytes_in(sample.inputs);
+  if (!variant || traits_by_ranks_.contains(ranks_of(sample))) return;
+  const runtime::Signature own = runtime::Program::signature_of(*variant);
+  traits_by_ranks_.emplace(ranks_of(sample), find_traits(variant->graph(), own, own, outputs_, options_));
 }
 
 std::vector<Batch> Job::collate(const std::vector<Sample>& samples) const {
-  std::map<std::pair<bool, std::vector<const ValueInfo*>>, std::vector<size_t>> kinds;
+  std::map<std::pair<bool, std::map<std::string, int>>, std::vector<size_t>> kinds;
   for (size_t place = 0; place < samples.size(); ++place) {
-    kinds[{is_one_row(samples[place]), inputs_among(samples[place].inputs)}].push_back(place);
+    kinds[{is_one_row(samples[place]), ranks_of(samples[place])}].push_back(place);
   }
   std::vector<Batch> batches;
   for (const auto& [kind, members] : kinds) {
-    const auto& [are_rows, inputs] = kind;
+    const bool are_rows = kind.first;
     Batch& batch = batches.emplace_back(Batch{.members = members, .options = map_options()});
     for (const size_t member : members) batch.options.draws.push_back(samples[member].draw);
-    for (const ValueInfo* input : inputs) {
+    for (const ValueInfo* input : inputs_among(samples[members[0]].inputs)) {
+      if (!are_rows) batch.options.in_axes[input->name] = std::nullopt;
       std::vector<Tensor> rows;
       for (const size_t member : members) {
         const Tensor& x = samples[member].inputs.at(input->name);
@@ -190,13 +223,15 @@ Result Job::finish_alone(const Sample& sample) const {
 }
 
 Result Job::postprocess_each(const Sample& sample, FunctionRef<ModelOutput(const std::string&)> output_named) const {
+  const bool has_own_traits = has_open_ranks_ && !sample.is_batch;
+  const std::vector<OutputTraits>& traits = has_own_traits ? traits_by_ranks_.at(ranks_of(sample)) : traits_;
   Result result;
   for (size_t position = 0; position < outputs_.size(); ++position) {
     const std::string& name = outputs_[position].name;
     const ModelOutput given = output_named(name);
     Tensor y = given.y;
     try {
-      if (!sample.is_batch) y = postprocess_output(given, traits_[position], sample, options_);
+      if (!sample.is_batch) y = postprocess_output(given, traits[position], sample, options_);
     } catch (const Error& error) {
       if (outputs_.size() == 1) throw;
       fail(error.kind(), "output \"{}\", which --outputs can leave out: {}", name, error.what());

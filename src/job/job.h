@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -42,6 +43,8 @@ class Job {
   bool is_volume(size_t output) const { return traits_[output].is_volume; }
   /// The model's inputs that are among these, in its order and with the optional ones last.
   std::vector<const ValueInfo*> inputs_among(const NamedTensors& given) const;
+  /// Whether an input declares no rank, so that each sample decides it.
+  bool has_open_ranks() const { return has_open_ranks_; }
   /// Whether a result can be anything but what the model gives.
   bool has_steps() const;
   void stop_with(std::stop_token stop) { run_options_.stop = std::move(stop); }
@@ -57,7 +60,8 @@ class Job {
   /// Applies the steps, and gives the inputs the model's ranks and types.
   void prepare(Sample& sample) const;
 
-  /// One batch, or several if the samples differ in their optional inputs, or in whether they are one row each.
+  /// One batch, or several if the samples differ in their optional inputs, in their ranks, or in whether they are one
+  /// row each.
   std::vector<Batch> collate(const std::vector<Sample>& samples) const;
   /// What `Model::run` gives for each sample. A batch that fails leaves the results of all its samples empty, and
   /// computing each alone then finds the bad ones.
@@ -70,6 +74,8 @@ class Job {
   Result finish_alone(const Sample& sample) const;
 
  private:
+  /// Gives the inputs the model's ranks and types.
+  void fit_inputs(Sample& sample) const;
   std::vector<NamedTensors> compute_batch(const Batch& batch) const;
   Result postprocess_each(const Sample& sample, FunctionRef<ModelOutput(const std::string&)> output_named) const;
 
@@ -79,6 +85,9 @@ class Job {
   runtime::Signature signature_;
   std::vector<ValueInfo> outputs_;
   std::vector<OutputTraits> traits_;
+  bool has_open_ranks_;
+  /// In place of those, with open ranks: by the ranks of a sample's inputs. Only the thread that computes uses them.
+  mutable std::map<std::map<std::string, int>, std::vector<OutputTraits>> traits_by_ranks_;
   Preprocessor preprocessor_;
   RunOptions run_options_;
   std::function<void(int64_t, int64_t)> progress_;

@@ -91,19 +91,18 @@ std::vector<ValueInfo> choose_outputs(const Model& model, const Options& options
   return chosen;
 }
 
-std::vector<OutputTraits> find_traits(const Model& model, const std::vector<ValueInfo>& outputs,
-                                      const Options& options) {
-  const graph::Graph& graph = runtime::Program::of(model).loaded().graph();
+std::vector<OutputTraits> find_traits(const graph::Graph& graph, const Signature& own, const Signature& seen,
+                                      const std::vector<ValueInfo>& outputs, const Options& options) {
   const std::vector<std::optional<Names>> labels = trace_labels(graph);
   std::map<std::string, graph::ValueId> values;
   for (const graph::Port& port : graph.outputs) values.emplace(port.name, port.value);
-  const Signature seen = signature_for(model, options);
   std::vector<OutputTraits> all_traits;
-  for (const ValueInfo& output : outputs) {
+  for (const ValueInfo& chosen : outputs) {
+    const ValueInfo& output = *find_value(own.outputs(), chosen.name);
     OutputTraits& traits = all_traits.emplace_back();
     const ValueInfo& whole = *find_value(seen.outputs(), output.name);
     traits.rank = static_cast<int>(whole.shape.size());
-    traits.has_batch_axis = Signature::of(model).batched_outputs().contains(output.name);
+    traits.has_batch_axis = own.batched_outputs().contains(output.name);
     traits.is_volume = has_three_spatial_axes(whole, traits.has_batch_axis);
     traits.runs_along_scan = !traits.is_volume && !options.steps.empty() && continues_spatial_axis(graph, output);
     traits.class_axis = class_axis_of(graph, output, traits.has_batch_axis, options);

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "graph/graph.h"
 #include "job/options.h"
 #include "job/postprocessing.h"
 #include "job/preprocessing.h"
@@ -20,7 +21,9 @@ Model open_model(const Options& options, Reporter& reporter);
 runtime::Signature signature_for(const Model& model, const Options& options);
 
 std::vector<ValueInfo> choose_outputs(const Model& model, const Options& options);
-std::vector<OutputTraits> find_traits(const Model& model, const std::vector<ValueInfo>& outputs,
+/// For a graph of the model and its signature, and the one that the samples meet.
+std::vector<OutputTraits> find_traits(const graph::Graph& graph, const runtime::Signature& own,
+                                      const runtime::Signature& seen, const std::vector<ValueInfo>& outputs,
                                       const Options& options);
 InputContents find_contents(const Model& model);
 

@@ -34,6 +34,8 @@ struct Sample {
   bool is_scan = false;
   /// It is a batch of samples.
   bool is_batch = false;
+  /// It is one sample of such a batch.
+  bool is_from_batch = false;
   /// It runs tile by tile.
   bool is_tiled = false;
   /// The scan before any step, if there is to be a preview.

@@ -82,6 +82,7 @@ int64_t count_samples(const NamedTensors& inputs) {
 
 Sample sample_of_batch(const Sample& batch, int64_t index) {
   Sample sample;
+  sample.is_from_batch = true;
   sample.draw = ops::derived_key(batch.draw, index);
   for (const auto& [name, x] : batch.inputs) sample.inputs.emplace(name, x.index({index}));
   return sample;
@@ -89,7 +90,8 @@ Sample sample_of_batch(const Sample& batch, int64_t index) {
 
 NamedTensors compute_saved_batch(const Job& job, const Sample& batch) {
   const int64_t count = count_samples(batch.inputs);
-  return count > 0 && job.has_steps() ? compute_in_groups(job, batch, count) : compute_whole(job, batch, count);
+  return count > 0 && (job.has_steps() || job.has_open_ranks()) ? compute_in_groups(job, batch, count)
+                                                                : compute_whole(job, batch, count);
 }
 
 }  // namespace serrate::job

@@ -72,6 +72,7 @@ graph::Budget budget_for(const File& file) {
 Imported import_once(const File& file, Guesses& guesses, const Observer& observer) {
   Context context(guesses);
   context.observer = observer;
+  for (const std::string& repair : file.repairs) context.note_repair(repair);
   Level level(context);
   Scope scope(level, nullptr, file.opset.value_or(0), "");
   const ValueIds results = scope.import(file, add_inputs(file, level.graph));
@@ -87,13 +88,6 @@ Imported import_once(const File& file, Guesses& guesses, const Observer& observe
   }
   return {std::move(level.graph).finish(std::move(outputs)), std::move(context.repairs), guesses.made(),
           std::move(is_guessed)};
-}
-
-bool has_declared_ranks(const File& file, const graph::Graph& graph) {
-  const auto agree = [&](const Declaration& output, const graph::Port& port) {
-    return !output.shape || output.shape->size() == graph[port.value].rank();
-  };
-  return std::equal(file.outputs.begin(), file.outputs.end(), graph.outputs.begin(), agree);
 }
 
 /// The name of a length promises nothing, so only a rank or a number can be contradicted.
@@ -115,6 +109,13 @@ std::string declared_text(const std::vector<Declaration::Length>& shape) {
 }
 
 }  // namespace
+
+bool has_declared_ranks(const File& file, const graph::Graph& graph) {
+  const auto agree = [&](const Declaration& output, const graph::Port& port) {
+    return !output.shape || output.shape->size() == graph[port.value].rank();
+  };
+  return std::equal(file.outputs.begin(), file.outputs.end(), graph.outputs.begin(), agree);
+}
 
 Imported import_file(const File& file, const Decisions& known, const Observer& observer, const Decisions& likely) {
   check_support(file);

@@ -29,6 +29,9 @@ Imported import_file(const File& file, const Decisions& known = {}, const Observ
 /// What a run on these inputs would decide, as far as their shapes and a little constant folding tell.
 Decisions predict_decisions(const File& file, const Decisions& known, std::span<const ops::Constant> inputs);
 
+/// Whether each output that the file declares a rank for has that in the graph.
+bool has_declared_ranks(const File& file, const graph::Graph& graph);
+
 /// The repairs for outputs whose declared type or shape the typed graph contradicts.
 std::vector<std::string> contradictions(const std::vector<Declaration>& declared, const graph::Graph& graph);
 

@@ -54,6 +54,27 @@ void widen_input(NodeContext& node, size_t index) {
   if (exact != graph::omitted) node.inputs[index] = exact;
 }
 
+Dims distinct_axes(NodeContext& node, const Dims& axes) {
+  Dims distinct;
+  for (const int64_t listed : axes) {
+    const int64_t axis = normalize_axis(listed, node.type(0).rank());
+    if (ops::contains(distinct, axis)) {
+      node.repair(fmt::format("axis {} is named twice, and counts once", axis));
+    } else {
+      distinct.push_back(axis);
+    }
+  }
+  return distinct;
+}
+
+void keep_distinct_axes(NodeContext& node) {
+  if (!node.has(1) || node.type(1).rank() != 1 || !is_integer(node.type(1).dtype)) return;
+  const std::optional<Dims> axes = node.graph[node[1]].known_integers();
+  if (!axes || axes->size() < 2) return;
+  const Dims distinct = distinct_axes(node, *axes);
+  if (distinct.size() < axes->size()) node.inputs[1] = node.graph.integers(distinct);
+}
+
 bool fix_list_lengths(NodeContext& node) {
   bool found = false;
   for (size_t index = node.inputs.size() > 1 ? 1 : 0; index < node.inputs.size(); ++index) {

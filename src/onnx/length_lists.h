@@ -13,4 +13,9 @@ void widen_input(NodeContext& node, size_t index);
 /// inputs is the data.
 bool fix_list_lengths(NodeContext& node);
 
+/// For a list that stands for a set of the axes of input 0, in which naming one twice is a repair.
+Dims distinct_axes(NodeContext& node, const Dims& axes);
+/// The same for such a list as input 1, if it is known at load.
+void keep_distinct_axes(NodeContext& node);
+
 }  // namespace serrate::onnx

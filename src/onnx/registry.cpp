@@ -12,8 +12,10 @@ Translations control_nodes();
 Translations convolution_nodes();
 Translations einsum_nodes();
 Translations elementwise_nodes();
+Translations estimator_nodes();
 Translations feature_nodes();
 Translations label_nodes();
+Translations language_nodes();
 Translations layer_nodes();
 Translations microsoft_nodes();
 Translations packing_nodes();
@@ -28,6 +30,7 @@ Translations selection_nodes();
 Translations sequence_nodes();
 Translations shape_nodes();
 Translations signal_nodes();
+Translations withdrawn_nodes();
 
 namespace {
 
@@ -42,8 +45,10 @@ std::map<std::string_view, Translation> all_translations() {
   add(convolution_nodes());
   add(einsum_nodes());
   add(elementwise_nodes());
+  add(estimator_nodes());
   add(feature_nodes());
   add(label_nodes());
+  add(language_nodes());
   add(layer_nodes());
   add(microsoft_nodes());
   add(packing_nodes());
@@ -58,6 +63,7 @@ std::map<std::string_view, Translation> all_translations() {
   add(sequence_nodes());
   add(shape_nodes());
   add(signal_nodes());
+  add(withdrawn_nodes());
   return table;
 }
 

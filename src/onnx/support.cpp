@@ -9,7 +9,6 @@
 namespace serrate::onnx {
 namespace {
 
-constexpr int64_t oldest_opset = 7;
 /// Those of onnx 1.24. A later opset may give any operator another meaning, as 29 did to HammingWindow.
 constexpr int64_t newest_opset = 29;
 constexpr int64_t newest_ml_opset = 5;
@@ -21,6 +20,8 @@ class Lacks {
     Use& use = uses_[shown(what)];
     if (use.count++ == 0) use.first = where;
   }
+
+  bool empty() const { return uses_.empty(); }
 
   void throw_if_any() const {
     if (uses_.empty()) return;
@@ -84,6 +85,12 @@ void check_node_support(const FileNode& node, int64_t ml_opset, Lacks& lacks) {
 }
 
 }  // namespace
+
+bool is_supported(const FileNode& node, const File& file) {
+  Lacks lacks;
+  check_node_support(node, file.ml_opset, lacks);
+  return lacks.empty();
+}
 
 void check_support(const File& file) {
   Lacks lacks;

@@ -58,7 +58,7 @@ Execution execute(const Program& program, VariantPointer variant, std::span<cons
     } catch (const graph::NodeError& error) {
       throw_as_written(error, variant->graph(), as_the_host_sees(inputs));
     } catch (const ops::GuardFailure& failure) {
-      const VariantKey key{variant->key().given, corrected(variant->assumed(), failure, tried)};
+      const VariantKey key{variant->key().given, corrected(variant->assumed(), failure, tried), variant->key().ranks};
       variant = program.cache().variant_for(key, inputs);
     }
   }

@@ -42,7 +42,7 @@ Model Model::from_bytes(std::span<const std::byte> bytes, const ModelOptions& op
   return Model(runtime::Program::compile([&] { return onnx::read_file(bytes, std::nullopt); }, {}, options));
 }
 
-const std::vector<ValueInfo>& Model::inputs() const { return program_->signature().inputs(); }
+const std::vector<ValueInfo>& Model::inputs() const { return program_->loaded().known_inputs(); }
 const std::vector<ValueInfo>& Model::outputs() const { return program_->loaded().known_outputs(); }
 const std::vector<std::string>& Model::repairs() const { return program_->loaded().repairs(); }
 std::string Model::str() const { return program_->loaded().text(); }

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "base/fork_delay.h"
 #include "graph/builder.h"
-#include "onnx/importer.h"
+#include "onnx/open_ranks.h"
 #include "passes/bodies.h"
 #include "passes/half_floats.h"
 
@@ -17,33 +18,81 @@ bool agrees_with(const Variant& variant, const VariantKey& key) {
   const onnx::Decisions& assumed = variant.assumed();
   const bool starts_alike =
       key.known.size() <= assumed.size() && std::equal(key.known.begin(), key.known.end(), assumed.begin());
-  return variant.key().given == key.given && (starts_alike || variant.key().known == key.known);
+  return variant.key().given == key.given && variant.key().ranks == key.ranks &&
+         (starts_alike || variant.key().known == key.known);
+}
+
+std::string what_was_given(const VariantKey& key) {
+  std::string text;
+  for (const auto& [name, rank] : key.ranks)
+    text += fmt::format("{}\"{}\" of rank {}", text.empty() ? "" : ", ", name, rank);
+  return text.empty() ? "the optional inputs that were given" : text;
 }
 
 }  // namespace
 
 PlanCache::PlanCache(onnx::File file, PlanContext& context, ModelOptions options, GraphEdit edit)
     : context_(context), options_(std::move(options)), edit_(std::move(edit)) {
-  onnx::Imported imported = onnx::import_file(file);
+  auto [ranks, imported] = onnx::preview_file(file);
   context.adapt_to(imported.graph, options_);
-  loaded_ = make_variant(file, {}, std::move(imported));
+  loaded_ = make_variant(file, {{}, {}, std::move(ranks)}, std::move(imported));
   variants_.push_back(loaded_);
   for (const onnx::Declaration& input : file.optional_inputs) optional_names_.insert(input.name);
-  if (loaded_->has_guesses() || !optional_names_.empty()) file_ = std::move(file);
+  for (const auto* inputs : {&file.inputs, &file.optional_inputs}) {
+    for (const onnx::Declaration& input : *inputs) {
+      if (!input.shape) open_names_.insert(input.name);
+    }
+  }
+  if (loaded_->has_guesses() || !optional_names_.empty() || !open_names_.empty()) file_ = std::move(file);
 }
 
 VariantPointer PlanCache::variant_for(const NamedTensors& given, const NamedTensors& shared) const {
-  VariantKey key;
-  for (const NamedTensors* tensors : {&given, &shared}) {
-    for (const auto& [name, tensor] : *tensors) {
-      if (optional_names_.contains(name)) key.given.insert(name);
+  return variant_for(given, shared, [](const std::string& /*name*/, bool /*is_second_choice*/) { return 0; });
+}
+
+VariantPointer PlanCache::variant_for_batches(const NamedTensors& batches, const MapOptions& options) const {
+  return variant_for(batches, options.shared, [&](const std::string& name, bool is_second_choice) {
+    const auto batch = batches.find(name);
+    if (batch == batches.end()) return 0;
+    // An empty list has no rank of its own.
+    const auto& usual = loaded_->key().ranks;
+    if (batch->second.ndim() == 1 && batch->second.size(0) == 0 && usual.contains(name)) {
+      return static_cast<int>(usual.at(name)) - 1;
     }
-  }
-  if (key.given.empty() && !loaded_->has_guesses()) return loaded_;
+    const auto stated = options.in_axes.find(name);
+    return (stated != options.in_axes.end() ? !stated->second : is_second_choice) ? -1 : 0;
+  });
+}
+
+VariantPointer PlanCache::variant_for(const NamedTensors& given, const NamedTensors& shared,
+                                      FunctionRef<int(const std::string&, bool)> added_axes) const {
+  const auto key_for = [&](bool is_second_choice) {
+    VariantKey key;
+    for (const NamedTensors* tensors : {&given, &shared}) {
+      for (const auto& [name, tensor] : *tensors) {
+        if (optional_names_.contains(name)) key.given.insert(name);
+        if (open_names_.contains(name))
+          key.ranks[name] = std::max(tensor.ndim() + added_axes(name, is_second_choice), 0);
+      }
+    }
+    return key;
+  };
+  const VariantKey key = key_for(false);
+  if (key.given.empty() && key.ranks.empty() && !loaded_->has_guesses()) return loaded_;
+  // The caller then finds that an input is missing, and says which.
+  const auto is_missing = [&](const std::string& name) {
+    return !key.ranks.contains(name) && !optional_names_.contains(name);
+  };
+  if (std::ranges::any_of(open_names_, is_missing)) return loaded_;
   try {
     return variant_for(key, {});
   } catch (...) {
-    graph::rethrow_at("cannot compile the model for the optional inputs that were given");
+    try {
+      if (const VariantKey second = key_for(true); second.ranks != key.ranks) return variant_for(second, {});
+    } catch (const Error&) {
+      // The first choice's error says more.
+    }
+    graph::rethrow_at("cannot compile the model for " + what_was_given(key));
   }
 }
 
@@ -53,7 +102,7 @@ VariantPointer PlanCache::variant_for(const VariantKey& key, std::span<const ops
   for (const VariantPointer& variant : variants_) {
     if (agrees_with(*variant, key)) return variant;
   }
-  const onnx::File file = onnx::with_required_inputs(file_, key.given);
+  const onnx::File file = onnx::with_ranks(onnx::with_required_inputs(file_, key.given), key.ranks);
   const onnx::Decisions likely =
       key.known.empty() ? onnx::Decisions() : onnx::predict_decisions(file, key.known, inputs);
   VariantPointer variant = make_variant(file, key, onnx::import_file(file, key.known, nullptr, likely));

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "base/function_ref.h"
 #include "onnx/reading/file.h"
 #include "runtime/variant.h"
 
@@ -26,6 +27,12 @@ class PlanCache {
   const VariantPointer& loaded() const { return loaded_; }
   /// The variant that takes the optional inputs among these tensors, with the guesses that held last.
   VariantPointer variant_for(const NamedTensors& given, const NamedTensors& shared = {}) const;
+  /// The same for `map`. An input of undeclared rank has a batch axis, unless `in_axes` or the graph rules that out.
+  VariantPointer variant_for_batches(const NamedTensors& batches, const MapOptions& options) const;
+  /// The same, where each input of undeclared rank has the tensor's rank plus what `added_axes` says of it. If the
+  /// graph cannot be typed so, it asks again for a second choice.
+  VariantPointer variant_for(const NamedTensors& given, const NamedTensors& shared,
+                             FunctionRef<int(const std::string& name, bool is_second_choice)> added_axes) const;
   /// A variant that agrees with `key`. If one must be imported, its other guesses are those that suit `inputs`.
   VariantPointer variant_for(const VariantKey& key, std::span<const ops::Constant> inputs) const;
   /// Notes that a run has confirmed the variant's guesses, so that the next call starts with it.
@@ -40,6 +47,8 @@ class PlanCache {
   GraphEdit edit_;
   VariantPointer loaded_;
   std::set<std::string> optional_names_;
+  /// The inputs, optional or not, that declare no rank.
+  std::set<std::string> open_names_;
   mutable std::mutex mutex_;
   /// The most recent comes first.
   mutable std::list<VariantPointer> variants_;

@@ -29,6 +29,8 @@ class Program {
   /// The model as it was loaded.
   const Variant& loaded() const { return *cache_.loaded(); }
   const Signature& signature() const { return signature_; }
+  /// The variant's own, with its batched outputs.
+  static Signature signature_of(const Variant& variant);
   const Source& source() const { return source_; }
   const ModelOptions& options() const { return options_; }
   std::string explain() const;
@@ -43,7 +45,7 @@ class Program {
 
  private:
   /// The plan that `map` takes for batches of the declared ranks.
-  const Plan& usual_map_plan() const;
+  static const Plan& usual_map_plan(const Variant& variant);
 
   ModelOptions options_;
   Source source_;

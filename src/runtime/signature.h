@@ -26,8 +26,8 @@ class Signature {
 
   /// Whether axis 0 of an input can be the batch axis: its length is open, or 1.
   static bool can_have_batch_axis(const ValueInfo& input);
-  /// The outputs whose axis 0 is the batch axis: it has length 1 whenever the inputs' batch axes have. Only the
-  /// signature that `of` gives has them.
+  /// The outputs whose axis 0 is the batch axis: it has length 1 whenever the inputs' batch axes have. Only those
+  /// from `of` and `Program::signature_of` have them.
   const std::set<std::string>& batched_outputs() const { return batched_outputs_; }
   void set_batched_outputs(std::set<std::string> names) { batched_outputs_ = std::move(names); }
 

@@ -75,10 +75,17 @@ Variant::Variant(VariantKey key, const onnx::File& file, onnx::Imported imported
       graph_(with_prepared_weights(std::move(imported.graph), context)),
       repairs_(std::move(imported.repairs)),
       assumed_(std::move(imported.assumed)),
+      has_open_ranks_(std::ranges::any_of(file.inputs, [](const auto& input) { return !input.shape; })),
       signature_(describe(file)),
+      known_inputs_(signature_.inputs()),
       known_outputs_(signature_.outputs()) {
   for (size_t index = 0; index < known_outputs_.size(); ++index) {
-    if (imported.is_guessed[index]) forget_guess(known_outputs_[index], file.outputs[index]);
+    const onnx::Declaration& declared = file.outputs[index];
+    if (has_open_ranks_ && key_.ranks.empty() && declared.shape) known_outputs_[index].shape = *declared.shape;
+    if (has_open_ranks_ || imported.is_guessed[index]) forget_guess(known_outputs_[index], declared);
+  }
+  for (size_t index = 0; index < known_inputs_.size(); ++index) {
+    if (!file.inputs[index].shape) forget_guess(known_inputs_[index], file.inputs[index]);
   }
   if (!options.strict || repairs_.empty()) return;
   std::string list;
@@ -90,7 +97,7 @@ Variant::Variant(VariantKey key, const onnx::File& file, onnx::Imported imported
 Signature Variant::describe(const onnx::File& file) {
   const graph::Graph typed = as_declared(graph_);
   // A type that rests on a guess proves no declaration wrong.
-  if (!has_guesses()) {
+  if (!has_guesses() && !has_open_ranks_) {
     for (std::string& repair : onnx::contradictions(file.outputs, typed)) repairs_.push_back(std::move(repair));
   }
   return {infos_of(typed, typed.inputs), optional_infos_of(file), infos_of(typed, typed.outputs)};
@@ -98,7 +105,10 @@ Signature Variant::describe(const onnx::File& file) {
 
 std::string Variant::text() const {
   const ForkDelay delay;
-  return graph::print(as_declared(graph_));
+  if (!has_open_ranks_) return graph::print(as_declared(graph_));
+  const std::string_view remark = "Each call has the graph typed for the ranks of its inputs.";
+  if (key_.ranks.empty()) return std::string(remark);
+  return fmt::format("{}\n{} This one is an example.", graph::print(as_declared(graph_)), remark);
 }
 
 const PlanSet& Variant::plans(const Feeds& feeds) const {

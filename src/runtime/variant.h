@@ -24,10 +24,12 @@ struct VariantKey {
   std::set<std::string> given;
   /// What runs have shown of the ranks.
   onnx::Decisions known;
+  /// Of the inputs that declare none.
+  std::map<std::string, size_t> ranks = {};
 };
 
 /// One import of a file, with its plans. Most models have only one. Another is made for a call that gives an optional
-/// input, or that contradicts a guessed rank. Safe to share between threads.
+/// input or another rank to one that declares none, or that contradicts a guessed rank. Safe to share between threads.
 class Variant {
  public:
   Variant(VariantKey key, const onnx::File& file, onnx::Imported imported, const PlanContext& context,
@@ -39,6 +41,10 @@ class Variant {
   const std::vector<std::string>& repairs() const { return repairs_; }
   const onnx::Decisions& assumed() const { return assumed_; }
   bool has_guesses() const { return !assumed_.empty(); }
+  /// Whether an input declares no rank. The signature then has the ranks of this variant.
+  bool has_open_ranks() const { return has_open_ranks_; }
+  /// The inputs as users see them.
+  const std::vector<ValueInfo>& known_inputs() const { return known_inputs_; }
   /// The outputs as users see them. A shape that rests on a guess gives way to the file's declaration, or to none.
   const std::vector<ValueInfo>& known_outputs() const { return known_outputs_; }
   /// The typed graph.
@@ -54,7 +60,9 @@ class Variant {
   graph::Graph graph_;
   std::vector<std::string> repairs_;
   onnx::Decisions assumed_;
+  bool has_open_ranks_;
   Signature signature_;
+  std::vector<ValueInfo> known_inputs_;
   std::vector<ValueInfo> known_outputs_;
   mutable std::mutex mutex_;
   mutable std::map<Feeds, PlanSet> plans_;

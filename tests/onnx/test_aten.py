@@ -60,6 +60,15 @@ class TestLinearAlgebra:
     def test_inverses(self, name, dtype):
         check_aten(name, lambda n: (floats(2, n, n, dtype=dtype) + 4 * np.eye(n, dtype=dtype),), (5, 1, 0))
 
+    @pytest.mark.parametrize("flags", [(True, True, False), (False, True, True), (True, False, False)])
+    def test_triangular_systems(self, flags):
+        upper, left, unit = flags
+        a, b = floats(2, 1, 4, 4) + 4 * np.eye(4, dtype="f"), floats(3, *((4, 2) if left else (2, 4)))
+        expected = torch.linalg.solve_triangular(
+            torch.from_numpy(a), torch.from_numpy(b), upper=upper, left=left, unitriangular=unit
+        )
+        assert_same(run("linalg_solve_triangular", a, b, *flags)[0], expected.numpy(), 1e-4)
+
     @pytest.mark.parametrize("mode", [b"reduced", b"complete", b"r"])
     def test_qr(self, mode):
         check_aten("linalg_qr", lambda n: (floats(2, n, 3), mode), (5, 3, 2, 0), tolerance=1e-4, fold=np.abs)

@@ -21,33 +21,12 @@ from serrate import backend
 Case = collections.namedtuple("Case", "name rtol atol")
 TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
 CODES = {onnx.TensorProto.DataType.Value(name) for name in TYPES.split()}
+CODES |= set(range(onnx.TensorProto.FLOAT8E4M3FN, 29))  # The types of 8 bits and fewer.
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
-# Why each counted test that fails does so: by a pattern of its name, or by an operator that we lack.
-TINY = "it expects a logarithm that is nearer to 0 than the type's rounding error at 1, and we give 0"
-FAILURES = {
-    r"test_not_\dd": "the file has opset 1",
-    r"test_dft_inverse(_opset19)?": "it expects float32's rounding error of 2e-7 where the exact result is 0",
-    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "it counts places beyond the padding, which ONNX Runtime and PyTorch leave out"
-    ),
-    r"test_logsoftmax_small_log_probability_(float64.*|float32_axis_-1|.*_expanded.*)": TINY,
-    r"test_sce_small_loss_(float64.*|float32.*_expanded)": TINY,
-    r"test_scatter(_elements|nd)_mean(_integer)?": "the reduction mean is refused",
-}
-LACKING = {"CausalConvWithState", "DequantizePacked", "Expm1", "FlexAttention", "GeGLU", "GroupedMatMul"}
-LACKING |= {"LinearAttention", "Log1p", "Pack", "SwiGLU", "Unpack"}
 
-
-def lacks_an_operator(graph):
-    return any(
-        node.op_type in LACKING or any(lacks_an_operator(attribute.g) for attribute in node.attribute)
-        for node in graph.node
-    )
-
-
-def is_listed(name, model):
-    return lacks_an_operator(model.graph) or any(re.fullmatch(pattern, name) for pattern in FAILURES)
+def is_listed(name):
+    return any(re.fullmatch(pattern, name) for pattern in node_models.FAILURES)
 
 
 def is_counted(name, graph):
@@ -91,11 +70,12 @@ def failures(cases, run):
 def test_the_node_tests_pass_but_for_those_listed(cases, monkeypatch, pytestconfig):
     monkeypatch.setenv("SERRATE_CHECK_TYPES", "1")
     failed = failures(cases, backend.run_model)
-    listed = {case.name for case, model, *_ in cases if is_listed(case.name, model)}
+    listed = {case.name for case, *_ in cases if is_listed(case.name)}
     assert not [f"{name}: {why}" for name, why in failed.items() if name not in listed]
     # The list is the CPU's. The GPU passes a few of those that rounding fails.
     assert failed.keys() == listed or pytestconfig.getoption("device") != "cpu"
-    assert len(cases) - len(failed) > 1700
+    assert all(any(re.fullmatch(pattern, name) for name in listed) for pattern in node_models.FAILURES)
+    assert len(cases) - len(failed) > 1950
 
 
 @pytest.mark.parametrize(
@@ -114,7 +94,7 @@ def test_int32_in_place_of_int64_is_a_repair(cases, operator, index):
     def fits(node):
         return node.op_type == operator and len(node.input) > index
 
-    passing = (entry for entry in cases if not is_listed(entry[0].name, entry[1]))
+    passing = (entry for entry in cases if not is_listed(entry[0].name))
     case, original, inputs, expected = next(entry for entry in passing if fits(entry[1].graph.node[0]))
     model = onnx.ModelProto.FromString(original.SerializeToString())
     place = [port.name for port in model.graph.input].index(model.graph.node[0].input[index])

@@ -137,7 +137,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         load(g.file(y=g.Cast(g.Relu(x, domain="com.example"), to=14)))
     for part in ['Levitate, in node "Levitate_1" (Levitate) and 1 more', "com.example::Relu", '"colour" of Relu']:
         assert part in str(caught.value)
-    for part in ['string, in input "words"', "complex64", '"shapeless"']:
+    for part in ['string, in input "words"', "complex64"]:
         assert part in str(caught.value)
 
 
@@ -182,6 +182,7 @@ def test_an_opset_newer_than_any_that_we_know_is_refused():
     proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 99))
     load(proto.SerializeToString())
     proto.graph.node.append(helper.make_node("Binarizer", ["x"], ["signs"], domain="ai.onnx.ml"))
+    proto.graph.output.add(name="signs")
     proto.opset_import[0].version = newest + 1
     with pytest.raises(sr.ModelError, match=rf"(?s)opset {newest + 1} \(the newest is {newest}\).*99 of ai.onnx.ml"):
         load(proto.SerializeToString())

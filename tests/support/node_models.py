@@ -13,6 +13,17 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+# Why each counted test that fails does so, by a pattern of its name. docs/operators.md lists them.
+FAILURES = {
+    r"test_dft_inverse(_opset19)?": "It expects float32's rounding error of 2e-7 where the exact result is 0",
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It counts places beyond the padding, which ONNX Runtime and PyTorch leave out"
+    ),
+    r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": (
+        "It expects 0 for a float that is out of range. The standard leaves that open, and we wrap as ONNX Runtime does"
+    ),
+}
+
 
 def write_case(case, folder):
     """`model.onnx`, `tolerances.json`, and `input_0.pb`, `output_0.pb` and so on for the ports that are tensors."""

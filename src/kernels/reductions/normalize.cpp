@@ -49,11 +49,26 @@ HWY_INLINE float largest(const float* x, int64_t length) {
   return max_of_lanes(most);
 }
 
+/// The logarithm of the sum of exp(x - most). The terms that are 1 are counted apart, or they would swallow small ones.
+float log_of_total(const float* x, int64_t length, float most) {
+  // The lanes past the row's end hold zeros.
+  int64_t ones = most == 0 ? -(-length & (lanes - 1)) : 0;
+  const double rest = sum_over(x, length, [&ones, most](Floats values) HWY_ATTR {
+    const Floats shifted = hn::Sub(values, splat(most));
+    const auto is_most = hn::Eq(shifted, splat(0));
+    ones += static_cast<int64_t>(hn::CountTrue(FloatTag(), is_most));
+    return hn::IfThenZeroElse(is_most, exp_of_negative(shifted));
+  });
+  const double excess = rest + static_cast<double>(ones - 1);
+  // Either way has all the digits of a float, and `log1p` is slower.
+  return static_cast<float>(excess < 0x1p-26 ? excess : std::log(1 + excess));
+}
+
 void long_softmax(float* out, const float* x, int64_t length, bool logarithm) {
   const float most = largest(x, length);
   const auto weight = [most](Floats values) HWY_ATTR { return exp_of_negative(hn::Sub(values, splat(most))); };
   if (logarithm) {
-    const auto log_total = static_cast<float>(std::log(sum_over(x, length, weight)));
+    const float log_total = log_of_total(x, length, most);
     const auto shifted = [=](Floats values)
                              HWY_ATTR { return hn::Sub(hn::Sub(values, splat(most)), splat(log_total)); };
     transform(out, length, shifted, x);
@@ -126,9 +141,14 @@ template <class T>
 void plain_softmax(Line<T> out, Line<T> x, bool logarithm) {
   double most = -std::numeric_limits<double>::infinity();
   for (int64_t k = 0; k < x.length; ++k) most = std::max(most, widen(x[k]));
-  double total = 0;
-  for (int64_t k = 0; k < x.length; ++k) total += std::exp(widen(x[k]) - most);
-  const double log_total = std::log(total);
+  double ones = 0;
+  double rest = 0;
+  for (int64_t k = 0; k < x.length; ++k) {
+    const double shifted = widen(x[k]) - most;
+    (shifted == 0 ? ones : rest) += std::exp(shifted);
+  }
+  const double total = ones + rest;
+  const double log_total = std::log1p(rest + (ones - 1));
   for (int64_t k = 0; k < x.length; ++k) {
     const double shifted = widen(x[k]) - most;
     out[k] = static_cast<T>(logarithm ? shifted - log_total : std::exp(shifted) / total);

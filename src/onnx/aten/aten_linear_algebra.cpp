@@ -1,5 +1,6 @@
 // PyTorch's factorisations of matrices.
 
+#include "base/fail.h"
 #include "onnx/aten/aten.h"
 
 namespace serrate::onnx {
@@ -26,13 +27,27 @@ ValueIds linalg_qr(const Arguments& call) {
   return {mode == 2 ? nothing_like(call) : factors[0], factors[1]};
 }
 
+ValueId swap_last_axes(const Arguments& call, ValueId x) {
+  Dims order = axes_from(0, call.graph[x].rank());
+  if (order.size() < 2) fail(ErrorKind::value, "expected matrices, got {}", call.graph[x].text());
+  std::swap(order.back(), order[order.size() - 2]);
+  return call.graph.add("transpose", {x}, {{"perm", order}});
+}
+
+/// X A = B is the same system with all three transposed.
+ValueIds triangular_solution(const Arguments& call) {
+  const bool is_left = call.flag("left", true);
+  const auto oriented = [&](ValueId x) { return is_left ? x : swap_last_axes(call, x); };
+  const ops::Attributes settings = {{"upper", call.flag("upper") == is_left},
+                                    {"unit_diagonal", call.flag("unitriangular")}};
+  return {oriented(call.graph.add("solve_triangular", {oriented(call["self"]), oriented(call["B"])}, settings))};
+}
+
 /// Gives V itself, and complete factors of zeros where none are asked for.
 ValueIds svd(const Arguments& call) {
   const bool computes = call.flag("compute_uv", true);
   ValueIds factors = factorise(call, "svd", !computes || !call.flag("some", true));
-  Dims order = axes_from(0, call.type("self").rank());
-  std::swap(order.back(), order[order.size() - 2]);
-  factors[2] = call.graph.add("transpose", {factors[2]}, {{"perm", order}});
+  factors[2] = swap_last_axes(call, factors[2]);
   if (computes) return factors;
   for (const size_t k : {0, 2}) {
     factors[k] = zeros(call.node, call.type("self").dtype, {call.graph.add("shape", {factors[k]})});
@@ -58,6 +73,7 @@ AtenFunctions aten_linear_algebra() {
       {"linalg_det", "self", determinant},
       {"linalg_inv", "self", inverse},
       {"linalg_qr", "self mode", linalg_qr},
+      {"linalg_solve_triangular", "self B upper left unitriangular", triangular_solution},
       {"linalg_svd", "self full_matrices compute_uv", linalg_svd},
       {"linalg_svdvals", "self driver", singular_values},
       {"qr", "self some", qr},

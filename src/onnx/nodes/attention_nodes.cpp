@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "onnx/composing.h"
-#include "onnx/translation.h"
+#include "onnx/scope.h"
 
 namespace serrate::onnx {
 namespace {
@@ -69,8 +69,8 @@ class AttentionNode {
     const ValueId products = scaled_products();
     // The cap comes before the mask, or it would lift hidden keys back into view.
     const ValueId limited = capped(products);
-    const ValueId scores = hide(add_mask(limited));
-    const ValueId weights = softmax(scores);
+    const ValueId scores = modified(hide(add_mask(limited)), "score_mod");
+    const ValueId weights = modified(softmax(scores), "prob_mod");
     const ValueId mixed = graph_.add("matmul", {weights, for_each_head(values_)});
     // This refuses keys or a mask that would broadcast the queries.
     const ValueId y = reshaped(node_, mixed, {lengths_of(node_, queries_, 0, 3), lengths_of(node_, values_, 3, 4)});
@@ -104,6 +104,18 @@ class AttentionNode {
     if (node_.attributes.has("scale")) return scaled(node_, products, node_.attributes.get<double>("scale"));
     const ValueId width = cast_to(node_, lengths_of(node_, queries_, 3, 4), computed_);
     return graph_.add("div", {products, graph_.add("sqrt", {width})});
+  }
+
+  /// What one of FlexAttention's graphs makes of the scores or the weights, if the node has it.
+  ValueId modified(ValueId x, std::string_view attribute) {
+    const FileGraph* change = node_.proto.graph(attribute);
+    if (change == nullptr) return x;
+    const ValueId given = cast_to(node_, x, type_attribute(node_, "softmax_precision", computed_));
+    const ValueIds results = node_.scope.import_inner(node_.scope.level(), *change, {given}, attribute);
+    if (results.size() != 1 || is_object(results[0]) || graph_[results[0]].rank() != 4) {
+      fail(ErrorKind::value, "expected its {} to give one tensor with 4 axes", attribute);
+    }
+    return cast_to(node_, results[0], computed_);
   }
 
   bool has_numeric_mask() const { return node_.has(3) && node_.type(3).dtype != DType::boolean; }
@@ -199,6 +211,12 @@ class AttentionNode {
 
 ValueIds attention(NodeContext& node) { return AttentionNode(node).build(); }
 
+ValueIds flex_attention(NodeContext& node) {
+  expect_inputs(node, 3);
+  if (node.type(0).rank() != 4) fail(ErrorKind::type, "expected 4 axes as input 0, got {}", node.type(0).text());
+  return {attention(node)[0]};
+}
+
 ValueIds rotary_embedding(NodeContext& node) {
   graph::Builder& graph = node.graph;
   const ValueId heads = with_heads(node, 0, "num_heads");
@@ -224,6 +242,7 @@ Translations attention_nodes() {
        "softmax_precision",
        attention,
        {6}},
+      {"ai.onnx.preview::FlexAttention", "", "prob_mod scale score_mod softmax_precision", flex_attention},
       {"RotaryEmbedding", "rotate_pairs", "interleaved num_heads rotary_embedding_dim", rotary_embedding, {3}},
   };
 }

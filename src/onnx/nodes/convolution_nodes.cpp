@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "onnx/translation.h"
+#include "onnx/composing.h"
 
 namespace serrate::onnx {
 namespace {
@@ -20,8 +20,12 @@ class BatchNorm {
     if (!is_float(type_.dtype) || type_.rank() == 0) {
       fail(ErrorKind::type, "expected floats with at least one axis as input 0, got {}", type_.text());
     }
-    axes_ = node.attributes.flag("spatial", true) ? axes_from(std::min<size_t>(type_.rank(), 2) - 1, type_.rank())
-                                                  : Dims{0};
+    bool is_spatial = node.attributes.flag("spatial", true);
+    if (!is_spatial && type_.rank() > 2 && node.type(1).rank() == 1) {
+      node.repair("it is marked as not spatial, and has one number for each channel");
+      is_spatial = true;
+    }
+    axes_ = is_spatial ? axes_from(std::min<size_t>(type_.rank(), 2) - 1, type_.rank()) : Dims{0};
     axes_[0] = 0;
   }
 
@@ -99,6 +103,37 @@ ValueIds convolution(NodeContext& node) {
   return {cast_to(node, direct(node)[0], dtype)};
 }
 
+/// A depthwise convolution of the input after its history, which it gives back too.
+ValueIds causal_convolution(NodeContext& node) {
+  graph::Builder& graph = node.graph;
+  expect_inputs(node, 4);
+  for (const size_t index : {0, 1}) {
+    if (is_float(node.type(index).dtype) && node.type(index).rank() == 3) continue;
+    fail(ErrorKind::type, "expected floats with 3 axes as input {}, got {}", index, node.type(index).text());
+  }
+  const int64_t dilation = node.attributes.integer("dilation", 1);
+  if (dilation < 1) fail(ErrorKind::value, "expected a dilation of at least 1, got {}", dilation);
+  const ValueId channels = length_of(node, node[1], 0);
+  const ValueId length = length_of(node, node[0], 2);
+  const ValueId reach = graph.add("sub", {length_of(node, node[1], 2), graph.integers({1})});
+  const ValueId kept = graph.add("mul", {reach, graph.integers({dilation})});
+  const ValueIds state{length_of(node, node[0], 0), channels, kept};
+  const ValueId zero = number_like(node, node[0], 0);
+  const ValueId past = node.has(3) ? reshaped(node, node[3], state)
+                                   : graph.add("expand", {zero, graph.add("concat", state, {{"axis", 0}})});
+  const ValueId all = graph.add("concat", {past, node[0]}, {{"axis", 2}});
+  // A convolution must give something, so it gives one position too many, for an input that is empty.
+  const ops::Attributes settings = {
+      {"dilations", Dims{dilation}}, {"group", node.assume(channels, {1})}, {"pads", Dims{0, 1}}};
+  const ValueId bias = node.has(2) ? widened(node, node[2]) : graph::omitted;
+  ValueId y = graph.add("conv", {widened(node, all), widened(node, node[1]), bias}, settings);
+  if (node.attributes.choice("activation", {"none", "silu", "swish"}) != 0)
+    y = graph.add("swish", {y}, {{"alpha", 1.0}});
+  y = graph.add("slice", {y, graph.integers({0}), length, graph.integers({2})});
+  const ValueId present = graph.add("slice", {all, length, graph.add("add", {length, kept}), graph.integers({2})});
+  return {cast_to(node, y, node.type(0).dtype), present};
+}
+
 /// Until opset 21 the scale and the bias have an entry for each group.
 ValueIds group_normalization(NodeContext& node) {
   ops::Attributes attributes = {{"num_groups", node.attributes.get<int64_t>("num_groups")},
@@ -112,6 +147,7 @@ ValueIds group_normalization(NodeContext& node) {
 Translations convolution_nodes() {
   return {
       {"BatchNormalization", "", "epsilon momentum spatial training_mode", batch_normalization},
+      {"CausalConvWithState", "", "activation dilation", causal_convolution},
       {"Conv", "conv", "auto_pad dilations group kernel_shape pads strides", convolution},
       {"ConvTranspose", "conv_transpose",
        "auto_pad dilations group kernel_shape output_padding output_shape pads strides", convolution},

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "onnx/composing.h"
+#include "onnx/length_lists.h"
 
 namespace serrate::onnx {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 ValueId reduce_value(NodeContext& node, ValueId x) {
   expect_inputs(node, 2);
   node.attribute_to_input("axes", 1);
+  keep_distinct_axes(node);
   const bool listed = node.has(1) && node.type(1).count() != 0;
   if (!listed && node.attributes.flag("noop_with_empty_axes")) return x;
   const ValueId axes = listed ? node[1] : node.graph.integers(axes_from(0, node.type(0).rank()));
@@ -72,9 +74,12 @@ ValueIds lp_normalization(NodeContext& node) {
 ValueIds mean_variance_normalization(NodeContext& node) {
   graph::Builder& graph = node.graph;
   const ValueId x = wide_floats(node);
-  const Dims listed = node.attributes.integers("axes", {0, 2, 3});
+  // Before opset 9 it had flags in place of the axes.
+  const Dims usual = node.attributes.flag("across_channels") ? Dims{0, 1, 2, 3} : Dims{0, 2, 3};
+  const Dims listed = distinct_axes(node, node.attributes.integers("axes", usual));
   const ValueId axes = graph.integers(listed.empty() ? axes_from(0, node.type(0).rank()) : listed);
   const ValueId distance = graph.add("sub", {x, graph.add("reduce_mean", {x, axes})});
+  if (!node.attributes.flag("normalize_variance", true)) return {cast_to(node, distance, node.type(0).dtype)};
   const ValueId deviation =
       graph.add("sqrt", {graph.add("reduce_mean", {graph.add("mul", {distance, distance}), axes})});
   const ValueId epsilon = number_like(node, x, node.attributes.number("epsilon", 1e-9));
@@ -104,7 +109,7 @@ Translations reduction_nodes() {
       {"LogCumSumExp", "log_cumsum_exp", "axis"},
       {"LogSoftmax", "log_softmax", "axis", softmax},
       {"LpNormalization", "", "axis p", lp_normalization},
-      {"MeanVarianceNormalization", "", "axes epsilon", mean_variance_normalization},
+      {"MeanVarianceNormalization", "", "across_channels axes epsilon normalize_variance", mean_variance_normalization},
       {"ReduceL1", "reduce_sum", reduction, reduce_magnitudes, {1}},
       {"ReduceL2", "reduce_sum", reduction, reduce_length, {1}},
       {"ReduceLogSum", "reduce_sum", reduction, reduce_log_sum, {1}},

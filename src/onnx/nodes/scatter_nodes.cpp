@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "onnx/indices.h"
 
 namespace serrate::onnx {
@@ -38,13 +39,37 @@ ValueIds tensor_scatter(NodeContext& node) {
                     {{"axes", Dims{0, axis}}, {"fit", "exact"}})};
 }
 
+/// A mean counts the element that was there too. Integers round down.
+ValueIds scatter(NodeContext& node) {
+  const auto* combined = node.attributes.find<std::string>("reduction");
+  if (combined == nullptr || *combined != "mean") return with_indices(node);
+  graph::Builder& graph = node.graph;
+  expect_inputs(node, 3);
+  const DType dtype = node.type(0).dtype;
+  if (dtype == DType::boolean || node.type(2).dtype != dtype) {
+    fail(ErrorKind::type, "expected numbers of one type for a mean, got {} and {}", node.type(0).text(),
+         node.type(2).text());
+  }
+  const DType wide = is_float(dtype) ? DType::float64 : dtype == DType::uint64 ? dtype : DType::int64;
+  const ValueId indices = as_indices(node, node[1]);
+  node.attributes.set("reduction", "add");
+  const auto sums = [&](ValueId data, ValueId updates) {
+    return graph.add(node.target, {data, indices, updates}, node.attributes);
+  };
+  const auto ones = [&](ValueId x) { return graph.add("expand", {scalar(node, wide, 1), graph.add("shape", {x})}); };
+  const ValueId counts = sums(ones(node[0]), ones(node[2]));
+  ValueId totals = sums(cast_to(node, node[0], wide), cast_to(node, node[2], wide));
+  if (!is_float(dtype)) totals = graph.add("sub", {totals, graph.add("mod", {totals, counts})});
+  return {cast_to(node, graph.add("div", {totals, counts}), dtype)};
+}
+
 }  // namespace
 
 Translations scatter_nodes() {
   return {
       {"Scatter", "scatter_elements", "axis", with_indices},
-      {"ScatterElements", "scatter_elements", "axis reduction", with_indices},
-      {"ScatterND", "scatter_nd", "reduction", with_indices, {1}},
+      {"ScatterElements", "scatter_elements", "axis reduction", scatter},
+      {"ScatterND", "scatter_nd", "reduction", scatter, {1}},
       {"TensorScatter", "index_put", "axis mode", tensor_scatter, {2}},
   };
 }

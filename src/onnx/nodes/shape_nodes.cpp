@@ -6,6 +6,7 @@
 #include "onnx/composing.h"
 #include "onnx/control/sequences.h"
 #include "onnx/indices.h"
+#include "onnx/length_lists.h"
 
 namespace serrate::onnx {
 namespace {
@@ -62,6 +63,7 @@ ValueIds with_axes(NodeContext& node) {
 /// Without axes it takes out each of length 1, so lengths decide the rank.
 ValueIds squeeze(NodeContext& node) {
   node.attribute_to_input("axes", 1);
+  keep_distinct_axes(node);
   if (node.has(1) && node.type(1).count() != 0) return direct(node);
   Dims axes;
   for (int64_t axis = 0; axis < std::ssize(node.type(0).shape); ++axis) {

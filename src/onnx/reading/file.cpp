@@ -13,6 +13,7 @@
 #include "onnx/reading/narrow_tensor.h"
 #include "onnx/reading/weights.h"
 #include "onnx/reading/wire.h"
+#include "onnx/repairs.h"
 
 namespace serrate::onnx {
 namespace {
@@ -102,6 +103,7 @@ class Reader {
     for (FileFunction& function : functions) restore_flattened_indices(function, producer, version);
     file_.weight_files = weights_.files();
     attach_functions(file_, functions);
+    repair_file(file_);
     return std::move(file_);
   }
 

@@ -88,6 +88,8 @@ struct File : FileGraph {
   std::vector<Declaration> optional_inputs;
   /// What was met and could not be represented, such as a tensor of strings.
   std::vector<std::string> unsupported;
+  /// What was mended once it had been read.
+  std::vector<std::string> repairs;
   /// Where external weights came from, within the model's folder.
   std::vector<std::filesystem::path> weight_files;
 };

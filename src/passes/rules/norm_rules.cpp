@@ -1,7 +1,8 @@
-// Layer and RMS norms as exporters spell them out, and the scale and shift that follow them.
+// Layer norms, RMS norms and log-softmax as exporters spell them out, and the scale and shift that follow a norm.
 
 #include <algorithm>
 
+#include "base/axes.h"
 #include "passes/fusion.h"
 
 namespace serrate::passes {
@@ -39,11 +40,24 @@ std::optional<ValueId> absorb_row(const Match& match) {
   return match.target().add(match.source().producer(match.id("norm"))->op, inputs)[0];
 }
 
+Pattern spelt_log_softmax() {
+  const Pattern shifted = op("sub", {any("x"), op("reduce_max", {any("x"), constant("axes")}).as("most")});
+  return op("sub", {shifted, op("log", {op("reduce_sum", {op("exp", {shifted}), constant("axes")}).as("total")})});
+}
+
+std::optional<ValueId> fuse_log_softmax(const Match& match) {
+  const Dims axes = *match["axes"].known_integers();
+  const size_t rank = match["x"].rank();
+  if (axes.size() != 1 || match["most"].rank() != rank || match["total"].rank() != rank) return std::nullopt;
+  return match.target().add("log_softmax", {match.copy("x")}, {{"axis", normalize_axis(axes[0], rank)}});
+}
+
 }  // namespace
 
 std::vector<Rule> norm_rules() {
   const Pattern plain = either({op("layer_norm", {any("x")}), op("rms_norm", {any("x")})});
   return {
+      {"log_softmax", spelt_log_softmax(), fuse_log_softmax},
       {"layer_norm", over_root_mean_square(centred()), fuse_norm},
       {"rms_norm", over_root_mean_square(any("x")), fuse_norm},
       {"norm_scale", op("mul", {plain.as("norm"), constant("row")}), absorb_row},

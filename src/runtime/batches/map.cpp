@@ -286,7 +286,7 @@ NamedTensors map(const Program& program, const NamedTensors& batches, const MapO
   if (options.window) {
     if (std::optional<NamedTensors> tiled = map_windows(program, batches, options, timings)) return std::move(*tiled);
   }
-  const VariantPointer variant = program.cache().variant_for(batches, options.shared);
+  const VariantPointer variant = program.cache().variant_for_batches(batches, options);
   const std::vector<ValueInfo>& outputs = variant->signature().outputs();
   const Batch batch(variant->signature(), batches, options);
   for (const auto& [name, axis] : options.out_axes) index_of(outputs, name, "output");

@@ -33,7 +33,7 @@ std::optional<Slicing> find_slicing(const Variant& variant, const NamedTensors& 
 class TiledBatch {
  public:
   TiledBatch(const Program& program, const NamedTensors& batches, const MapOptions& options, Timings* timings)
-      : variant_(program.cache().variant_for(batches, options.shared)),
+      : variant_(program.cache().variant_for_batches(batches, options)),
         call_{program, options, timings, find_slicing(*variant_, batches, options)},
         batch_(signature(), batches, options) {
     for (const auto& [name, axis] : options.out_axes) index_of(signature().outputs(), name, "output");

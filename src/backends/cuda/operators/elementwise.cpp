@@ -35,7 +35,8 @@ const std::map<std::string_view, unsigned>& function_table() {
           "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "prelu",      "where"}) {
       traits[name] = 0;
     }
-    for (const char* name : {"reciprocal", "exp", "log", "tan", "sinh", "cosh", "pow", "cast"}) traits[name] = grows;
+    for (const char* name : {"reciprocal", "exp", "expm1", "log", "log1p", "tan", "sinh", "cosh", "pow", "cast"})
+      traits[name] = grows;
     for (const char* name : {"leaky_relu", "selu", "celu", "hard_sigmoid", "hard_swish", "swish", "mish", "softsign",
                              "thresholded_relu", "shrink"}) {
       traits[name] = has_alpha_and_beta;
