@@ -1,6 +1,7 @@
 """Writes docs/operators.md, by offering the built package every operator and attribute that ONNX defines."""
 
 import re
+import runpy
 from pathlib import Path
 
 import onnx
@@ -21,6 +22,14 @@ it lacks. [Models](models.md) has the results of ONNX's own tests.
 
 | Operator | Defined in opsets | Attributes that are refused |
 |---|---|---|
+"""
+FAILING_TESTS = """
+## Node tests that fail
+
+Serrate passes all of ONNX's [node tests on numbers](models.md#operators) but these.
+
+| Tests | Why |
+|---|---|
 """
 OWN_OPERATORS = """
 ## ONNX Runtime's own operators
@@ -43,7 +52,7 @@ def versions() -> dict[str, list[defs.OpSchema]]:
 
 
 def complaint(schemas: list[defs.OpSchema]) -> str:
-    """Why a node with all the operator's attributes does not load. It has no inputs, so it never does."""
+    """Why a node with all the operator's attributes does not load, or nothing. It has no inputs."""
     node = helper.make_node(schemas[0].name, [], ["y"], domain=schemas[0].domain)
     for name, attribute in {name: item for schema in schemas for name, item in schema.attributes.items()}.items():
         filled = node.attribute.add()
@@ -59,11 +68,12 @@ def complaint(schemas: list[defs.OpSchema]) -> str:
 
 
 def why_refused(node: onnx.NodeProto) -> str:
+    graph = helper.make_graph([node], "probe", [], [onnx.ValueInfoProto(name="y")])
     try:
-        sr.Model(helper.make_model(helper.make_graph([node], "probe", [], [])).SerializeToString())
+        sr.Model(helper.make_model(graph).SerializeToString())
     except sr.ModelError as error:
         return str(error)
-    raise AssertionError(f"{node.op_type} loads without inputs or outputs")
+    return ""
 
 
 def own_operators() -> list[str]:
@@ -72,6 +82,12 @@ def own_operators() -> list[str]:
     found |= {(item.domain, item.name) for item in runtime.get_all_operator_schema() if item.domain == "com.microsoft"}
     nodes = {name: helper.make_node(name, [], ["y"], domain=domain) for domain, name in found}
     return sorted(name for name, node in nodes.items() if "\n  operator " not in why_refused(node))
+
+
+def failing_tests() -> str:
+    """tests/onnx/test_backend.py checks that exactly these fail."""
+    failures = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/node_models.py"))["FAILURES"]
+    return FAILING_TESTS + "".join(f"| `{pattern}` | {why} |\n" for pattern, why in failures.items())
 
 
 def page() -> str:
@@ -85,7 +101,7 @@ def page() -> str:
         refused = ", ".join(re.findall(r'\n  attribute "(\w+)"', lacks))
         text += f"| {name} | {opsets} | {refused} |\n"
     text += OWN_OPERATORS + "".join(f"- {name}\n" for name in own_operators())
-    return text + "\n## Not supported\n\n" + "".join(f"- {name}\n" for name in missing)
+    return text + "\n## Not supported\n\n" + "".join(f"- {name}\n" for name in missing) + failing_tests()
 
 
 if __name__ == "__main__":
