@@ -23,6 +23,7 @@ MODULES = [
     "transformer_models",
     "int8",
     "convolution",
+    "bfloat16",
     "point_clouds",
     "spatial",
     "scans",

@@ -26,15 +26,15 @@ def _samples(shapes: Sequence[Shape]) -> list[np.ndarray]:
     return [random.random((1, *shape), np.float32) for shape in shapes]
 
 
-def _serrate(name: str, threads: int, shapes: Sequence[Shape]) -> Job:
-    model, samples = sr.Model(cached_export(name), threads=threads), _samples(shapes)
+def in_serrate(name: str, threads: int, shapes: Sequence[Shape], precision: str = "float32") -> Job:
+    model, samples = sr.Model(cached_export(name), threads=threads, precision=precision), _samples(shapes)
     if len(samples) == 1:
         return lambda: [model.run({"x": samples[0]})["y"]]
     batch = sr.stack(samples)
     return lambda: list(model.map({"x": batch})["y"])
 
 
-def _peer(peer: Peer, name: str, threads: int, shapes: Sequence[Shape]) -> Job:
+def in_peer(peer: Peer, name: str, threads: int, shapes: Sequence[Shape]) -> Job:
     return first_outputs(peer, str(cached_export(name)), threads, [{"x": x} for x in _samples(shapes)])
 
 
@@ -51,11 +51,11 @@ def _pytorch(channels_last: bool, name: str, threads: int, shapes: Sequence[Shap
 
 def _entries(count: int, threads: int) -> dict[tuple[str, str], Entry]:
     entries: dict[tuple[str, str], Entry] = {
-        (team, how): partial(_peer, peer) for team, how, peer in runtimes(count, threads)
+        (team, how): partial(in_peer, peer) for team, how, peer in runtimes(count, threads)
     }
     entries[PYTORCH, "channels first"] = partial(_pytorch, False)
     entries[PYTORCH, "channels last"] = partial(_pytorch, True)
-    entries[SERRATE, "map" if count > 1 else "run"] = _serrate
+    entries[SERRATE, "map" if count > 1 else "run"] = in_serrate
     return entries
 
 

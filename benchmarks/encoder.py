@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 import serrate as sr
-from benchmarks.hardware import has_bfloat16, multiply_adds
+from benchmarks.hardware import multiply_adds
 from benchmarks.peers import Feed, in_buckets, runtimes
 from benchmarks.race import SERRATE, Contestant, Job, race
-from benchmarks.results import ONNX_RUNTIME, Detail, Findings, Row, Settings
+from benchmarks.results import ONNX_RUNTIME, Findings, Row, Settings
 
 LAYERS, WIDTH, HIDDEN = 6, 384, 1536
 
@@ -67,30 +67,9 @@ def _row(work: str, lengths: list[int], sizes: Sequence[int], target: float, set
     yield race(f"MiniLM, {work}", contestants + multiply_adds(threads), settings, {ONNX_RUNTIME: target})
 
 
-def _check_cosine(states: np.ndarray, reference: np.ndarray) -> None:
-    a, b = states.mean(0), reference.mean(0)
-    cosine = a @ b / np.sqrt((a @ a) * (b @ b))
-    assert cosine >= 0.999, f"an embedding has a cosine of {cosine:.5f} to the float32 one"
-
-
-def _bfloat16(settings: Settings) -> Findings:
-    """ONNX Runtime has no bfloat16 on the CPU, and stays in float32."""
-    if not has_bfloat16():
-        yield Detail(
-            "MiniLM at 2.5 times ONNX Runtime's float32", "This processor lacks bfloat16, so there is no figure."
-        )
-        return
-    path, threads, texts = model_path(), settings.threads, sentences(natural_lengths(256))
-    contestants = peers_on_texts(path, texts, BUCKETS, threads, precision="bf16")
-    contestants.append(Contestant(SERRATE, "map", partial(in_serrate, path, threads, texts, "bfloat16")))
-    work = "MiniLM, 256 sentences in bfloat16; ONNX Runtime in float32"
-    yield race(work, contestants, settings, {ONNX_RUNTIME: 2.5}, _check_cosine)
-
-
 BUCKETS = [1, 4, 8, 16]
 ROWS: dict[str, Row] = {
     "uneven": partial(_row, "256 sentences of natural lengths", natural_lengths(256), BUCKETS, 1.4),
-    "bfloat16": _bfloat16,
     "equal": partial(_row, "64 sentences of 32 tokens", [32] * 64, [8, 32], 1.0),
     "sentence": partial(_row, "one sentence of 24 tokens", [24], [1], 1.0),
     "paragraph": partial(_row, "one paragraph of 512 tokens", [512], [1], 1.0),

@@ -13,12 +13,21 @@ namespace {
 // A block of rows, the slab of a panel that they meet and the next slab stay in the second-level cache together.
 constexpr int64_t most_slab_pairs = 512;
 constexpr int64_t block_elements = 192 << 10;
-constexpr int64_t least_block_rows = 48;
 constexpr int64_t most_block_rows = 384;
 /// So few weights stay there all the time.
 constexpr int64_t cached_weights = 128 << 10;
+/// Enough to hide the time that other weights take to arrive, and half as many if the rows are very long.
+constexpr int64_t least_block_rows(int64_t depth) { return depth < 4096 ? 96 : 48; }
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 19;
+
+/// What one of so many tiles asks for. They take the ranges in turn.
+Upcoming part_of(std::span<const Upcoming> ranges, int64_t tile, int64_t tiles) {
+  const int64_t count = std::ssize(ranges);
+  const Upcoming& range = ranges[tile % count];
+  const int64_t bytes = range.bytes / divide_up(tiles - tile % count, count);
+  return {static_cast<const std::byte*>(range.start) + tile / count * bytes, bytes};
+}
 
 /// Our own tile. The panels lie one after the other, each as a `PairProduct` reads it.
 class TiledMatrix final : public MatrixMethod {
@@ -42,7 +51,7 @@ class TiledMatrix final : public MatrixMethod {
     return {.rows = rows,
             .tile_rows = pair_tile_rows(width_),
             .block_rows = std::clamp(size_ <= cached_weights ? 0 : block_elements / even_depth(),
-                                     (depth() < 4096 ? 2 : 1) * least_block_rows, most_block_rows),
+                                     least_block_rows(depth()), most_block_rows),
             .panels = divide_up(columns(), width_),
             .threads = threads_for(rows)};
   }
@@ -52,7 +61,7 @@ class TiledMatrix final : public MatrixMethod {
     SpareMemory::Block sums = spare.take(std::ssize(x.places) * width_ * int64_t{sizeof(float)});
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       for (int64_t first = 0; first < pairs_; first += slab_) {
-        multiply_slab(x, panel, {first, std::min(first + slab_, pairs_)}, panel == panels.begin,
+        multiply_slab(x, panel, {first, std::min(first + slab_, pairs_)}, panel == panels.begin && first == 0,
                       reinterpret_cast<float*>(sums.data.get()), results);
       }
     }
@@ -82,12 +91,14 @@ class TiledMatrix final : public MatrixMethod {
     const BFloat16* next = product.b + 2 * width * pairs.size();
     const int64_t ahead = std::min(2 * width * slab_, start_of(0) + size_ - next);
     const int64_t part = divide_up(ahead, divide_up(rows, height));
-    for (int64_t row = 0; row < rows; row += product.rows, next += part) {
+    for (int64_t row = 0, tile = 0; row < rows; row += product.rows, next += part, ++tile) {
       product.rows = next_tile(rows - row, height);
       product.a = x.data + row * even_depth() + 2 * pairs.begin;
       product.sums = slab_ == pairs_ ? sums : sums + row * width;
       product.upcoming[0] = {next, 2 * part};
-      if (is_first && slab_ == pairs_) {
+      if (is_first && !x.upcoming.empty()) {
+        product.upcoming[1] = part_of(x.upcoming, tile, divide_up(rows, height));
+      } else if (is_first && slab_ == pairs_) {
         product.upcoming[1] = {product.a + product.rows * even_depth(), 2 * height * even_depth()};
       }
       const std::span<const int64_t> places = x.places.subspan(row, product.rows);
@@ -139,7 +150,9 @@ void multiply_rows(const MatrixMethod& matrix, const MixedData& data, int64_t ro
     SpareMemory::Block memory = spare.take(block.size() * matrix.even_depth() * int64_t{sizeof(BFloat16)});
     auto* rounded = reinterpret_cast<BFloat16*>(memory.data.get());
     round_rows(rounded, matrix.even_depth(), {x, depth, block.size(), depth});
-    matrix.multiply({rounded, places}, panels, results);
+    const Upcoming next{x.from(block.size() * depth).data,
+                        x.bytes(std::min(std::min(block.size(), rows - block.end) * depth, block_elements / 4))};
+    matrix.multiply({rounded, places, 0, {&next, 1}}, panels, results);
     spare.keep(std::move(memory));
   });
 }

@@ -18,6 +18,8 @@ struct RoundedRows {
   std::span<const int64_t> places;
   /// The channel of the result that is the matrix's column 0.
   int64_t first_channel = 0;
+  /// What the rows that follow will be made of. If empty, they follow these in memory.
+  std::span<const Upcoming> upcoming = {};
 };
 
 /// One way to multiply by some weights, which it holds in panels of columns. No number of rows is new to it.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "kernels/bfloat16/filters.h"
@@ -101,6 +102,25 @@ std::vector<int64_t> places_in(const FieldTable& table) {
   return places;
 }
 
+/// A guess at the input that as many places after the table's will read and these do not: what follows the last that
+/// each plane of the kernel has read.
+std::vector<Upcoming> upcoming_inputs(const Convolution& shape, const FieldTable& table, FloatArray x, int64_t places) {
+  const auto& [depth, height, width] = shape.axes;
+  const int64_t steps = shape.is_transposed ? 1 : height.stride * width.stride;
+  const int64_t bytes = x.bytes(places * steps * shape.groups * shape.in_channels);
+  const FieldTable::Tile& last = table.tiles[table.size - 1];
+  std::vector<Upcoming> planes;
+  int64_t plane = -1;
+  for (const auto& segment : std::span(table.segments).subspan(last.first_segment, last.segment_count)) {
+    if (const int64_t own = segment.tap / (height.taps * width.taps); std::exchange(plane, own) != own) {
+      planes.emplace_back();
+    }
+    // The last row is padding more often than the middle one.
+    planes.back() = {segment.rows[last.rows / 2], bytes};
+  }
+  return planes;
+}
+
 /// The table counts in float32, so a pair of narrow channels stands for one.
 ReceptiveFields fields_of(Convolution shape, FloatArray x) {
   if (x.is_narrow) shape.in_channels /= 2;
@@ -152,6 +172,7 @@ void UnfoldedConvolution::convolve(const Convolution& shape, const MixedData& da
       if (range.size() <= 0) continue;
       fields.fill(table, phase, range, FieldTable::most_rows);
       const std::vector<int64_t> places = places_in(table);
+      const std::vector<Upcoming> upcoming = upcoming_inputs(shape, table, data.x, phase == 0 ? range.size() : 0);
       // If no place reads the input, the rows are zeros and any set will do.
       const FieldTable::Tile& last = table.tiles[table.size - 1];
       const TapSet& set = sets_[last.first_segment + last.segment_count > 0 ? set_of_[table.segments[0].tap] : 0];
@@ -163,7 +184,7 @@ void UnfoldedConvolution::convolve(const Convolution& shape, const MixedData& da
                                   std::ssize(set.taps),
                                   place_in_set_.data()};
         HWY_DYNAMIC_DISPATCH(unfold)(rows, unfolding);
-        set.matrices[group]->multiply({rows, places, group * shape.out_channels}, panels, results);
+        set.matrices[group]->multiply({rows, places, group * shape.out_channels, upcoming}, panels, results);
       }
     }
     spare.keep(std::move(memory));

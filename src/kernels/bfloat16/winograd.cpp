@@ -255,8 +255,8 @@ constexpr int64_t many_weights = 1 << 20;
 
 int64_t weight_count(const Convolution& shape) { return shape.in_channels * shape.out_channels * shape.taps(); }
 
-/// Weights that stay in the second-level cache can be read again for every few rows, whose terms and products then stay
-/// near the first. Others need enough rows to hide the time that they take to arrive. It is a multiple of any tile.
+/// Weights that stay in the second-level cache can be read again for every few rows, whose terms and products then fit
+/// beside them. Others need enough rows to hide the time that they take to arrive. It is a multiple of any tile.
 int64_t band_rows(const Convolution& shape) { return weight_count(shape) <= 128 << 10 ? 48 : 96; }
 
 }  // namespace
