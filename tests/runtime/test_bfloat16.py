@@ -52,10 +52,11 @@ def test_convolutions_are_exact_on_small_whole_numbers(seed):
     filters, bias = small_whole_numbers(rng, *shape, *kernel), small_whole_numbers(rng, groups * outside)
     convolve = g.ConvTranspose if is_transposed else g.Conv
     y = convolve(x, filters, bias, **settings)
-    if seed % 5 < 2:
-        y = g.Add(convolve(x, -2 * filters, **settings), y)
+    # As an output it keeps all its digits.
+    residual = {"residual": convolve(x, -2 * filters, **settings)} if seed % 5 < 2 else {}
+    y = g.Add(residual["residual"], y) if residual else y
     y = [g.Identity, g.Relu, lambda y: g.LeakyRelu(y, alpha=0.5), lambda y: g.Clip(y, -9.0, 6.0)][rng.integers(4)](y)
-    source = g.file(y=y)
+    source = g.file(y=y, **residual)
     model, reference = in_bfloat16(source, threads=1 + seed % 7 % 2), oracle(source)
     assert "precision=bf16" in planned(model)["packed_conv"][-1]
     longest = [200, 30, 11][axes - 1]

@@ -1,5 +1,6 @@
 #include "kernels/bfloat16/filters.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace serrate::kernels {
@@ -7,6 +8,10 @@ namespace serrate::kernels {
 bool BFloat16Filters::suit(const Convolution& shape) {
   // With fewer results to a place, copying its receptive field takes longer than the float32 products do.
   constexpr int64_t least_unfolded_channels = 12;
+  // Along one axis, float32 has Toom and Cook's method, which saves more than half of the products of a long kernel.
+  const ConvolutionAxis& last = shape.axes[2];
+  const bool is_long_filter = last.taps == shape.taps() && last.taps > 3 && last.stride == 1 && shape.groups == 1;
+  if (is_long_filter && !shape.is_transposed && std::min(shape.in_channels, shape.out_channels) >= 32) return false;
   const bool copies_little = shape.taps() == 1 || BFloat16Winograd::suits(shape);
   return shape.in_channels % 2 == 0 && (copies_little || shape.out_channels >= least_unfolded_channels);
 }

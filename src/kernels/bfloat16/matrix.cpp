@@ -18,6 +18,8 @@ constexpr int64_t most_block_rows = 384;
 constexpr int64_t cached_weights = 128 << 10;
 /// Enough to hide the time that other weights take to arrive, and half as many if the rows are very long.
 constexpr int64_t least_block_rows(int64_t depth) { return depth < 4096 ? 96 : 48; }
+constexpr int64_t shallow_pairs = 128;
+constexpr int64_t shallow_sums = 768;
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 19;
 
@@ -50,7 +52,8 @@ class TiledMatrix final : public MatrixMethod {
   Tiling tiling(int64_t rows) const override {
     return {.rows = rows,
             .tile_rows = pair_tile_rows(width_),
-            .block_rows = std::clamp(size_ <= cached_weights ? 0 : block_elements / even_depth(),
+            .block_rows = std::clamp(size_ <= cached_weights ? block_elements / 16 / std::max(even_depth(), columns())
+                                                             : block_elements / even_depth(),
                                      least_block_rows(depth()), most_block_rows),
             .panels = divide_up(columns(), width_),
             .threads = threads_for(rows)};
@@ -82,7 +85,9 @@ class TiledMatrix final : public MatrixMethod {
     const Interval channels{x.first_channel + begin, x.first_channel + end};
     const int64_t width = round_up(end - begin, PairProduct::column_step);
     const int64_t rows = std::ssize(x.places);
-    const int64_t height = pair_tile_rows(width);
+    // The tile of a shallow product is so quick that several must share the cost of a call.
+    const int64_t tiles = pairs_ > shallow_pairs ? 1 : divide_up(shallow_sums, width * pair_tile_rows(width));
+    const int64_t height = tiles * pair_tile_rows(width);
     PairProduct product{.columns = width,
                         .pairs = pairs.size(),
                         .a_stride = even_depth(),
@@ -92,7 +97,7 @@ class TiledMatrix final : public MatrixMethod {
     const int64_t ahead = std::min(2 * width * slab_, start_of(0) + size_ - next);
     const int64_t part = divide_up(ahead, divide_up(rows, height));
     for (int64_t row = 0, tile = 0; row < rows; row += product.rows, next += part, ++tile) {
-      product.rows = next_tile(rows - row, height);
+      product.rows = next_tile(rows - row, height, tiles > 1 ? pair_tile_rows(width) : 1);
       product.a = x.data + row * even_depth() + 2 * pairs.begin;
       product.sums = slab_ == pairs_ ? sums : sums + row * width;
       product.upcoming[0] = {next, 2 * part};

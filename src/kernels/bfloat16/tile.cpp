@@ -1,6 +1,7 @@
 #include "kernels/bfloat16/tile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <utility>
@@ -33,13 +34,25 @@ HWY_INLINE Floats without_subnormals(Floats x) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(std::numeric_limits<float>::min())), hn::And(x, splat(-0.0F)), x);
 }
 
+/// The product of two bfloat16 is exact in float32 unless it leaves the range, so only then does fusing matter.
+HWY_INLINE Floats add_fused(Floats a, Floats b, Floats sums) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat(std::fma(hn::GetLane(a), hn::GetLane(b), hn::GetLane(sums)));
+#elif HWY_TARGET == HWY_EMU128
+  for (int64_t k = 0; k < lanes; ++k) sums.raw[k] = std::fma(a.raw[k], b.raw[k], sums.raw[k]);
+  return sums;
+#else
+  return hn::MulAdd(a, b, sums);
+#endif
+}
+
 /// As `vdpbf16ps` does it: the second of each pair comes first, and each step rounds.
 HWY_INLINE Floats add_emulated_products(Floats sums, PairWords a, PairWords b) {
   const auto first = [](PairWords pairs) HWY_ATTR { return hn::ShiftLeft<16>(pairs); };
   const auto second = [](PairWords pairs) HWY_ATTR { return hn::And(pairs, hn::Set(IntegerTag(), ~0xffff)); };
   const auto number = [](PairWords bits) HWY_ATTR { return without_subnormals(hn::BitCast(FloatTag(), bits)); };
-  sums = without_subnormals(hn::MulAdd(number(second(a)), number(second(b)), sums));
-  return without_subnormals(hn::MulAdd(number(first(a)), number(first(b)), sums));
+  sums = without_subnormals(add_fused(number(second(a)), number(second(b)), sums));
+  return without_subnormals(add_fused(number(first(a)), number(first(b)), sums));
 }
 
 void multiply_emulated(const PairProduct& product) {

@@ -119,34 +119,55 @@ class Bands {
     }
   }
 
+  void expect(FloatArray array, int64_t place, int64_t count) {
+    if (array.data == nullptr || count == 0) return;
+    const std::byte* start = array.data + array.bytes(place);
+    upcoming_.emplace_back(start, start + array.bytes(count));
+    upcoming_lines_ += divide_up(array.bytes(count), line_bytes);
+  }
+
   /// Lists the memory that this band will write, and what the next will read and this one has not.
   void list_upcoming() {
     upcoming_.clear();
     upcoming_lines_ = 0;
-    const auto add = [&](FloatArray array, int64_t place, int64_t count) {
-      if (array.data == nullptr || count == 0) return;
-      const std::byte* start = array.data + array.bytes(place);
-      upcoming_.emplace_back(start, start + array.bytes(count));
-      upcoming_lines_ += divide_up(array.bytes(count), line_bytes);
+    fetched_ = 0;
+    lines_.pitch == 1 ? expect_pixels() : expect_lines();
+  }
+
+  /// The patches of an image follow one another in two of its rows, or in many.
+  void expect_pixels() {
+    const auto expect_rows = [&](FloatArray array, int64_t first, int64_t last, int64_t channels, int64_t length) {
+      const int64_t count = last - first + 2 * channels;
+      const int64_t row = length * channels;
+      expect(array, first, std::clamp<int64_t>(count, 0, row));
+      expect(array, first + row, std::max<int64_t>(count, 0));
     };
+    for (const FloatArray& array : {results_.out, results_.residual}) {
+      expect_rows(array, stretches_.front().out, stretches_.back().out, lines_.out_channels, lines_.across.out);
+    }
+    if (next_.empty()) return;
+    const int64_t lower = 2 * lines_.across.in * lines_.in_channels;
+    expect_rows(x_, next_.front().in + lower, next_.back().in + lower, lines_.in_channels, lines_.across.in);
+  }
+
+  void expect_lines() {
     const int64_t in = lines_.line.in * lines_.in_channels;
     const int64_t out = lines_.line.out * lines_.out_channels;
     for (const Stretch& stretch : stretches_) {
       for (int64_t y = 0; y < (stretch.has_below ? 2 : 1); ++y) {
         for (int64_t x = 0; x < (stretch.has_right ? 2 : 1); ++x) {
           const int64_t place = stretch.out + (y * lines_.across.out + x) * out;
-          add(results_.out, place, stretch.writing * lines_.out_channels);
-          add(results_.residual, place, stretch.writing * lines_.out_channels);
+          expect(results_.out, place, stretch.writing * lines_.out_channels);
+          expect(results_.residual, place, stretch.writing * lines_.out_channels);
         }
       }
     }
     for (const Stretch& stretch : next_) {
       for (const int64_t line : {2, 3, 6, 7, 10, 11, 14, 15}) {
         if ((stretch.inside >> line & 1U) == 0) continue;
-        add(x_, stretch.in + (line / 4 * lines_.across.in + line % 4) * in, stretch.reading * lines_.in_channels);
+        expect(x_, stretch.in + (line / 4 * lines_.across.in + line % 4) * in, stretch.reading * lines_.in_channels);
       }
     }
-    fetched_ = 0;
   }
 
   void fetch(int64_t lines) {

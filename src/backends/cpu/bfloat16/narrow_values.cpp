@@ -34,14 +34,10 @@ class WithNarrowResult final : public ops::Operator {
 
 bool can_round_result(const Node& node) { return multiplies_in_bfloat16(node) || node.op->name() == "fused_norm"; }
 
-bool is_factor(const Node& node, size_t input) {
-  return multiplies_in_bfloat16(node) && input < (node.op->name() == "attention" ? 3 : 1);
-}
-
-/// The residual of a convolution is as large as its data, and costs as much to move. That of a linear layer costs
-/// little beside the product, and in a transformer sums up all layers.
-bool can_be_narrow_residual(const Node& node, size_t input) {
-  return multiplies_in_bfloat16(node) && node.op->name() == "packed_conv" && input == 2;
+/// Its factors, and the residual of a convolution, which is as large as the data and costs as much to move. That of a
+/// linear layer costs little beside the product, and in a transformer sums up all layers.
+bool takes_narrow(const Node& node, size_t input) {
+  return multiplies_in_bfloat16(node) && input < (node.op->name() == "linear" ? 1 : 3);
 }
 
 /// Whether the results are runs of this input's elements, which take no longer to move in 16 bits.
@@ -83,7 +79,6 @@ class TypeGroups {
 
 void narrow_values(graph::Graph& graph) {
   TypeGroups groups(graph);
-  std::vector<bool> is_multiplied(graph.values.size());
   std::vector<bool> stays_wide(graph.values.size());
   const auto count = static_cast<ValueId>(graph.values.size());
   for (ValueId id = 0; id < count; ++id) {
@@ -96,13 +91,13 @@ void narrow_values(graph::Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (size_t input = 0; input < node.inputs.size() && !node.op->reads_only_shape(); ++input) {
       const ValueId id = node.inputs[input];
-      if (id == graph::omitted || passes_on(node, input) || can_be_narrow_residual(node, input)) continue;
-      (is_factor(node, input) ? is_multiplied : stays_wide)[groups.of(id)] = true;
+      if (id != graph::omitted && !passes_on(node, input) && !takes_narrow(node, input))
+        stays_wide[groups.of(id)] = true;
     }
   }
 
   for (ValueId id = 0; id < count; ++id) {
-    if (!is_multiplied[groups.of(id)] || stays_wide[groups.of(id)]) continue;
+    if (stays_wide[groups.of(id)]) continue;
     graph.values[id].dtype = DType::bfloat16;
     Node& producer = graph.nodes[graph[id].producer];
     if (can_round_result(producer)) producer.op = std::make_shared<const WithNarrowResult>(producer.op);
