@@ -200,6 +200,13 @@ def test_a_value_that_another_node_reads_stays_in_float32():
     assert types(model, "linear") == ["f32", "f32"] and types(model, "concat") == ["f32"]
 
 
+def test_a_node_that_quantises_in_bfloat16_is_left_alone():
+    rng, g = np.random.default_rng(13), Graph(opset=23)
+    hidden = g.MatMul(g.input("x", ["n", 16]), weights(rng, 16, 16))
+    model = in_bfloat16(g.file(y=g.QuantizeLinear(hidden, 0.1, np.int8(0), precision=16)))
+    assert types(model, "linear") == ["f32"] and "1 node multiplies" in model.explain()
+
+
 @pytest.mark.skipif(HAS_AMX, reason="oneDNN adds in an order of its own")
 def test_the_emulation_gives_the_same_bits(tmp_path):
     """On a processor that has the instructions this compares them with the emulation, and elsewhere two processes."""

@@ -303,7 +303,7 @@ BFloat16Winograd::BFloat16Winograd(const Convolution& shape, const float* weight
   Convolution turned = shape;
   std::vector<float> moved;
   if (shape.axes[0].taps == 3) {
-    std::ranges::rotate(turned.axes, turned.axes.begin() + 2);
+    turned.axes = {shape.axes[2], shape.axes[0], shape.axes[1]};
     const int64_t taps = shape.axes[2].taps;
     moved.resize(weight_count(shape));
     const Dims lengths = {shape.in_channels * shape.out_channels, taps, 9};

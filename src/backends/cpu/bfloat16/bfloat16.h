@@ -38,6 +38,9 @@ std::string bfloat16_remarks(const graph::Graph& graph);
 std::optional<std::string> bfloat16_shortfall(const graph::Graph& graph);
 
 inline bool multiplies_in_bfloat16(const graph::Node& node) {
+  // The attribute means something else to a node that quantises.
+  const std::string_view name = node.op->name();
+  if (name != "linear" && name != "packed_conv" && name != "attention") return false;
   const DType* precision = node.op->attributes().find<DType>("precision");
   return precision != nullptr && *precision == DType::bfloat16;
 }
