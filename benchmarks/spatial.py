@@ -104,7 +104,7 @@ def _quantised_convolution(settings: Settings) -> Findings:
     contestants = _runtimes(model.SerializeToString(), settings.threads, feed)
     for contestant in contestants:
         contestant.to_arrays = _widened
-    yield race("QLinearConv 3×3, 64×56²", contestants, settings, check=within(1))
+    yield race("QLinearConv 3×3, 64×56²", contestants, settings, check=within(0))
 
 
 def _widened(results: list[Any]) -> list[np.ndarray]:

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/layer.h"
+#include "passes/fusion.h"
 
 namespace serrate::backends {
 namespace {
@@ -34,11 +35,12 @@ class Relayout {
         in_(operands_, findings_) {}
 
   std::optional<ValueId> run(SuitsChannelsLast suits, const AddChannelsLast& add) {
-    if (node_.outputs.size() != 1) return std::nullopt;
+    if (name_ == "quantization_range") return find_range();
+    if (node_.outputs.size() != 1 || attributes_.flag("channels_last")) return std::nullopt;
     for (const ValueId id : node_.inputs) inputs_.push_back(through_split(target_.copy_of(id)));
     if (suits(source_, node_)) {
       rank_ = in_[0].rank();
-      return put_back(add(match_, moved(inputs_[0])));
+      return put_back(add ? add(match_, moved(inputs_[0])) : move_layer());
     }
     const auto held = std::find_if(inputs_.begin(), inputs_.end(), [&](ValueId id) { return is_put_back(id); });
     if (held == inputs_.end()) return std::nullopt;
@@ -46,6 +48,7 @@ class Relayout {
     const AxisSetting setting = node_.op->axis_setting();
     if (setting == AxisSetting::axis || is_elementwise()) return move_all(setting == AxisSetting::axis);
     if (held != inputs_.begin()) return std::nullopt;
+    if (setting == AxisSetting::channels_last && layer() != nullptr) return put_back(move_layer());
     inputs_[0] = moved(inputs_[0]);
     if (made_by(source_, match_.root(), "transpose"))
       return target_.add(name_, inputs_, {{"perm", renumbered(attributes_.get<Dims>("perm"))}});
@@ -101,12 +104,30 @@ class Relayout {
     return axes;
   }
 
-  /// Whether the packing rule says that each element comes from the same one of every input.
   bool is_elementwise() const {
     const graph::Type& out = source_[node_.outputs[0]];
-    const std::vector<ops::Rows> ways = node_.op->rows(in_, out);
-    return out.rank() == rank_ && !ways.empty() && ways[0].broadcasts && ways[0].outputs == 0 &&
-           ways[0].inputs == Dims(inputs_.size(), 0);
+    const bool converts = (name_ == "quantize" || name_ == "dequantize") && attributes_.key().empty();
+    return out.rank() == rank_ && (converts || passes::is_elementwise(*node_.op, in_, out));
+  }
+
+  const ops::Layer* layer() const { return dynamic_cast<const ops::Layer*>(node_.op.get()); }
+
+  /// For a layer that is told its layout by a flag. Its residual moves too.
+  ValueId move_layer() {
+    for (const size_t input : {size_t{0}, layer()->residual_input()}) {
+      if (input < inputs_.size()) inputs_[input] = moved(inputs_[input]);
+    }
+    attributes_.set("channels_last", 1);
+    return target_.add(layer()->with(attributes_), inputs_)[0];
+  }
+
+  /// The range of a tensor does not depend on the order of its elements.
+  std::optional<ValueId> find_range() {
+    const ValueId x = through_split(target_.copy_of(node_.inputs[0]));
+    if (!is_put_back(x)) return std::nullopt;
+    const graph::ValueIds range = target_.add(node_.op, {target_.producer(x)->inputs[0]});
+    target_.replace(node_.outputs[1], range[1]);
+    return range[0];
   }
 
   /// For a node whose data may come from any of its inputs.

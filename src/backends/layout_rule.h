@@ -18,6 +18,7 @@ using SuitsChannelsLast = bool (*)(const graph::Graph&, const graph::Node&);
 /// Adds what replaces such a node, which is the root of the match. `x` and the result have their channels last.
 using AddChannelsLast = std::function<graph::ValueId(const passes::Match&, graph::ValueId x)>;
 
-passes::Rule layout_rule(SuitsChannelsLast suits, AddChannelsLast add);
+/// Without `add`, the nodes that suit are of an `ops::Layer` that takes the flag `channels_last`.
+passes::Rule layout_rule(SuitsChannelsLast suits, AddChannelsLast add = nullptr);
 
 }  // namespace serrate::backends

@@ -7,12 +7,6 @@
 namespace serrate::backends {
 namespace {
 
-template <class Shape>
-Shape channels_first(Shape shape) {
-  std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
-  return shape;
-}
-
 bool is_transposed(const graph::Graph& graph, const graph::Node& node) {
   return passes::made_by(graph, node.outputs[0], "conv_transpose") != nullptr;
 }
@@ -23,9 +17,7 @@ PackedConvolution::PackedConvolution(const ops::Attributes& attributes)
     : Layer("packed_conv", attributes), convolving_(attributes.flag("transposed"), attributes) {}
 
 ops::Types PackedConvolution::infer(const ops::Inference& in) const {
-  ops::Lengths shape = convolving_.result_shape(in, channels_first(in[0].shape), in[1].shape);
-  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-  return with_residual(in, std::move(shape));
+  return with_residual(in, channels_last(convolving_.result_shape(in, channels_first(in[0].shape), in[1].shape)));
 }
 
 // A pointwise convolution treats each pixel as a row, so images of any sizes run packed. For any other convolution a
@@ -35,12 +27,12 @@ std::vector<ops::Rows> PackedConvolution::rows(const ops::Inference& in, const o
   return {{{inner, ops::Rows::whole, inner}, inner}};
 }
 
-bool PackedConvolution::is_pointwise(const ops::Type& weights) const {
+bool is_pointwise_convolution(const ops::Attributes& attributes, const ops::Type& weights) {
   const auto are_all = [&](std::string_view name, int64_t wanted) {
-    return std::ranges::all_of(attributes().integers(name, {}), [&](int64_t value) { return value == wanted; });
+    return std::ranges::all_of(attributes.integers(name, {}), [&](int64_t value) { return value == wanted; });
   };
   return symbolic::product(std::span(weights.shape).subspan(2)) == 1 && are_all("strides", 1) && are_all("pads", 0) &&
-         !attributes().flag("transposed");
+         !attributes.flag("transposed");
 }
 
 kernels::Convolution PackedConvolution::describe(const Dims& x, const Dims& weights) const {

@@ -11,16 +11,19 @@ namespace {
 
 /// Operators that take the same inputs as a standard one, and some of its attributes.
 const std::map<std::string_view, std::string> layer_types = {
+    {"average_pool", "AveragePool"},
     {"conv", "Conv"},
     {"cos", "Cos"},
     {"gather_nd", "GatherND"},
     {"greater", "Greater"},
     {"hard_sigmoid", "HardSigmoid"},
+    {"integer_conv", "ConvInteger"},
     {"integer_matmul", "MatMulInteger"},
     {"leaky_relu", "LeakyRelu"},
     {"less", "Less"},
     {"matmul", "MatMul"},
     {"max", "Max"},
+    {"max_pool", "MaxPool"},
     {"min", "Min"},
     {"not", "Not"},
     {"or", "Or"},
@@ -44,8 +47,9 @@ void keep_attributes(const Export& it, std::initializer_list<const char*> names,
 }
 
 Names same_layer(const Export& it) {
+  if (it.attributes().flag("flatten")) return {};
   Settings settings;
-  keep_attributes<int64_t>(it, {"axis", "batch_dims", "group"}, settings);
+  keep_attributes<int64_t>(it, {"axis", "batch_dims", "ceil_mode", "count_include_pad", "group"}, settings);
   keep_attributes<double>(it, {"alpha", "beta"}, settings);
   keep_attributes<Dims>(it, {"dilations", "kernel_shape", "pads", "strides"}, settings);
   keep_attributes<std::string>(it, {"auto_pad"}, settings);
@@ -120,10 +124,16 @@ Names quantization_range(const Export& it) {
   return {results[1], results[2]};
 }
 
-/// Only with one scale for all elements.
+/// With one scale for all elements, or one for each index of an axis.
 Names quantization(const Export& it) {
-  if (it.type(1).rank() > 0 || it.type(2).rank() > 0 || itemsize(it.type(2).dtype) > 1) return {};
-  return {it.out.add(it.node.op->name() == "quantize" ? "QuantizeLinear" : "DequantizeLinear", it.inputs)};
+  const graph::Type& scales = it.type(1);
+  if (!it.attributes().key().empty() || scales.shape != it.type(2).shape || itemsize(it.type(2).dtype) > 1) return {};
+  const std::string type = it.node.op->name() == "quantize" ? "QuantizeLinear" : "DequantizeLinear";
+  if (scales.rank() == 0) return {it.out.add(type, it.inputs)};
+  if (scales.count() != scales.shape[0]) return {};
+  const auto as_vector = [&](size_t index) { return it.out.squeeze(it[index], axes_from(1, scales.rank())); };
+  const auto axis = static_cast<int64_t>(it.type(0).rank() - scales.rank());
+  return {it.out.add(type, {it[0], as_vector(1), as_vector(2)}, {{"axis", axis}})};
 }
 
 Names rotation(const Export& it) {

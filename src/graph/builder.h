@@ -89,8 +89,11 @@ class Rewriter : public Builder {
 
   /// The copy of a value of the source graph, which comes before the current node.
   ValueId copy_of(ValueId original);
+  /// For the further results of a node that `run` replaces.
+  void replace(ValueId original, ValueId copy) { copies_[original] = copy; }
 
-  /// `replace` may build another value for a node's one result. Errors come back as `ErrorKind::model` with the label.
+  /// `replace` may build another value for a node's first result. Errors come back as `ErrorKind::model` with the
+  /// label.
   Graph run(FunctionRef<std::optional<ValueId>(const Node&)> replace);
   Graph run();
 

@@ -4,12 +4,14 @@
 #include <cstring>
 
 #include "kernels/convert.h"
+#include "kernels/targets.h"
 #include "kernels/tiles.h"
 
 namespace serrate::kernels {
 namespace {
 
 // Every processor has vectors of this size.
+using Sixteens = uint8_t __attribute__((vector_size(16)));
 using Fours = uint32_t __attribute__((vector_size(16)));
 using Pairs = uint64_t __attribute__((vector_size(16)));
 
@@ -23,6 +25,18 @@ void turn(std::array<Fours, 4>& square) {
   for (int round = 0; round < 2; ++round) {
     square = {low(square[0], square[2]), high(square[0], square[2]), low(square[1], square[3]),
               high(square[1], square[3])};
+  }
+}
+
+void turn(std::array<Sixteens, 16>& square) {
+  SERRATE_UNROLL for (int round = 0; round < 4; ++round) {
+    const std::array<Sixteens, 16> rows = square;
+    SERRATE_UNROLL for (size_t k = 0; k < 8; ++k) {
+      const Sixteens a = rows[k];
+      const Sixteens b = rows[k + 8];
+      square[2 * k] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      square[2 * k + 1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    }
   }
 }
 
@@ -58,6 +72,7 @@ auto run_of(Converter convert) {
 void copy(const Strided& out, const Strided& in) {
   for_each_tile(std::array{&out, &in}, [&](const Tile& tile) {
     const bool crosses = tile.runs >= 4 && tile.length >= 4 && tile.steps[0] == 1 && out.dtype == in.dtype;
+    if (crosses && tile.jumps[1] == 1 && std::min(tile.runs, tile.length) >= 16) return transpose<Sixteens, 16>(tile);
     if (crosses && tile.jumps[1] == 4 && itemsize(in.dtype) == 4) return transpose<Fours, 4>(tile);
     if (crosses && tile.jumps[1] == 8 && itemsize(in.dtype) == 8) return transpose<Pairs, 2>(tile);
     tile.for_each_run(run_of(converter(out.dtype, in.dtype)));

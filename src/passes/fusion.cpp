@@ -28,7 +28,7 @@ void fuse(Graph& graph, const RuleNames& off, Applied& applied) {
       in_order({scatter_rules(),
                 activation_rules(),
                 norm_rules(),
-                {expansion_rule(), window_mask_rule(), rotary_rule(), attention_rule()},
+                {expansion_rule(), window_mask_rule(), rotary_rule(), softmax_view_rule(), attention_rule()},
                 group_norm_rules(),
                 {window_frames_rule()}});
   apply_rules(rules, graph, off, applied);
@@ -38,6 +38,11 @@ void fuse_layers(Graph& graph, const RuleNames& off, Applied& applied) {
   static const std::vector<Rule> rules =
       in_order({{affine_rule()}, view_rules(), {attention_layout_rule()}, linear_rules(), epilogue_rules()});
   apply_rules(rules, graph, off, applied);
+}
+
+bool is_elementwise(const ops::Operator& op, const ops::Inference& in, const graph::Type& out) {
+  const std::vector<ops::Rows> ways = op.rows(in, out);
+  return !ways.empty() && ways[0].broadcasts && ways[0].outputs == 0 && ways[0].inputs == Dims(in.size(), 0);
 }
 
 bool spans_last_axes(const graph::Type& row, const graph::Type& whole, size_t axes) {

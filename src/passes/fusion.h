@@ -44,6 +44,7 @@ std::vector<Rule> norm_rules();
 Rule expansion_rule();
 Rule window_mask_rule();
 Rule rotary_rule();
+Rule softmax_view_rule();
 Rule attention_rule();
 std::vector<Rule> group_norm_rules();
 Rule window_frames_rule();
@@ -52,6 +53,13 @@ std::vector<Rule> view_rules();
 Rule attention_layout_rule();
 std::vector<Rule> linear_rules();
 std::vector<Rule> epilogue_rules();
+
+/// Attention whose scores and weights are quantised and dequantised on the way, for a back end whose kernel rounds
+/// them.
+Rule rounded_attention_rule();
+
+/// Whether the packing rule says that each element of the result comes from the same one of every input.
+bool is_elementwise(const ops::Operator& op, const ops::Inference& in, const graph::Type& out);
 
 /// Whether `row`, apart from leading axes of length 1, has exactly the last `axes` lengths of `whole`.
 bool spans_last_axes(const graph::Type& row, const graph::Type& whole, size_t axes);

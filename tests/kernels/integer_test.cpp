@@ -3,9 +3,10 @@
 #include <cstdint>
 
 #include "every_target.h"
-#include "kernels/convolution/integer_convolution.h"
 #include "kernels/elementwise/quantize.h"
 #include "kernels/products/integer_matmul.h"
+#include "kernels/quantized/byte_table.h"
+#include "kernels/quantized/integer_convolution.h"
 
 namespace serrate::kernels {
 namespace {
@@ -65,7 +66,8 @@ TEST(PreparedIntegers, ProductsAreExactWithAndWithoutVnni) {
 
 Convolution random_convolution(std::mt19937& random) {
   const auto pick = [&](std::initializer_list<int64_t> choices) { return choices.begin()[random() % choices.size()]; };
-  Convolution shape{pick({1, 2}), pick({1, 1, 9}), pick({0, 1, 3, 9}), pick({1, 2, 7, 15})};
+  Convolution shape{pick({1, 2}), pick({1, 1, 9}), pick({0, 1, 3, 8}), pick({1, 2, 15, 40, 70})};
+  if (random() % 3 == 0) shape = {shape.batch, pick({2, 17, 70}), 1, 1};
   for (size_t index = random() % 3; index < 3; ++index) {
     ConvolutionAxis& axis = shape.axes[index];
     axis = {pick({1, 2, 5, index == 2 ? 70 : 3}),
@@ -94,7 +96,8 @@ void expect_exact_convolution(std::mt19937& random, bool pairs) {
   const RandomBytes x(random, any_type(), {shape.batch, shape.groups * shape.in_channels, shape.in_places()});
   const RandomBytes weights(random, any_type(), {filters, shape.in_channels, shape.taps()});
   const RandomBytes zero(random, x.dtype, {});
-  const RandomBytes zeros(random, weights.dtype, {random() % 2 == 0 ? filters : 1});
+  RandomBytes zeros(random, weights.dtype, {random() % 2 == 0 ? filters : 1});
+  if (random() % 2 == 0) std::ranges::fill(zeros.bits, weights.dtype == DType::uint8 ? 128 : 0);
   std::vector<double> expected(element_count(out_shape));
   const auto wide = [](const std::vector<double>& values) {
     return contiguous(values.data(), DType::float64, Dims{std::ssize(values)});
@@ -103,20 +106,21 @@ void expect_exact_convolution(std::mt19937& random, bool pairs) {
 
   const IntegerFilters prepared(shape, weights.block(), zeros.block(), pairs);
   std::vector<int32_t> sums(expected.size());
-  prepared.convolve(shape, contiguous(sums.data(), DType::int32, out_shape), x.block(), zero.block());
+  IntegerLayerData data{contiguous(sums.data(), DType::int32, out_shape), x.block(), zero.block()};
+  data.has_channels_last = false;
+  prepared.convolve(shape, data);
   ASSERT_EQ(std::vector<double>(sums.begin(), sums.end()), expected);
 
   const RandomBytes bytes(random, any_type(), out_shape);
-  const RandomBytes out_zero(random, bytes.dtype, {});
-  RandomFloats factors(random, {filters});
-  for (float& factor : factors.values) factor /= 300;
+  const Quantization result{bytes.dtype, 1, RandomBytes(random, bytes.dtype, {})[0]};
+  Epilogue epilogue{RandomFloats(random, {filters}).values};
   const int32_t bias = 1234;
-  prepared.convolve(shape, bytes.block(), x.block(), zero.block(),
-                    {contiguous(&bias, DType::int32, Dims{}), factors.block(), out_zero.block()});
-  const float lowest = bytes.dtype == DType::int8 ? -128 : 0;
+  for (float& factor : epilogue.scale) epilogue.shift.push_back((factor /= 300) * bias);
+  data.out = bytes.block();
+  prepared.convolve(shape, data, {epilogue, std::array{result}, true});
   for (int64_t k = 0; k < std::ssize(sums); ++k) {
-    const float whole = std::rint(static_cast<float>(sums[k] + bias) * factors.values[k / out_shape[2] % filters]);
-    ASSERT_EQ(bytes[k], std::clamp(whole + static_cast<float>(out_zero[0]), lowest, lowest + 255)) << "at " << k;
+    const float steps = static_cast<float>(sums[k] + bias) * epilogue.scale[k / out_shape[2] % filters];
+    ASSERT_EQ(bytes[k] - result.zero, result.steps_to(steps)) << "at " << k;
   }
 }
 
@@ -126,6 +130,43 @@ TEST(IntegerFilters, EqualFloat64WithAndWithoutVnni) {
     for (int round = 0; round < 120; ++round) {
       SCOPED_TRACE(round);
       expect_exact_convolution(random, round % 2 == 0);
+    }
+  });
+}
+
+TEST(ByteTable, EachByteFindsItsEntry) {
+  on_every_target([] {
+    std::mt19937 random(0);
+    const RandomBytes table(random, DType::uint8, {256});
+    const RandomBytes x(random, DType::uint8, {3001});
+    std::vector<uint8_t> out(x.bits.size());
+    look_up_bytes(out.data(), x.bits.data(), std::ssize(out), std::span<const uint8_t, 256>(table.bits));
+    for (int64_t k = 0; k < std::ssize(out); ++k) ASSERT_EQ(out[k], table[x[k]]);
+  });
+}
+
+TEST(ByteArithmetic, IsWithinHalfAStepForAnyTypesAndBroadcasts) {
+  using Function = ByteArithmetic::Function;
+  on_every_target([] {
+    std::mt19937 random(0);
+    for (int round = 0; round < 48; ++round) {
+      const auto any_type = [&] { return random() % 2 == 0 ? DType::int8 : DType::uint8; };
+      const int64_t width = round % 4 < 2 ? 3 : 37;
+      const RandomBytes a(random, any_type(), {20, width});
+      const RandomBytes b(random, any_type(), round % 2 == 0 ? Dims{width} : Dims{20, 1});
+      const RandomBytes out(random, any_type(), a.shape);
+      const Function function = std::array{Function::add, Function::subtract, Function::multiply}[round % 3];
+      const ByteArithmetic arithmetic{
+          function, {{{a.dtype, 0.02F, 7}, {b.dtype, 0.03F, 90}}}, -2, 9, {out.dtype, 0.07F, 31}};
+      arithmetic(out.block(), a.block(), b.block());
+      for (int64_t k = 0; k < 20 * width; ++k) {
+        const double x = (a[k] - 7) * 0.02;
+        const double y = (b[round % 2 == 0 ? k % width : k / width] - 90) * 0.03;
+        const double real = function == Function::add ? x + y : function == Function::subtract ? x - y : x * y;
+        const double steps = std::clamp<double>(std::clamp(real, -2.0, 9.0) / 0.07, arithmetic.result.lowest(),
+                                                arithmetic.result.highest());
+        ASSERT_NEAR(out[k] - 31, steps, 0.501);
+      }
     }
   });
 }

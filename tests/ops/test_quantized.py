@@ -101,7 +101,7 @@ def test_quantised_products(dtype, columns):
     data = g.input("x", ["batch", "n", 40], dtype), scales(), integers(dtype)
     source = g.file(y=g.QLinearMatMul(*data, *weights, scales() * 20, integers(dtype) // 2))
     model = check(source, [{"x": integers(dtype, 1, n, 40)} for n in (3, 1, 50)])
-    assert "# packed" in planned(model)["integer_linear"][0]
+    assert "# packed" in planned(model)["quantized_linear"][0]
 
 
 @pytest.mark.parametrize("columns", [(), (70,)])

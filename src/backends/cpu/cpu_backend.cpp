@@ -8,6 +8,7 @@
 #include "backends/cpu/bfloat16/bfloat16.h"
 #include "backends/cpu/int8/int8.h"
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/quantized/quantized.h"
 #include "base/parallel.h"
 #include "kernels/bfloat16/tile.h"
 #include "kernels/products/integer_tile.h"
@@ -26,6 +27,7 @@ class CpuBackend final : public Backend {
   void prepare(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off) const override {
     if (!passes::is_off(off, "block_layers"))
       for_each_graph(graph, [](graph::Graph& part) { passes::find_block_layers(part); });
+    find_quantized_layers(graph, weights, off);
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
@@ -36,10 +38,12 @@ class CpuBackend final : public Backend {
 
   void lower(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off, passes::Applied& applied,
              const GraphUse& /*use*/) const override {
+    fuse_conversions(graph, off, applied);
     if (!passes::is_off(off, "filters")) {
       passes::apply_rules(std::array{narrow_rule(), packed_rule(weights, precision_)}, graph, off, applied);
     }
     passes::fuse_layers(graph, off, applied);
+    finish_quantized_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
     if (precision_ != DType::bfloat16) chain_elementwise_nodes(graph, off, applied);
     lower_int8_layers(graph);

@@ -7,7 +7,7 @@
 
 namespace serrate::backends::cpu {
 
-/// Prepares the constant weights of products, recurrent layers and integer convolutions, and lets the originals go.
+/// Prepares the constant weights of products and recurrent layers, and lets the originals go.
 void prepare_weights(graph::Graph& graph, WeightCache& weights);
 /// Gives each node whose weights were prepared so an operator that reads them.
 void use_prepared_weights(graph::Graph& graph);

@@ -1,4 +1,4 @@
-// Products, recurrent layers and integer convolutions keep their operators on the CPU. All that changes is that their
+// Products and recurrent layers keep their operators on the CPU. All that changes is that their
 // weights are put in the kernel's order once, and not in every call.
 
 #include <memory>
@@ -7,7 +7,6 @@
 
 #include "backends/cpu/lowering.h"
 #include "base/types.h"
-#include "kernels/convolution/integer_convolution.h"
 #include "kernels/products/integer_matmul.h"
 #include "kernels/products/linear.h"
 #include "kernels/sequences/recurrent.h"
@@ -24,7 +23,6 @@ void visit_weighted(const ops::Operator& op, const Visit& visit) {
   };
   attempt(dynamic_cast<const ops::PreparesWeights<kernels::PreparedMatrix>*>(&op));
   attempt(dynamic_cast<const ops::PreparesWeights<kernels::PreparedIntegers>*>(&op));
-  attempt(dynamic_cast<const ops::PreparesWeights<kernels::IntegerFilters>*>(&op));
   attempt(dynamic_cast<const ops::PreparesWeights<kernels::StateWeights>*>(&op));
 }
 

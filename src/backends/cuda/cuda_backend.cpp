@@ -38,6 +38,8 @@ class CudaBackend final : public Backend {
   void prepare(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off) const override {
     if (!passes::is_off(off, "block_layers"))
       for_each_graph(graph, [](graph::Graph& part) { passes::find_block_layers(part); });
+    // Sums of bytes would overflow 16 bits.
+    if (precision_ == DType::float32) for_each_graph(graph, [](graph::Graph& part) { multiply_bytes_as_floats(part); });
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);

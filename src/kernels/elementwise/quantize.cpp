@@ -10,6 +10,7 @@
 #include "base/parallel.h"
 #include "base/types.h"
 #include "kernels/loop.h"
+#include "kernels/quantized/byte_arithmetic.h"
 #include "kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/quantize.cpp"
@@ -118,6 +119,12 @@ void quantize(const Strided& out, const Strided& x, const Strided& scale, const 
 }
 
 void dequantize(const Strided& out, const Strided& x, const Strided& scale, const Strided& zero) {
+  const bool is_whole = element_count(scale.shape) == 1 && element_count(zero.shape) == 1;
+  if (is_byte(x.dtype) && is_whole && out.strides == contiguous_strides(out.shape) && x.strides == out.strides) {
+    const Quantization stored{x.dtype, *scale.as<float>(),
+                              x.dtype == DType::int8 ? *zero.as<int8_t>() : *zero.as<uint8_t>()};
+    if (stored.scale > 0) return ByteArithmetic{.operands = {stored, stored}}(out, x, x);
+  }
   const auto run = x.dtype == DType::int8     ? dequantize_run<int8_t>
                    : x.dtype == DType::uint8  ? dequantize_run<uint8_t>
                    : x.dtype == DType::int16  ? dequantize_run<int16_t>

@@ -41,7 +41,7 @@ struct TapPass {
     T* target = out + (line * to + place) * inner;
     const int64_t start = (line * from + first[place] - origin) * inner;
     if (combine == Combine::pick) {
-      for (int64_t k = 0; k < inner; ++k) target[k] = in[start + k];
+      std::copy_n(in + start, inner, target);
     } else if constexpr (std::is_floating_point_v<T>) {
       for (int64_t k = 0; k < inner; ++k) {
         T result = combine == Combine::max ? -std::numeric_limits<T>::infinity() : 0;
@@ -56,6 +56,14 @@ struct TapPass {
           }
         }
         target[k] = result;
+      }
+    } else {
+      // Integers are only picked or compared.
+      const int64_t length = inner;
+      std::fill_n(target, length, std::numeric_limits<T>::lowest());
+      for (int64_t tap = 0; tap < count[place]; ++tap) {
+        const T* __restrict run = in + start + tap * step * length;
+        for (int64_t k = 0; k < length; ++k) target[k] = std::max(target[k], run[k]);
       }
     }
   }

@@ -204,6 +204,11 @@ void combine_taps(Combine combine, const Strided& out, const Strided& in, std::s
       default: return Filter<double>(combine, out, in, taps).run();
     }
   }
+  // Bytes fill vectors as they are if channels follow the pooled axes.
+  if (combine == Combine::max && out.strides[taps.back().axis] >= 16) {
+    if (in.dtype == DType::uint8) return Filter<uint8_t>(combine, out, in, taps).run();
+    if (in.dtype == DType::int8) return Filter<int8_t>(combine, out, in, taps).run();
+  }
   if (combine == Combine::blend && out.dtype == DType::float32) return Filter<float>(combine, out, in, taps).run();
   const DType dtype = computing_type(in.dtype);
   const Converted source = Converted::input(in, dtype);

@@ -260,7 +260,12 @@ class Worker {
       const Floats most = edit_scores(options_, scale, head, column);
       const auto is_ordinary = hn::Gt(first_or(most, column.queries, splat(0)), splat(ordinary));
       if (keys < shape_.key_count && !hn::AllTrue(FloatTag(), is_ordinary)) return false;
-      store(weigh(options_.guard, most, column), shares_ + query);
+      Floats shares = weigh(options_.guard, most, column);
+      for (const Rounding& rounding : options_.roundings) {
+        round_scores(rounding, shares, column);
+        shares = splat(1);
+      }
+      store(shares, shares_ + query);
     }
     return true;
   }
@@ -325,7 +330,8 @@ void attention(const Strided& out, const Strided& queries, const Strided& keys, 
   if (element_count(out.shape) == 0) return;
   if (keys.shape[1] > INT32_MAX) fail(ErrorKind::value, "expected at most {} keys, got {}", INT32_MAX, keys.shape[1]);
   // For one query, rounding the keys and the values would take longer than multiplying them as they are.
-  if (has_one_query(queries, values) && keys.dtype == DType::float32 && values.dtype == DType::float32) {
+  if (has_one_query(queries, values) && !options.is_quantized() && keys.dtype == DType::float32 &&
+      values.dtype == DType::float32) {
     const Converted results = Converted::output(out, DType::float32);
     attend_one_query(results.block(), Converted::input(queries, DType::float32).block(), keys, values, options);
     return results.store();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 
@@ -7,6 +8,13 @@
 #include "base/strided.h"
 
 namespace serrate::kernels {
+
+/// What quantising and dequantising do: `clamp(round(x / step), low, high) * step`. NaN gives the lowest.
+struct Rounding {
+  float step = 1;
+  float low = 0;
+  float high = 0;
+};
 
 /// One change to the scaled scores, before the softmax.
 struct ScoreEdit {
@@ -19,6 +27,10 @@ struct ScoreEdit {
     fill,
     /// It has `value` added.
     penalty,
+    /// Applies `rounding`.
+    round,
+    /// Multiplies by `value`.
+    scale,
   };
 
   Kind kind = Kind::add;
@@ -29,6 +41,7 @@ struct ScoreEdit {
   /// Nothing, or for each query the first of the keys that are all hidden from it. Int64, and shaped as a mask that
   /// has length 1 along the keys.
   Strided ends;
+  Rounding rounding = {};
 };
 
 /// Which queries get weights of 0 rather than NaN.
@@ -46,8 +59,18 @@ struct AttentionOptions {
   Guard guard = Guard::none;
   /// Whether both products round their factors to bfloat16. The four arrays may then each have that type.
   bool rounds_factors = false;
+  /// What the weights go through after the softmax and the guard.
+  std::span<const Rounding> roundings = {};
   /// Gives the first thread its working memory. It is called once, on the caller's thread.
   std::function<Bytes(int64_t)> scratch = allocate;
+
+  /// Whether it has any step that only quantised files bring.
+  bool is_quantized() const {
+    const auto rounds_or_scales = [](const ScoreEdit& edit) {
+      return edit.kind == ScoreEdit::Kind::round || edit.kind == ScoreEdit::Kind::scale;
+    };
+    return !roundings.empty() || std::ranges::any_of(edits, rounds_or_scales);
+  }
 };
 
 /// `softmax(edits(scale * queries × keysᵀ)) × values` for each head. All four are float32 of shape (batch, length,

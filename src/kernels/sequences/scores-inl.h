@@ -14,8 +14,8 @@
 #include <limits>
 
 #include "kernels/bfloat16/arrays.h"
+#include "kernels/quantized/bytes-inl.h"
 #include "kernels/sequences/attention.h"
-#include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
@@ -120,6 +120,13 @@ inline Floats hide(const ScoreEdit& edit, const Head& head, const Column& column
   });
 }
 
+/// Rounds each score times a factor, and returns the largest for each query.
+inline Floats round_scores(const Rounding rounding, Floats factors, const Column& column) {
+  return revise(column, [=](Floats x, int64_t) HWY_ATTR {
+    return rounded_to_steps(hn::Mul(x, factors), splat(rounding.step), splat(rounding.low), splat(rounding.high));
+  });
+}
+
 /// Scales the scores and makes all the edits, and returns the largest score of each query.
 inline Floats edit_scores(const AttentionOptions& options, float scale, const Head& head, const Column& column) {
   const auto scaled = [scale](Floats x, int64_t) HWY_ATTR { return hn::Mul(x, splat(scale)); };
@@ -129,6 +136,10 @@ inline Floats edit_scores(const AttentionOptions& options, float scale, const He
       const float cap = edit.value;
       most = revise(column,
                     [cap](Floats x, int64_t) HWY_ATTR { return hn::Mul(tanh(hn::Div(x, splat(cap))), splat(cap)); });
+    } else if (edit.kind == ScoreEdit::Kind::round) {
+      most = round_scores(edit.rounding, splat(1), column);
+    } else if (edit.kind == ScoreEdit::Kind::scale) {
+      most = revise(column, [factor = edit.value](Floats x, int64_t) HWY_ATTR { return hn::Mul(x, splat(factor)); });
     } else {
       most = edit.kind == ScoreEdit::Kind::add ? add_mask(edit, head, column) : hide(edit, head, column);
     }
@@ -157,6 +168,7 @@ inline Floats weigh(Guard guard, Floats most, const Column& column) {
 /// How many of the keys can have any weight for these queries, provided that each has an ordinary score among them.
 inline int64_t keys_in_reach(const AttentionOptions& options, const Head& head, int64_t first, int64_t count,
                              int64_t keys) {
+  if (options.is_quantized()) return keys;
   int64_t reach = keys;
   for (const ScoreEdit& edit : options.edits) {
     const bool raises =

@@ -9,6 +9,7 @@
 namespace serrate::onnx {
 
 Translations block_nodes();
+Translations qlinear_nodes();
 Translations gelu_nodes();
 Translations fused_norm_nodes();
 Translations fused_product_nodes();
@@ -20,6 +21,7 @@ Translations microsoft_nodes() {
   Translations table;
   const auto add = [&](const Translations& family) { table.insert(table.end(), family.begin(), family.end()); };
   add(block_nodes());
+  add(qlinear_nodes());
   add(gelu_nodes());
   add(fused_norm_nodes());
   add(fused_product_nodes());

@@ -1,5 +1,8 @@
 // Quantisation, and products and convolutions of quantised tensors.
 
+#include <algorithm>
+#include <array>
+
 #include "base/fail.h"
 #include "base/types.h"
 #include "onnx/translation.h"
@@ -94,21 +97,42 @@ ValueId integer_product(NodeContext& node, Operand a, Operand b) {
 }
 
 /// What turns int32 sums into steps of the result, for inputs in the order that QLinearMatMul and QLinearConv share.
-ValueId sum_factors(NodeContext& node) {
-  const auto scale = [&](size_t index, size_t after) { return spread(node, as_float(node, node[index]), after); };
-  return node.graph.add("div", {node.graph.add("mul", {scale(1, 1), scale(4, 0)}), scale(6, 1)});
+/// The weights' scales have `after` axes behind them.
+ValueId sum_factors(NodeContext& node, size_t after) {
+  const auto scale = [&](size_t index, size_t axes) { return spread(node, as_float(node, node[index]), axes); };
+  return node.graph.add("div", {node.graph.add("mul", {scale(1, 1), scale(4, after)}), scale(6, 1)});
+}
+
+ValueId requantized(NodeContext& node, ValueId sums, size_t after) {
+  const ValueId steps = node.graph.add("mul", {as_float(node, sums), sum_factors(node, after)});
+  return node.graph.add("quantize", {steps, scalar(node, DType::float32, 1), spread(node, node[7], 1)});
 }
 
 ValueIds matmul_integer(NodeContext& node) { return {integer_product(node, {0, 2}, {1, 3})}; }
 
-ValueIds quantized_matmul(NodeContext& node) {
-  const ValueId real =
-      node.graph.add("mul", {as_float(node, integer_product(node, {0, 2}, {3, 5})), sum_factors(node)});
-  return {node.graph.add("quantize", {real, scalar(node, DType::float32, 1), spread(node, node[7], 1)})};
+/// Whether a QLinearMatMul multiplies stacks of computed matrices, each with one constant scale, as attention does.
+bool multiplies_activations(const NodeContext& node) {
+  const auto is_number = [&](size_t index) { return node.graph[node[index]].scalar().has_value(); };
+  const auto has_bytes = [&](size_t index) {
+    return is_integer(node.type(index).dtype) && itemsize(node.type(index).dtype) == 1;
+  };
+  return node.type(3).rank() > 2 && !node.graph[node[3]].is_constant() && has_bytes(0) && has_bytes(3) &&
+         std::ranges::all_of(std::array<size_t, 6>{1, 2, 4, 5, 6, 7}, is_number);
 }
 
-/// `further` are the inputs that follow the zero points.
-ValueId integer_convolution(NodeContext& node, Operand x, Operand weights, const ValueIds& further = {}) {
+ValueIds quantized_matmul(NodeContext& node) {
+  if (!multiplies_activations(node)) return {requantized(node, integer_product(node, {0, 2}, {3, 5}), 0)};
+  // Spelt as in a QDQ file, it fuses with its softmax.
+  const auto converted = [&](std::string_view conversion, ValueId x, size_t scale, DType dtype) {
+    return node.graph.add(conversion,
+                          {x, spread(node, as_float(node, node[scale]), 0), zero_point(node, scale + 1, dtype, 0)});
+  };
+  const ValueId product = node.graph.add("matmul", {converted("dequantize", node[0], 1, node.type(0).dtype),
+                                                    converted("dequantize", node[3], 4, node.type(3).dtype)});
+  return {converted("quantize", product, 6, node.type(7).dtype)};
+}
+
+ValueId integer_convolution(NodeContext& node, Operand x, Operand weights) {
   ValueIds inputs = {node[x.data], node[weights.data]};
   for (const Operand operand : {x, weights}) {
     const graph::Type type = node.type(operand.data);
@@ -118,15 +142,37 @@ ValueId integer_convolution(NodeContext& node, Operand x, Operand weights, const
     }
     inputs.push_back(zero_point(node, operand.zero, type.dtype, 0));
   }
-  for (const ValueId input : further) inputs.push_back(input);
   return node.graph.add("integer_conv", inputs, node.attributes);
 }
 
 ValueIds conv_integer(NodeContext& node) { return {integer_convolution(node, {0, 2}, {1, 3})}; }
 
+/// Throws unless that input has one element, or is a vector with one for each filter.
+void expect_for_filters(const NodeContext& node, size_t index, std::string_view what) {
+  const graph::Type type = node.type(index);
+  const graph::Expr filters = node.type(3).shape[0];
+  if (type.count() != 1 && (type.rank() != 1 || provably_different(type.count(), filters)))
+    fail(ErrorKind::value, "the numbers of {} and of filters differ: {} and {}", what, type.text(), filters.text());
+}
+
 ValueIds quantized_conv(NodeContext& node) {
-  const ValueId bias = node.has(8) ? node[8] : graph::omitted;
-  return {integer_convolution(node, {0, 2}, {3, 5}, {bias, sum_factors(node), spread(node, node[7], 0)})};
+  ValueId sums = integer_convolution(node, {0, 2}, {3, 5});
+  const size_t after = node.type(0).rank() - 2;
+  for (const size_t index : {1, 6}) {
+    if (node.type(index).count() != 1)
+      fail(ErrorKind::value, "expected one scale as input {}, got {}", index, node.type(index).text());
+  }
+  if (const graph::Type zero = node.type(7);
+      (zero.dtype != DType::int8 && zero.dtype != DType::uint8) || zero.count() != 1)
+    fail(ErrorKind::type, "expected one int8 or uint8 as the result's zero point, got {}", zero.text());
+  expect_for_filters(node, 4, "scales");
+  if (node.has(8)) {
+    if (node.type(8).dtype != DType::int32)
+      fail(ErrorKind::type, "expected an int32 bias, got {}", node.type(8).text());
+    expect_for_filters(node, 8, "biases");
+    sums = node.graph.add("add", {sums, spread(node, node[8], after)});
+  }
+  return {requantized(node, sums, after)};
 }
 
 constexpr std::string_view convolution_attributes = "auto_pad dilations group kernel_shape pads strides";

@@ -19,6 +19,7 @@ using kernels::ScoreEdit;
 /// Inputs: queries, keys and values of (batch, length, heads, width), and then for each of the `edits` its mask and its
 /// ends, either of which may be omitted. Those of the first three that `heads_first` lists have heads before length.
 /// A back end that gives it the `precision` bfloat16 may hold those three and the result in that type.
+/// `roundings` has three numbers for each `kernels::Rounding`: those of the edits, and then those of the weights.
 class Attention : public Operator {
  public:
   explicit Attention(const Attributes& attributes)
@@ -26,14 +27,20 @@ class Attention : public Operator {
         guard_(static_cast<kernels::Guard>(attributes.choice("guard", {"none", "all_hidden", "any_nan"}))),
         heads_first_(attributes.integers("heads_first", {})),
         rounds_factors_(attributes.has("precision")) {
+    if (const auto* numbers = attributes.find<std::vector<double>>("roundings")) {
+      const std::vector<float> floats(numbers->begin(), numbers->end());
+      for (size_t k = 0; k + 2 < floats.size(); k += 3) roundings_.push_back({floats[k], floats[k + 1], floats[k + 2]});
+    }
     if (!attributes.has("edits")) return;
-    static const std::map<std::string, ScoreEdit::Kind> kinds = {{"add", ScoreEdit::Kind::add},
-                                                                 {"cap", ScoreEdit::Kind::cap},
-                                                                 {"fill", ScoreEdit::Kind::fill},
-                                                                 {"penalty", ScoreEdit::Kind::penalty}};
+    static const std::map<std::string, ScoreEdit::Kind> kinds = {
+        {"add", ScoreEdit::Kind::add},         {"cap", ScoreEdit::Kind::cap},     {"fill", ScoreEdit::Kind::fill},
+        {"penalty", ScoreEdit::Kind::penalty}, {"round", ScoreEdit::Kind::round}, {"scale", ScoreEdit::Kind::scale}};
     for (const std::string& kind : attributes.get<std::vector<std::string>>("edits")) {
       const double value = attributes.get<std::vector<double>>("amounts").at(edits_.size());
       edits_.push_back({kinds.at(kind), static_cast<float>(value)});
+      if (kind != "round") continue;
+      edits_.back().rounding = roundings_.at(0);
+      roundings_.erase(roundings_.begin());
     }
   }
 
@@ -81,7 +88,7 @@ class Attention : public Operator {
       ((index - first_mask) % 2 == 0 ? edit.mask : edit.ends) = call[index];
     }
     kernels::AttentionOptions options{
-        .scale = scale_, .edits = edits, .guard = guard_, .rounds_factors = rounds_factors_};
+        .scale = scale_, .edits = edits, .guard = guard_, .rounds_factors = rounds_factors_, .roundings = roundings_};
     if (call.context != nullptr) options.scratch = [&](int64_t size) { return call.context->scratch(size); };
     kernels::attention(call.out(), operand(0), operand(1), operand(2), options);
   }
@@ -98,6 +105,8 @@ class Attention : public Operator {
   bool rounds_factors_;
   /// The edits of the scores. Their masks are inputs, which each call fills in.
   std::vector<ScoreEdit> edits_;
+  /// Of the weights.
+  std::vector<kernels::Rounding> roundings_;
 };
 
 /// Inputs: (batch, length, heads, width), and the cosines and sines of (batch or 1, length, pairs). With
@@ -141,7 +150,7 @@ class RotatePairs : public Operator {
 
 Family attention_operators() {
   return {
-      {"attention", 3, 9, create<Attention>},
+      {"attention", 3, 15, create<Attention>},
       {"rotate_pairs", 3, 3, create<RotatePairs>},
   };
 }

@@ -5,10 +5,9 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "kernels/convolution/integer_convolution.h"
 #include "kernels/elementwise/quantize.h"
+#include "kernels/quantized/integer_convolution.h"
 #include "ops/axis_link.h"
-#include "ops/layer.h"
 #include "ops/shape_rules/convolving.h"
 
 namespace serrate::ops {
@@ -68,9 +67,11 @@ class Conversion : public Operator {
 
   std::optional<AxisLink> link(const AxisQuery& query) const override { return query.kept(); }
 
-  /// Biases and other small constants are not worth keeping as integers, and fusions look for them as floats.
+  /// Biases and other small constants are not worth keeping as integers, and fusions look for them as floats. The
+  /// filters of a convolution may be few, and still do much work.
   bool widens_weights(const Inference& in) const override {
-    return !quantizes_ && in[0].data != nullptr && in[0].rank() >= 2 && in[0].count().constant() > most_contents;
+    return !quantizes_ && in[0].data != nullptr &&
+           (in[0].rank() > 2 || (in[0].rank() == 2 && in[0].count().constant() > most_contents));
   }
 
  private:
@@ -116,39 +117,23 @@ class QuantizationRange : public Operator {
   }
 };
 
-/// Inputs: the data, the weights, the data's one zero point, and one for the weights or for each filter. The result
-/// is int32, unless these follow: an optional bias, factors, and the zero point of a result in bytes.
-class IntegerConvolution : public Operator, public PreparesWeights<kernels::IntegerFilters> {
+/// Inputs: the data, the weights, the data's one zero point, and one for the weights or for each filter.
+class IntegerConvolution : public Operator {
  public:
   explicit IntegerConvolution(const Attributes& attributes) : convolving_(false, attributes) {}
 
   Types infer(const Inference& in) const override {
     in.expect_rank(0, 3, 5);
     const Lengths shape = convolving_.result_shape(in, in[0].shape, in[1].shape);
-    const auto expect_for_filters = [&](size_t index, std::string_view what) {
-      if (in.has(index) && in[index].count() != 1) in.same(in[index].count(), shape[1], what);
-    };
     in.expect_rank(2, 0, 0);
-    expect_for_filters(3, "the numbers of zero points and of filters");
-    if (!in.has(6)) return {{DType::int32, shape}};
-    if (in.has(4) && in[4].dtype != DType::int32) fail(ErrorKind::type, "expected an int32 bias, got {}", in[4].text());
-    if ((in[6].dtype != DType::int8 && in[6].dtype != DType::uint8) || in[6].rank() != 0) {
-      fail(ErrorKind::type, "expected one int8 or uint8 as the result's zero point, got {}", in[6].text());
-    }
-    expect_for_filters(4, "the numbers of biases and of filters");
-    expect_for_filters(5, "the numbers of scales and of filters");
-    return {{in[6].dtype, shape}};
+    if (in[3].count() != 1) in.same(in[3].count(), shape[1], "the numbers of zero points and of filters");
+    return {{DType::int32, shape}};
   }
 
-  void evaluate(const Call& call) const override { evaluate_with(prepare(call), call); }
-  kernels::IntegerFilters prepare(const Call& call) const override {
-    return {convolving_.describe(call[1].shape), call[1], call[weight_zeros_input]};
-  }
-  void evaluate_with(const kernels::IntegerFilters& filters, const Call& call) const override {
+  void evaluate(const Call& call) const override {
     const kernels::Convolution shape = convolving_.describe(call[0].shape, call[1].shape);
-    const auto requantization =
-        call.has(6) ? kernels::Requantization{call[4], call[5], call[6]} : kernels::Requantization();
-    filters.convolve(shape, call.out(), call[0], call[2], requantization);
+    kernels::IntegerFilters(shape, around_axes(call[1], 1, 1), call[3])
+        .convolve(shape, {.out = call.out(), .x = call[0], .zero = call[2], .has_channels_last = false});
   }
 
   std::optional<AxisLink> link(const AxisQuery& query) const override { return convolving_.link(query); }
@@ -165,7 +150,7 @@ Family quantize_operators() {
   return {
       {"quantize", 3, 3, create<Conversion, true>},
       {"dequantize", 3, 3, create<Conversion, false>},
-      {"integer_conv", 4, 7, create<IntegerConvolution>},
+      {"integer_conv", 4, 4, create<IntegerConvolution>},
       {"quantization_range", 1, 1, create<QuantizationRange>},
   };
 }

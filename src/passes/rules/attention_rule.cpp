@@ -14,6 +14,8 @@ namespace {
 
 /// How many masks and biases in a row are looked for.
 constexpr int most_edits = 3;
+/// A quantised file may also round before, between and after them, and scale the rounded scores.
+constexpr int most_rounded_edits = 6;
 
 std::string numbered(std::string_view name, int edit) { return fmt::format("{}{}", name, edit); }
 
@@ -21,33 +23,66 @@ Pattern maybe_scaled(const Pattern& x, const std::string& name) {
   return either({op("mul", {x, scalar(name + " factor")}), op("div", {x, scalar(name + " divisor")}), x});
 }
 
-Pattern maybe_edited(const Pattern& scores, int edit) {
-  const Pattern mask = any(numbered("mask", edit));
-  const Pattern cap = scalar(numbered("cap", edit));
-  return either({op("add", {scores, mask}), op("where", {mask, scalar(numbered("fill if true", edit)), scores}),
-                 op("where", {mask, scores, scalar(numbered("fill if false", edit))}),
-                 op("mul", {op("tanh", {op("div", {scores, cap})}), cap}), scores});
+/// `x` after a `quantize` and the `dequantize` that undoes it.
+Pattern rounded(const Pattern& x, const std::string& name) {
+  const Pattern scale = scalar(name + " step");
+  const Pattern zero = constant(name + " zero");
+  return op("dequantize", {op("quantize", {x, scale, zero}).as(name + " bytes"), scale, zero}).as(name);
 }
 
-Pattern attention() {
+Pattern maybe_edited(const Pattern& scores, int edit, bool rounds) {
+  const Pattern mask = any(numbered("mask", edit));
+  const Pattern cap = scalar(numbered("cap", edit));
+  std::vector<Pattern> choices = {op("add", {scores, mask}),
+                                  op("where", {mask, scalar(numbered("fill if true", edit)), scores}),
+                                  op("where", {mask, scores, scalar(numbered("fill if false", edit))}),
+                                  op("mul", {op("tanh", {op("div", {scores, cap})}), cap})};
+  if (rounds) choices.push_back(rounded(scores, numbered("rounded", edit)));
+  choices.push_back(rounds ? maybe_scaled(scores, numbered("scaled", edit)) : scores);
+  return either(choices);
+}
+
+Pattern attention(bool rounds) {
+  const auto maybe_rounded = [&](const Pattern& x, const char* name) {
+    return rounds ? either({rounded(x, name), x}) : x;
+  };
   const Pattern product = op("matmul", {maybe_scaled(any("queries"), "queries"), maybe_scaled(any("keys"), "keys")});
   Pattern scores = maybe_scaled(product.as("product"), "product");
-  for (int edit = 0; edit < most_edits; ++edit) scores = maybe_edited(scores, edit);
-  const Pattern weights = op("softmax", {scores.as("scores")}).as("weights");
-  const Pattern is_nan = op("is_nan", {any("weights")}).as("any_nan");
+  for (int edit = 0; edit < (rounds ? most_rounded_edits : most_edits); ++edit)
+    scores = maybe_edited(scores, edit, rounds);
+  const Pattern weights = maybe_rounded(op("softmax", {scores.as("scores")}).as("weights"), "first").as("unguarded");
+  const Pattern is_nan = op("is_nan", {any("unguarded")}).as("any_nan");
   const Pattern most = op("reduce_max", {any("scores"), constant("axes")}).as("most");
   const Pattern is_hidden = op("equal", {most, number(-std::numeric_limits<double>::infinity())});
   const Pattern guarded = op("where", {either({is_nan, is_hidden}), number(0), weights});
-  return op("matmul", {either({guarded, weights}), any("values")});
+  return op("matmul", {maybe_rounded(either({guarded, weights}), "last"), any("values")});
+}
+
+/// What the factor or the divisor that is captured under a name multiplies by.
+double captured_scale(const Match& match, const std::string& name) {
+  if (match.has(name + " factor")) return *match[name + " factor"].scalar();
+  return match.has(name + " divisor") ? 1 / *match[name + " divisor"].scalar() : 1;
 }
 
 double total_scale(const Match& match) {
-  double scale = 1;
-  for (const std::string name : {"queries", "keys", "product"}) {
-    if (match.has(name + " factor")) scale *= *match[name + " factor"].scalar();
-    if (match.has(name + " divisor")) scale /= *match[name + " divisor"].scalar();
+  return captured_scale(match, "queries") * captured_scale(match, "keys") * captured_scale(match, "product");
+}
+
+/// The step and the bounds of each rounding, in order. Nothing unless all are plain conversions to bytes.
+std::optional<std::vector<double>> captured_roundings(const Match& match) {
+  std::vector<std::string> names;
+  for (int edit = 0; edit < most_rounded_edits; ++edit) names.push_back(numbered("rounded", edit));
+  names.insert(names.end(), {"first", "last"});
+  std::vector<double> roundings;
+  for (const std::string& name : names) {
+    if (!match.has(name)) continue;
+    const graph::Value& zero = match[name + " zero"];
+    const bool is_plain = match.attributes(name).key().empty() && match.attributes(name + " bytes").key().empty();
+    if (!is_plain || !zero.scalar() || (zero.dtype != DType::int8 && zero.dtype != DType::uint8)) return std::nullopt;
+    const double low = (zero.dtype == DType::int8 ? -128 : 0) - *zero.scalar();
+    roundings.insert(roundings.end(), {*match[name + " step"].scalar(), low, low + 255});
   }
-  return scale;
+  return roundings;
 }
 
 /// Whether the types prove that nothing broadcasts but the masks, and those only to the scores, whose shape they keep.
@@ -79,6 +114,8 @@ ValueId arranged(graph::Builder& target, ValueId id, const Dims& order) {
 std::optional<MaskEdit> captured_edit(const Match& match, int edit) {
   const auto captured = [&](std::string_view name) { return numbered(name, edit); };
   if (match.has(captured("cap"))) return MaskEdit{"cap", *match[captured("cap")].scalar()};
+  if (match.has(captured("rounded"))) return MaskEdit{"round", 0};
+  if (const double factor = captured_scale(match, captured("scaled")); factor != 1) return MaskEdit{"scale", factor};
   if (!match.has(captured("mask"))) return std::nullopt;
   const ValueId mask = match.copy(captured("mask"));
   const graph::Expr& keys = match["product"].shape.back();
@@ -91,17 +128,21 @@ std::optional<MaskEdit> captured_edit(const Match& match, int edit) {
 
 std::optional<ValueId> fuse_attention(const Match& match) {
   const double scale = total_scale(match);
-  if (!types_fit(match) || !std::isnormal(static_cast<float>(scale))) return std::nullopt;
+  const std::optional<std::vector<double>> roundings = captured_roundings(match);
+  if (!roundings || !types_fit(match) || !std::isnormal(static_cast<float>(scale))) return std::nullopt;
   graph::Rewriter& target = match.target();
   graph::ValueIds inputs = {arranged(target, match.copy("queries"), {0, 2, 1, 3}),
                             arranged(target, match.copy("keys"), {0, 3, 1, 2}),
                             arranged(target, match.copy("values"), {0, 2, 1, 3})};
   ops::Attributes attributes = {{"scale", double{static_cast<float>(scale)}}};
-  if (match.has("any_nan") || match.has("most")) attributes.set("guard", match.has("most") ? "all_hidden" : "any_nan");
+  if (!roundings->empty()) attributes.set("roundings", *roundings);
+  // Rounding leaves no NaN for a guard to find.
+  if ((match.has("any_nan") && !match.has("first")) || match.has("most"))
+    attributes.set("guard", match.has("most") ? "all_hidden" : "any_nan");
 
   std::vector<std::string> kinds;
   std::vector<double> amounts;
-  for (int edit = 0; edit < most_edits; ++edit) {
+  for (int edit = 0; edit < most_rounded_edits; ++edit) {
     const std::optional<MaskEdit> found = captured_edit(match, edit);
     if (!found) continue;
     for (const ValueId id : {found->mask, found->ends}) inputs.push_back(arranged(target, id, {0, 1, 3, 2}));
@@ -161,10 +202,12 @@ std::optional<ValueId> read_in_place(const Match& match) {
 
 }  // namespace
 
-Rule attention_rule() { return {"attention", attention(), fuse_attention}; }
+Rule attention_rule() { return {"attention", attention(false), fuse_attention}; }
+
+Rule rounded_attention_rule() { return {"attention", attention(true), fuse_attention}; }
 
 Rule attention_layout_rule() {
-  return {"attention_layout", op("attention", std::vector(3 + 2 * most_edits, any())), read_in_place};
+  return {"attention_layout", op("attention", std::vector(3 + 2 * most_rounded_edits, any())), read_in_place};
 }
 
 }  // namespace serrate::passes

@@ -167,7 +167,21 @@ std::optional<ValueId> expand_later(const Match& match) {
   return shape ? std::optional(target.add("expand", {target.add(node.op, inputs)[0], *shape})) : std::nullopt;
 }
 
+/// ONNX's version converter flattens the input of an old Softmax to a matrix, which would hide it from attention.
+std::optional<ValueId> softmax_in_place(const Match& match) {
+  const graph::Lengths& shape = match["x"].shape;
+  const graph::Lengths& rows = match["softmax"].shape;
+  if (shape.empty() || shape != match.source()[match.root()].shape || rows.back() != shape.back()) return std::nullopt;
+  if (normalize_axis(match.attributes("softmax").get<int64_t>("axis"), rows.size()) != std::ssize(rows) - 1)
+    return std::nullopt;
+  return match.target().add("softmax", {match.copy("x")}, {{"axis", std::ssize(shape) - 1}});
+}
+
 }  // namespace
+
+Rule softmax_view_rule() {
+  return {"softmax_view", op("view", {op("softmax", {op("view", {any("x")})}).as("softmax")}), softmax_in_place};
+}
 
 Rule expansion_rule() {
   std::vector<Pattern> conversions = {op("where", {any(), any(), any()})};

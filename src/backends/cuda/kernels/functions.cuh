@@ -123,6 +123,18 @@ SERRATE_FUNCTION f_whole_numbers(T x, int* fault) {
   return whole;
 }
 
+/// Rounds ties to even, and saturates. NaN gives the lowest.
+SERRATE_FUNCTION f_quantize(float x, float scale, T zero) {
+  constexpr float count = sizeof(T) == 1 ? 256 : 65536;
+  constexpr float low = is_signed<T> ? -count / 2 : 0;
+  const float whole = f_round(x / scale) + static_cast<float>(zero);
+  return static_cast<T>(whole > low ? f_min(whole, low + count - 1) : low);
+}
+SERRATE_FUNCTION f_dequantize(T x, float scale, T zero) {
+  using Wide = typename Choice<(sizeof(T) < 4), int32_t, int64_t>::Type;
+  return f_mul(static_cast<float>(Wide(x) - Wide(zero)), scale);
+}
+
 SERRATE_FUNCTION f_bit_not(T x) { return static_cast<T>(~x); }
 SERRATE_FUNCTION f_bit_and(T a, T b) { return static_cast<T>(a & b); }
 SERRATE_FUNCTION f_bit_or(T a, T b) { return static_cast<T>(a | b); }

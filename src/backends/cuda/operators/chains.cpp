@@ -48,7 +48,8 @@ class Chain final : public ops::Operator {
 
   /// Elementwise operators share one packing rule, which takes any number of inputs.
   std::vector<ops::Rows> rows(const ops::Inference& in, const ops::Type& out) const override {
-    return formula.steps.back().op->rows(in, out);
+    static const ops::OperatorPointer sum = ops::make("add");
+    return sum->rows(in, out);
   }
 
   const Formula formula;

@@ -175,7 +175,41 @@ std::optional<Lowered> lower_convolution(const Lowering& node) {
   return lowered;
 }
 
+std::optional<graph::ValueId> as_float_layer(const passes::Match& match) {
+  const graph::Node& node = *match.source().producer(match.id("sums"));
+  const bool convolves = node.op->name() == "integer_conv";
+  if (match.source()[match.root()].dtype != DType::float32 || match["zero"].rank() > 0) return std::nullopt;
+  if (!convolves && (!match["zero"].is_constant() || match["weights"].rank() != 2)) return std::nullopt;
+  graph::Rewriter& target = match.target();
+  graph::ValueId zeros = match.copy("zeros");
+  if (convolves) {
+    Dims shape(match["weights"].rank(), 1);
+    shape[0] = match["zeros"].count().constant();
+    zeros = target.add("reshape", {zeros, target.integers(shape)}, {{"allowzero", 1}});
+  }
+  const graph::ValueId one = target.constant(ops::Constant::scalar(DType::float32, 1));
+  const graph::ValueIds centred = {target.add("dequantize", {match.copy("x"), one, match.copy("zero")}),
+                                   target.add("dequantize", {match.copy("weights"), one, zeros})};
+  // Rounding undoes what a library's transforms add, and keeps the scales out of the epilogue, where they round
+  // otherwise.
+  const graph::ValueId sums =
+      target.add("round", {target.add(convolves ? "conv" : "matmul", centred, node.op->attributes())});
+  if (!match.has("bias")) return sums;
+  return target.add("add", {sums, target.add("cast", {match.copy("bias")}, {{"to", DType::float32}})});
+}
+
 }  // namespace
+
+void multiply_bytes_as_floats(graph::Graph& graph) {
+  using passes::any;
+  using passes::constant;
+  using passes::either;
+  using passes::op;
+  const std::vector inputs = {any("x"), constant("weights"), any("zero"), constant("zeros")};
+  const passes::Pattern sums = either({op("integer_conv", inputs), op("integer_matmul", inputs)}).as("sums");
+  const passes::Pattern floats = op("cast", {either({op("add", {sums, constant("bias")}), sums})});
+  passes::apply({"float_layer", floats, as_float_layer}, graph, graph::ShapeChains::keep);
+}
 
 passes::Rule joined_padding_rule() {
   using passes::any;

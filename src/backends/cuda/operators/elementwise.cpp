@@ -20,6 +20,8 @@ enum FunctionTraits : unsigned {
   has_alpha_and_beta = 2,
   /// It is given the fault flag.
   checks = 4,
+  /// With attributes it is not elementwise, or rounds in another way.
+  only_plain = 8,
 };
 
 /// The functions of kernels/functions.cuh.
@@ -35,6 +37,7 @@ const std::map<std::string_view, unsigned>& function_table() {
           "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right", "prelu",      "where"}) {
       traits[name] = 0;
     }
+    for (const char* name : {"quantize", "dequantize"}) traits[name] = grows | only_plain;
     for (const char* name : {"reciprocal", "exp", "expm1", "log", "log1p", "tan", "sinh", "cosh", "pow", "cast"})
       traits[name] = grows;
     for (const char* name : {"leaky_relu", "selu", "celu", "hard_sigmoid", "hard_swish", "swish", "mish", "softsign",
@@ -79,6 +82,7 @@ DType result_type(const Lowering& node, const Formula& formula) {
 }
 
 std::optional<Lowered> lower_elementwise(const Lowering& node) {
+  if (node.op().name() != chain_name && !has_function(node.op())) return std::nullopt;
   const Formula formula = formula_of(node.graph(), node.node());
   Lowered lowered = node.as_typed();
   lowered.results[0] = result_type(node, formula);
@@ -114,7 +118,10 @@ std::optional<Lowered> lower_elementwise(const Lowering& node) {
 
 }  // namespace
 
-bool has_function(const ops::Operator& op) { return function_table().contains(op.name()); }
+bool has_function(const ops::Operator& op) {
+  const auto found = function_table().find(op.name());
+  return found != function_table().end() && ((found->second & only_plain) == 0 || op.attributes().key().empty());
+}
 
 Lowerings elementwise_lowerings() {
   Lowerings table = {{chain_name, lower_elementwise}};
