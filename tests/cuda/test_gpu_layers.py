@@ -177,3 +177,12 @@ def test_rotations_of_whole_heads_and_of_their_starts(interleaved, rotated):
     y = g.RotaryEmbedding(x, *tables, positions, interleaved=interleaved, rotary_embedding_dim=rotated, num_heads=2)
     samples = [{"x": noise(b, n, 48), "positions": rng.integers(0, 50, (b, n))} for b, n in [(1, 3), (2, 20)]]
     check_on_gpu(g.file(y=y), samples, tolerance=1e-6)
+
+
+def test_int8_runs_in_float32_and_says_so():
+    g = Graph()
+    source, batch = g.file(y=dense(g, g.input("x", ["batch", "n", 40]), 40, 48)), batch_of(tokens(40))
+    with pytest.warns(UserWarning, match='int8 needs the device "cpu"'):
+        model = load(source, device="cuda", precision="int8")
+    assert "runs in float32" in model.explain().splitlines()[0]
+    assert model.map(batch)["y"].tolist() == load(source, device="cuda").map(batch)["y"].tolist()

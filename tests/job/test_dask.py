@@ -11,6 +11,7 @@ import pytest
 
 import dicom_files
 import serrate as sr
+from graphs import Graph
 
 distributed = pytest.importorskip("distributed")
 import serrate.dask  # noqa: E402
@@ -54,6 +55,18 @@ def test_results_are_the_command_s_and_a_bad_file_stops_nothing(client, command,
     summary = serrate.dask.run(client, Path(model), Path("in"), Path("out"), resume=True)
     assert (summary.saved, summary.skipped, len(summary.failed)) == (1, 29, 1)
     assert client.run(lambda: len(sys.modules["serrate.dask"]._jobs)) == dict.fromkeys(client.nthreads(), 0)
+
+
+def test_workers_multiply_in_int8(client, command):
+    g, rng = Graph(), np.random.default_rng(0)
+    Path("m.onnx").write_bytes(g.file(y=g.MatMul(g.input("x", ["b", "n", 40]), rng.standard_normal((40, 50), "f"))))
+    os.mkdir("in")
+    for length in range(1, 5):
+        np.save(f"in/{length}.npy", rng.standard_normal((length, 40), "f"))
+    command("run", "m.onnx", "in", "-o", "expected", "--precision", "int8")
+    command("run", "m.onnx", "in", "-o", "plain")
+    serrate.dask.run(client, "m.onnx", "in", "out", precision="int8")
+    assert contents("out") == contents("expected") and contents("out")["4.npy"] != contents("plain")["4.npy"]
 
 
 def test_names_that_are_not_plain_text_travel_whole_and_are_logged_escaped(client, program, caplog):

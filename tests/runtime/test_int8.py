@@ -1,7 +1,10 @@
 """`precision="int8"`, against ONNX Runtime in float32."""
 
 import os
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -218,6 +221,26 @@ def test_exported_language_models(family, tmp_path):
     for sample, got in zip(samples, mapped, strict=True):
         np.testing.assert_array_equal(got.numpy(), model.run(sample)["states"].numpy())
         assert 1e-3 < error_of(got, reference(sample)["states"]) < 0.05
+
+
+def test_the_float_weights_are_let_go(tmp_path):
+    g = Graph()
+    x = g.input("x", ["batch", 2048])
+    for _ in range(4):
+        x = g.MatMul(x, matrix(2048, 2048))
+    (tmp_path / "model.onnx").write_bytes(g.file(y=x))
+    program = """
+import ctypes, serrate as sr
+def own_mebibytes():
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]) / 1024
+before = own_mebibytes()
+model = sr.Model("model.onnx", precision="int8", threads=1)
+print(own_mebibytes() - before)
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(sr.__file__).parents[1])}
+    # The floats have 64 MiB. Without dot products the integers have half of that.
+    assert float(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)) < 44
 
 
 def test_minilm_keeps_its_embeddings(minilm):

@@ -46,7 +46,7 @@ double usual_count(std::span<const graph::Expr> shape) {
 double weighted_work(const graph::Graph& graph, const graph::Node& node) {
   const std::string_view name = node.op->name();
   const bool is_recurrent = name == "lstm" || name == "gru" || name == "rnn";
-  if (name != "linear" && name.find("conv") == std::string_view::npos && !is_recurrent) return 0;
+  if (name != "linear" && !name.ends_with("conv") && name != "conv_transpose" && !is_recurrent) return 0;
   const std::span<const graph::Expr> weights = graph[node.inputs[1]].shape;
   const std::span<const graph::Expr> result = graph[node.outputs[0]].shape;
   if (weights.empty() || result.empty()) return 0;

@@ -104,7 +104,7 @@ std::vector<std::string_view> find_magnifiers(const Graph& graph) {
       if (is_magnifier(graph, *node, input)) {
         magnifiers[id] = node->op->name();
       } else if (passes_errors_on(*node, input)) {
-        magnifiers[id] = magnifiers[node->outputs[0]];
+        for (const ValueId result : node->outputs) magnifiers[id] = std::max(magnifiers[id], magnifiers[result]);
       }
     }
   }
