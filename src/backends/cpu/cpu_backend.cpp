@@ -46,7 +46,11 @@ class CpuBackend final : public Backend {
     finish_quantized_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
     if (precision_ != DType::bfloat16) chain_elementwise_nodes(graph, off, applied);
-    lower_int8_layers(graph);
+    if (std::ranges::any_of(graph.nodes, is_int8_layer)) {
+      lower_int8_layers(graph);
+      // Beside products of bytes, attention in float32 would take most of the time on long sequences.
+      if (has_bfloat16()) use_bfloat16_attention(graph);
+    }
     if (precision_ == DType::bfloat16) lower_bfloat16_layers(graph);
     use_prepared_weights(graph);
   }

@@ -68,9 +68,10 @@ bool prefers_integer_library() {
 }
 
 int64_t library_panel_sums(int32_t* sums, const uint8_t* a, int64_t rows, int64_t words, const int32_t* panel) try {
-  constexpr size_t most_primitives = 64;
-  if (rows < 16 || words == 0) return 0;
-  // A primitive is fast only for the rows that it was made for, so there are few sizes.
+  constexpr size_t most_primitives = 256;
+  // Making a primitive takes as long as hundreds of calls, so there are few sizes. A product of two activations can
+  // have any depth.
+  if (rows < 16 || words == 0 || words % 8 != 0) return 0;
   const auto taken = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::min(rows, most_library_rows))));
   const ThreadScope ours(1);
   const LibraryThreads theirs;

@@ -100,13 +100,20 @@ void write_rows(const IntegerPanelProduct& product, Interval rows, const int32_t
 }
 
 #if HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+// The assembler knows `sdot` only if the whole file may use Armv8.2, so we encode it, from the registers' numbers.
+asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    ".set .Lnumber_of_v\\n, \\n\n"
+    ".endr");
+
 /// Arm's dot product takes signed bytes on both sides. Flipping the top bits of the left ones lowers each by 128.
 struct ByteWay {
   static constexpr int64_t group = 4;
 
   static HWY_INLINE Words add_products(Words sums, Words a, Words b) {
     const Words lowered = hn::Xor(a, repeated(static_cast<int32_t>(0x80808080)));
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums.raw) : "w"(lowered.raw), "w"(b.raw));
+    asm(".inst 0x4e809400 | .Lnumber_of_%0 | (.Lnumber_of_%1 << 5) | (.Lnumber_of_%2 << 16)"
+        : "+w"(sums.raw)
+        : "w"(lowered.raw), "w"(b.raw));
     return sums;
   }
 };

@@ -2,6 +2,7 @@
 // and a zero point for each row.
 
 #include <map>
+#include <utility>
 
 #include "backends/cpu/int8/int8.h"
 #include "graph/builder.h"
@@ -229,8 +230,6 @@ class Int8Lowering {
 
 }  // namespace
 
-void lower_int8_layers(graph::Graph& graph) {
-  if (std::ranges::any_of(graph.nodes, is_int8_layer)) graph = Int8Lowering(graph).run();
-}
+void lower_int8_layers(graph::Graph& graph) { graph = Int8Lowering(graph).run(); }
 
 }  // namespace serrate::backends::cpu
