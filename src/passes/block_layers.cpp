@@ -61,9 +61,12 @@ std::optional<ValueId> as_block_linear(const Graph& graph, const graph::Node& no
   const DType dtype = graph[node.outputs[0]].dtype;
   const std::optional<DequantizedMatrix> weights = find_dequantized(graph, node.inputs[side]);
   if (!weights || dtype == DType::float64) return std::nullopt;
-  // No kernel decodes floats of 6 or 8 bits as fast as a product needs them.
-  const ops::BlockFormat format = ops::BlockFormat::of(weights->source->op->attributes());
-  if (format.bits > 4 && weights->source->inputs.size() > ops::block_levels) return std::nullopt;
+  // No kernel decodes floats of 6 or 8 bits, or codes with no scales, as fast as a product needs them.
+  const graph::ValueIds& parts = weights->source->inputs;
+  if (parts.size() <= ops::block_scales || parts[ops::block_scales] == graph::omitted ||
+      (parts.size() > ops::block_levels && weights->source->op->attributes().get<int64_t>("bits") > 4)) {
+    return std::nullopt;
+  }
   const bool is_left = side == 0;
   ValueId x = target.add("cast", {target.copy_of(node.inputs[1 - side])}, {{"to", DType::float32}});
   if (is_left) x = with_last_axes_swapped(target, x);

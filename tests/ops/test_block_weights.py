@@ -76,6 +76,15 @@ def test_accuracy_level_4_rounds_the_data_as_finely_as_int8_can(bits, zeros):
         assert_same(model.run({"x": whole / 64})["y"], exact({"x": whole / 64})["y"], 2e-5)
 
 
+def test_the_precision_int8_rounds_the_data_of_any_integer_blocks():
+    g = Graph(21)
+    source = g.file(y=g.MatMul(g.input("x", [1, "n", 90]), dequantized(g, rng, (90, 37), zeros=True)))
+    model, sample = load(source, precision="int8", device="cpu"), tokens(90)[-1]
+    assert model.explain().startswith("1 linear layer multiplies in int8")
+    expected = ReferenceEvaluator(source).run(None, sample)[0]
+    assert 1e-4 < np.linalg.norm(model.run(sample)["y"].numpy() - expected) / np.linalg.norm(expected) < 0.01
+
+
 @pytest.mark.parametrize("level", [0, 4])
 def test_a_row_depends_neither_on_its_neighbours_nor_on_the_threads(level, pytestconfig):
     source = product(nbits, 1100, 150, zeros="packed", bias=True, accuracy_level=level)

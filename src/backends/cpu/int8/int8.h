@@ -12,6 +12,9 @@ namespace serrate::backends::cpu {
 
 /// In place of `prepare_weights`, which it calls for the layers that stay in float32.
 void prepare_int8_weights(graph::Graph& graph, WeightCache& weights);
+/// Lets each `block_linear` node round its data, if the kernel can use that.
+void allow_int8_blocks(graph::Graph& graph);
+bool suits_int8_blocks(const graph::Graph& graph, const graph::Node& node);
 /// Gives the marked layers their operators, and quantises what they read where it is made.
 void lower_int8_layers(graph::Graph& graph);
 

@@ -42,9 +42,16 @@ double usual_count(std::span<const graph::Expr> shape) {
   return count;
 }
 
+bool multiplies_bytes(const graph::Graph& graph, const graph::Node& node) {
+  return is_int8_layer(node) || suits_int8_blocks(graph, node);
+}
+
 /// An estimate of the multiplications by weights, which are input 1.
 double weighted_work(const graph::Graph& graph, const graph::Node& node) {
   const std::string_view name = node.op->name();
+  if (name == "block_linear") {
+    return usual_count(graph[node.inputs[0]].shape) * usual_length(graph[node.outputs[0]].shape.back());
+  }
   const bool is_recurrent = name == "lstm" || name == "gru" || name == "rnn";
   if (name != "linear" && !name.ends_with("conv") && name != "conv_transpose" && !is_recurrent) return 0;
   const std::span<const graph::Expr> weights = graph[node.inputs[1]].shape;
@@ -59,8 +66,8 @@ double weighted_work(const graph::Graph& graph, const graph::Node& node) {
 std::string int8_remarks(const graph::Graph& graph) {
   int count = 0;
   std::string kept;
-  visit_nested_nodes(graph, [&](const graph::Graph& /*part*/, const graph::Node& node) {
-    count += is_int8_layer(node) ? 1 : 0;
+  visit_nested_nodes(graph, [&](const graph::Graph& part, const graph::Node& node) {
+    count += multiplies_bytes(part, node) ? 1 : 0;
     const auto* mark = node.op->attributes().find<std::shared_ptr<const ops::Opaque>>("precision");
     if (const auto* layer = mark != nullptr ? dynamic_cast<const KeptInFloat*>(mark->get()) : nullptr) {
       kept += fmt::format("Stays in float32: {}, since {}.\n", plain_text(layer->label), layer->reason);
@@ -76,8 +83,8 @@ std::optional<std::string> int8_shortfall(const graph::Graph& graph) {
   double in_all = 0;
   visit_nested_nodes(graph, [&](const graph::Graph& part, const graph::Node& node) {
     const double work = weighted_work(part, node);
-    has_any = has_any || is_int8_layer(node);
-    in_int8 += is_int8_layer(node) ? work : 0;
+    has_any = has_any || multiplies_bytes(part, node);
+    in_int8 += multiplies_bytes(part, node) ? work : 0;
     in_all += work;
   });
   if (!has_any) return "int8 does not help this model: it has no linear layer that suits int8, and runs in float32";

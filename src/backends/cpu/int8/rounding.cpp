@@ -154,6 +154,9 @@ class Rounding {
 
 }  // namespace
 
-void prepare_int8_weights(graph::Graph& graph, WeightCache& weights) { Rounding(graph, weights).run(); }
+void prepare_int8_weights(graph::Graph& graph, WeightCache& weights) {
+  allow_int8_blocks(graph);
+  Rounding(graph, weights).run();
+}
 
 }  // namespace serrate::backends::cpu

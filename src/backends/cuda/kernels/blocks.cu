@@ -12,7 +12,7 @@ namespace serrate::gpu {
 using BlockRun = Pack<float, block_run>;
 
 __device__ __forceinline__ unsigned code_at(const uint8_t* codes, int64_t index) {
-  return (codes[index * BITS / 8] >> (index * BITS % 8)) & ((1U << BITS) - 1);
+  return (codes[(index * BITS) >> 3] >> ((index * BITS) & 7)) & ((1U << BITS) - 1);
 }
 
 __device__ __forceinline__ float level_of(const BlockWeights& weights, unsigned code) {
@@ -29,36 +29,49 @@ __device__ __forceinline__ Pack<float, 2> block_of(const BlockWeights& weights, 
   return {{zero, weights.scales != nullptr ? weights.scales[line * weights.blocks + block] : 1.0F}};
 }
 
-/// A group that is no block raises the flag.
-__device__ __forceinline__ float weight_at(const BlockWeights& weights, int64_t line, int64_t place) {
-  if (weights.line_bytes == 0) {
-    place += line * weights.length;
-    line = 0;
-  }
-  int64_t block = place;
-  take_index(block, weights.block);
-  if (weights.groups != nullptr) {
-    block = weights.groups[place];
-    if (block < 0 || block >= weights.blocks) {
+/// One weight's place, which moves along its line without dividing.
+struct Cursor {
+  const BlockWeights& weights;
+  int64_t line;
+  int64_t place;
+  int64_t block;
+  int64_t within_block;
+
+  /// A continuous matrix is read as one long line.
+  __device__ __forceinline__ Cursor(const BlockWeights& matrix, int64_t given_line, int64_t given_place)
+      : weights(matrix),
+        line(matrix.line_bytes == 0 ? 0 : given_line),
+        place(matrix.line_bytes == 0 ? given_line * matrix.length + given_place : given_place),
+        block(place),
+        within_block(take_index(block, matrix.block)) {}
+
+  /// A group that is no block raises the flag.
+  __device__ __forceinline__ float next() {
+    const int64_t group = weights.groups != nullptr ? weights.groups[place] : block;
+    if (weights.groups != nullptr && (group < 0 || group >= weights.blocks)) {
       *weights.fault = 1;
       return 0;
     }
+    const Pack<float, 2> numbers = block_of(weights, line, group);
+    const unsigned code = code_at(weights.codes + line * weights.line_bytes, place++ ^ weights.swap);
+    if (++within_block == weights.block) {
+      within_block = 0;
+      ++block;
+    }
+    return (level_of(weights, code) - numbers.at[0]) * numbers.at[1];
   }
-  const Pack<float, 2> numbers = block_of(weights, line, block);
-  const unsigned code = code_at(weights.codes + line * weights.line_bytes, place ^ weights.swap);
-  return (level_of(weights, code) - numbers.at[0]) * numbers.at[1];
-}
+};
 
 /// From a multiple of `block_run` on, with zeros past the line's end. Usually that is one load of codes, in one block.
 __device__ __forceinline__ BlockRun run_at(const BlockWeights& weights, int64_t line, int64_t place) {
   using Codes = Choice<BITS == 2, uint16_t, Choice<BITS == 4, uint32_t, uint64_t>::Type>::Type;
-  const uint8_t* first = weights.codes + line * weights.line_bytes + place * BITS / 8;
+  const uint8_t* first = weights.codes + line * weights.line_bytes + place / block_run * BITS;
+  Cursor cursor(weights, line, place);
   BlockRun run;
-  if (weights.line_bytes != 0 && weights.groups == nullptr && weights.block % block_run == 0 &&
+  if (weights.line_bytes != 0 && weights.groups == nullptr && cursor.within_block + block_run <= weights.block &&
       place + block_run <= weights.length && can_pack<BITS>(first)) {
     const Codes codes = *reinterpret_cast<const Codes*>(first);
-    take_index(place, weights.block);
-    const Pack<float, 2> numbers = block_of(weights, line, place);
+    const Pack<float, 2> numbers = block_of(weights, line, cursor.block);
 #pragma unroll
     for (int lane = 0; lane < block_run; ++lane) {
       const auto code = static_cast<unsigned>(codes >> ((lane ^ weights.swap) * BITS)) & ((1U << BITS) - 1);
@@ -67,8 +80,7 @@ __device__ __forceinline__ BlockRun run_at(const BlockWeights& weights, int64_t 
     return run;
   }
 #pragma unroll
-  for (int lane = 0; lane < block_run; ++lane)
-    run.at[lane] = place + lane < weights.length ? weight_at(weights, line, place + lane) : 0.0F;
+  for (int lane = 0; lane < block_run; ++lane) run.at[lane] = place + lane < weights.length ? cursor.next() : 0.0F;
   return run;
 }
 
@@ -88,7 +100,7 @@ __device__ __forceinline__ int64_t position_at(const BlockArguments& args, int64
 }
 
 /// Writes the lines that the indices name or, without any, those from `first_line` on.
-extern "C" __global__ void __launch_bounds__(256) decode_lines(const BlockArguments args) {
+extern "C" __global__ void __launch_bounds__(256, 2) decode_lines(const BlockArguments args) {
   const int64_t runs = (args.weights.length + block_run - 1) / block_run;
   for (int64_t item = first_item(); item < args.count * runs; item += item_stride()) {
     int64_t row = item;
@@ -99,16 +111,16 @@ extern "C" __global__ void __launch_bounds__(256) decode_lines(const BlockArgume
 }
 
 /// Writes the places that the indices name, of each line.
-extern "C" __global__ void __launch_bounds__(256) decode_places(const BlockArguments args) {
+extern "C" __global__ void __launch_bounds__(256, 2) decode_places(const BlockArguments args) {
   for (int64_t item = first_item(); item < args.weights.lines * args.count; item += item_stride()) {
     int64_t line = item;
     const int64_t place = position_at(args, take_index(line, args.count), args.weights.length);
-    static_cast<OUT*>(args.out)[item] = convert<OUT>(place >= 0 ? weight_at(args.weights, line, place) : 0.0F);
+    static_cast<OUT*>(args.out)[item] = convert<OUT>(place >= 0 ? Cursor(args.weights, line, place).next() : 0.0F);
   }
 }
 
 /// A warp multiplies one line with each row of the data, so the weights are read once and never written.
-extern "C" __global__ void __launch_bounds__(256) multiply_few(const BlockArguments args) {
+extern "C" __global__ void __launch_bounds__(256, 2) multiply_few(const BlockArguments args) {
   const int64_t depth = args.weights.length;
   for (int64_t line = first_item() / 32; line < args.weights.lines; line += item_stride() / 32) {
     float sums[most_block_rows] = {};
