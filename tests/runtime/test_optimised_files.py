@@ -57,9 +57,27 @@ def test_a_fused_bert_that_is_quantised_has_one_node_for_each_product(tmp_path):
     options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantize_dynamic(source, tmp_path / "model.onnx", reduce_range=True, extra_options=options)
     # One byte that rounds the other way moves all that follows.
-    nodes = planned(check(str(tmp_path / "model.onnx"), [tokens(3), tokens(6)], 0.05))
+    samples = [tokens(3), tokens(16), tokens(1)]
+    model = check(str(tmp_path / "model.onnx"), samples, 0.05)
+    mapped = model.map({name: sr.stack([sample[name] for sample in samples]) for name in samples[0]})["states"]
+    for index, sample in enumerate(samples):
+        np.testing.assert_array_equal(mapped[index], model.run(sample)["states"])
+    nodes = planned(model)
+    assert_packed(nodes, "integer_linear")
     assert (len(nodes["integer_linear"]), len(nodes["attention"])) == (12, 2)
     assert not {"integer_matmul", "mul", "gelu"} & set(nodes)
+
+
+def test_a_result_is_not_written_again_while_any_view_of_it_lives():
+    g = Graph()
+    model = load(g.file(y=g.Neg(g.input("x", ["n"]))))
+    kept, starts = [], set()
+    for step in range(12):
+        y = np.asarray(model.run({"x": np.full(50_000 + step, step, "f")})["y"])
+        starts.add(y.ctypes.data)
+        kept += [y[-1:]] if step % 4 == 0 else []
+    assert [view.item() for view in kept] == [0, -4, -8]
+    assert len(starts) <= 5, "the others are used again"
 
 
 def save_optimised(source, path, level):

@@ -71,6 +71,12 @@ T saturated(float quotient, T zero) {
   return static_cast<T>(whole > low ? std::min(whole, static_cast<float>(std::numeric_limits<T>::max())) : low);
 }
 
+/// The scale and the zero point with which uint8 covers a range that holds 0.
+std::pair<float, uint8_t> covering(const std::array<float, 2>& range) {
+  const float step = range[0] == range[1] ? 1 : (range[1] - range[0]) / 255;
+  return {step, saturated<uint8_t>(-range[0] / step, 0)};
+}
+
 template <class T>
 void quantize_run(std::byte* const* data, const int64_t* steps, int64_t count, DType precision) {
   auto* out = reinterpret_cast<T*>(data[0]);
@@ -143,9 +149,17 @@ void fit_quantization(const Strided& scale, const Strided& zero, const Strided& 
     const std::lock_guard lock(mutex);
     range = {std::min(range[0], part[0]), std::max(range[1], part[1])};
   });
-  const float step = range[0] == range[1] ? 1 : (range[1] - range[0]) / 255;
-  *scale.as<float>() = step;
-  *zero.as<uint8_t>() = saturated<uint8_t>(-range[0] / step, 0);
+  std::tie(*scale.as<float>(), *zero.as<uint8_t>()) = covering(range);
+}
+
+std::pair<float, uint8_t> quantize_by_range(uint8_t* out, const float* x, int64_t count) {
+  std::array<float, 2> range{};
+  HWY_DYNAMIC_DISPATCH(widen_range)(range, x, count);
+  const auto [step, zero] = covering(range);
+  for (int64_t k = HWY_DYNAMIC_DISPATCH(quantize_bytes)(out, x, count, step, zero, 0); k < count; ++k) {
+    out[k] = saturated(x[k] / step, zero);
+  }
+  return {step, zero};
 }
 
 }  // namespace serrate::kernels

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "base/strided.h"
 
 namespace serrate::kernels {
@@ -15,5 +17,7 @@ void dequantize(const Strided& out, const Strided& x, const Strided& scale, cons
 
 /// Writes the one scale and uint8 zero point that cover 0 and all of row-major float32 `x`, NaN aside.
 void fit_quantization(const Strided& scale, const Strided& zero, const Strided& x);
+/// Fits and quantises a short run on one thread. Gives the scale and the zero point.
+std::pair<float, uint8_t> quantize_by_range(uint8_t* out, const float* x, int64_t count);
 
 }  // namespace serrate::kernels

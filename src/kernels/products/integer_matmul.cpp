@@ -27,8 +27,8 @@ class LeftSide {
       : zeros_(x.shape[0]), sums_(needs_sums ? x.shape[0] : 0), words_(x.as<uint8_t>()) {
     const int64_t depth = x.shape[1];
     const uint8_t flip = x.dtype == DType::int8 ? top_bit : 0;
-    copy(contiguous(zeros_.data(), DType::int32, Dims{x.shape[0], 1}), zeros);
-    for (int32_t& zero : zeros_) zero += flip;
+    const int64_t zero_step = element_count(zeros.shape) > 1 ? 1 : 0;
+    for (int64_t row = 0; row < x.shape[0]; ++row) zeros_[row] = zeros.as<uint8_t>()[row * zero_step] ^ flip;
     for (int64_t row = 0; row < std::ssize(sums_); ++row) {
       uint32_t sum = 0;
       for (int64_t k = 0; k < depth; ++k) sum += words_[row * depth + k] ^ flip;
@@ -120,7 +120,8 @@ void PreparedIntegers::multiply(std::byte* out, const Strided& x, const Strided&
                                 const Epilogue& epilogue, const float* residual) const {
   if (x.shape[0] == 0 || columns_ == 0) return;
   const LeftSide left(x, zeros, kernel_->group, has_zeros_);
-  multiply(out, IntegerRows{x.shape[0], left.words(), left.zeros(), left.sums()}, scales, epilogue, residual);
+  multiply(out, IntegerRows{x.shape[0], left.words(), left.zeros(), left.sums(), scales.rows}, scales, epilogue,
+           residual);
 }
 
 void PreparedIntegers::multiply(std::byte* out, const IntegerRows& x, const ProductScales& scales,

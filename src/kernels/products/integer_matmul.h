@@ -15,6 +15,8 @@ struct ProductScales {
   float all = 1;
   /// One for each column. Without these the product stays int32.
   const float* columns = nullptr;
+  /// Optionally one for each row. With 1 as `all`, a row gets the same bits as it would alone with its own as `all`.
+  const float* rows = nullptr;
 };
 
 /// The left side of a product as its kernel reads it: rows of whole words, whose elements are unsigned.

@@ -46,7 +46,7 @@ void write_any_rows(const IntegerPanelProduct& given, Interval rows, const int32
       Floats value = hn::BitCast(FloatTag(), exact);
       if (product.column_scales != nullptr) {
         value = hn::ConvertTo(FloatTag(), exact);
-        value = product.row_scales != nullptr ? hn::MulAdd(hn::Mul(value, scales), splat(product.row_scales[row]), bias)
+        value = product.row_scales != nullptr ? hn::MulAdd(value, hn::Mul(scales, splat(product.row_scales[row])), bias)
                                               : hn::MulAdd(value, scales, bias);
         if (product.addend != nullptr) value = hn::Add(value, read(product.addend + place));
       }
@@ -56,7 +56,7 @@ void write_any_rows(const IntegerPanelProduct& given, Interval rows, const int32
   }
 }
 
-/// The same for the usual case, a whole panel of a layer with a bias, with no branch among the columns.
+/// The same for the usual case, a whole panel of floats, with no branch among the columns.
 template <bool ScalesRows, bool Adds>
 void write_usual_rows(const IntegerPanelProduct& product, Interval rows, const int32_t* sums, int32_t lowered) {
   // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the vector's attributes.
@@ -67,7 +67,7 @@ void write_usual_rows(const IntegerPanelProduct& product, Interval rows, const i
   SERRATE_UNROLL for (int vector = 0; vector < word_tile_vectors; ++vector) {
     column_sums[vector] = load_words(product.column_sums + vector * lanes);
     scales[vector] = hn::Mul(splat(product.scale), load(product.column_scales + vector * lanes));
-    bias[vector] = load(product.bias + vector * lanes);
+    bias[vector] = product.bias != nullptr ? load(product.bias + vector * lanes) : splat(0);
   }
   for (int64_t row = rows.begin; row < rows.end; ++row, sums += panel_width) {
     const Words zero = repeated(product.row_zeros[row] - lowered);
@@ -77,7 +77,7 @@ void write_usual_rows(const IntegerPanelProduct& product, Interval rows, const i
     SERRATE_UNROLL for (int vector = 0; vector < word_tile_vectors; ++vector) {
       const Words exact = hn::Sub(load_words(sums + vector * lanes), hn::Mul(zero, column_sums[vector]));
       Floats value = hn::ConvertTo(FloatTag(), exact);
-      value = ScalesRows ? hn::MulAdd(hn::Mul(value, scales[vector]), row_scale, bias[vector])
+      value = ScalesRows ? hn::MulAdd(value, hn::Mul(scales[vector], row_scale), bias[vector])
                          : hn::MulAdd(value, scales[vector], bias[vector]);
       store(Adds ? hn::Add(value, load(addend + vector * lanes)) : value, out + vector * lanes);
     }
@@ -87,7 +87,7 @@ void write_usual_rows(const IntegerPanelProduct& product, Interval rows, const i
 /// The sums were made with every element on the left `lowered` by so much.
 void write_rows(const IntegerPanelProduct& product, Interval rows, const int32_t* sums, int32_t lowered) {
   const bool adds = product.addend != nullptr;
-  if (product.columns < panel_width || product.bias == nullptr || product.row_sums != nullptr) {
+  if (product.columns < panel_width || product.column_scales == nullptr || product.row_sums != nullptr) {
     write_any_rows(product, rows, sums, lowered);
   } else if (product.row_scales != nullptr) {
     (adds ? write_usual_rows<true, true> : write_usual_rows<true, false>)(product, rows, sums, lowered);

@@ -28,7 +28,7 @@ struct IntegerPanelProduct {
   const int32_t* column_zeros = nullptr;
   const int32_t* row_sums = nullptr;
 
-  /// Int32, or with scales float32: `activation(product * (scale * column_scales) * row_scales + bias + addend)`.
+  /// Int32, or with scales float32: `activation(product * (scale * column_scales * row_scales) + bias + addend)`.
   void* out = nullptr;
   int64_t out_stride = 0;
   float scale = 1;

@@ -226,15 +226,10 @@ class Stepper {
 void multiply_quantized(const PreparedIntegers& weights, void* out, const void* states, int64_t rows,
                         const float* scales) {
   const Dims shape = {rows, weights.depth()};
-  float step = 0;
-  uint8_t zero = 0;
   std::vector<uint8_t> bytes(element_count(shape));
-  const Strided floats = contiguous(states, DType::float32, shape);
+  const auto [step, zero] = quantize_by_range(bytes.data(), static_cast<const float*>(states), std::ssize(bytes));
   const Strided quantized = contiguous(bytes.data(), DType::uint8, shape);
-  const Strided step_block = contiguous(&step, DType::float32, {});
   const Strided zero_block = contiguous(&zero, DType::uint8, {});
-  fit_quantization(step_block, zero_block, floats);
-  quantize(quantized, floats, step_block, zero_block, DType::float32);
   weights.multiply(static_cast<std::byte*>(out), quantized, zero_block, {step, scales});
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/products/linear.h"
 #include "kernels/products/matmul.h"
 #include "ops/axis_link.h"
+#include "ops/chunk.h"
 #include "ops/layer.h"
 
 namespace serrate::ops {
@@ -164,6 +165,34 @@ class IntegerLinear : public LinearLayer<kernels::PreparedIntegers> {
 
   kernels::PreparedIntegers prepare(const Call& call) const override { return {call[1], call[weight_zeros_input]}; }
   void evaluate_with(const kernels::PreparedIntegers& weights, const Call& call) const override {
+    const auto is_shared = [&](size_t input) { return call.has(input) && call.samples[input].offsets.empty(); };
+    if (!call.samples.empty() && !is_shared(0) && !is_shared(residual_input())) return multiply_chunk(weights, call);
+    for_each_sample(call, [&](const Call& sample) { multiply_sample(weights, sample); });
+  }
+
+  /// Under dynamic quantisation each sample has a scale and a zero point of its own.
+  bool takes_offsets() const override { return true; }
+
+ private:
+  void multiply_chunk(const kernels::PreparedIntegers& weights, const Call& call) const {
+    const std::span<const int64_t> offsets = call.samples[0].offsets;
+    std::vector<uint8_t> zeros;
+    std::vector<float> scales;
+    for (size_t sample = 0; sample + 1 < offsets.size(); ++sample) {
+      const auto own = [&](size_t input) { return call.samples[input].offsets.empty() ? 0 : sample; };
+      const int64_t rows = offsets[sample + 1] / weights.depth();
+      zeros.resize(rows, call[4].as<uint8_t>()[own(4)]);
+      if (call.has(5)) scales.resize(rows, call[5].as<float>()[own(5)]);
+    }
+    const int64_t rows = std::ssize(zeros);
+    weights.multiply(
+        call.out().data, contiguous(call[0].data, call[0].dtype, Dims{rows, weights.depth()}),
+        contiguous(zeros.data(), call[0].dtype, Dims{rows, 1}),
+        call.has(5) ? kernels::ProductScales{1, call[6].as<float>(), scales.data()} : kernels::ProductScales(),
+        epilogue(), residual(call));
+  }
+
+  void multiply_sample(const kernels::PreparedIntegers& weights, const Call& call) const {
     const Dims shape = {element_count(call[0].shape) / weights.depth(), weights.depth()};
     const auto scales =
         call.has(5) ? kernels::ProductScales{*call[5].as<float>(), call[6].as<float>()} : kernels::ProductScales();

@@ -8,6 +8,7 @@
 #include "graph/node_error.h"
 #include "ops/chunk.h"
 #include "runtime/plans/frame.h"
+#include "runtime/plans/result_memory.h"
 
 namespace serrate::runtime {
 namespace {
@@ -94,7 +95,7 @@ void Frame::allocate_results(const Node& node) {
       continue;
     }
     const bool leaves = gives_results_ && plan_.reaches_result(id);
-    slots_[id].data = leaves ? allocate(size) : take(size);
+    slots_[id].data = leaves ? allocate_result(size) : take(size);
     if (leaves) claimable_.push_back(slots_[id].data);
   }
 }
