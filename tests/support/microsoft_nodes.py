@@ -324,15 +324,18 @@ def quantized_matmul(seed):
 
 def quantized_lstm(seed):
     d = Draw(seed)
+    width = 6 if seed < 9 else 20
+    gates = 4 * width
     direction = ["forward", "reverse", "bidirectional"][seed % 3]
-    count, dtype, columns = 1 + (seed % 3 == 2), d.pick(np.int8, np.uint8), d.pick((), (24,))
+    count, dtype, columns = 1 + (seed % 3 == 2), d.pick(np.int8, np.uint8), d.pick((), (gates,))
     zeros = np.full((count, *columns), 0 if dtype == np.int8 else 128, dtype)
     lengths = d.maybe(d.each(lambda b, n: d.rng.integers(1, n + 1, b, np.int32)))
-    states = [d.maybe(d.each(lambda b, _: d.floats(count, b, 6))) for _ in range(2)]
-    operands = [d.each(lambda b, n: d.floats(n, b, 5)), d.bytes(dtype, count, 5, 24), d.bytes(dtype, count, 6, 24)]
-    operands += [d.maybe(d.floats(count, 48)), lengths, *states, d.maybe(d.floats(count, 18))]
+    states = [d.maybe(d.each(lambda b, _: d.floats(count, b, width))) for _ in range(2)]
+    operands = [d.each(lambda b, n: d.floats(n, b, 5)), d.bytes(dtype, count, 5, gates)]
+    operands += [d.bytes(dtype, count, width, gates)]
+    operands += [d.maybe(d.floats(count, 2 * gates)), lengths, *states, d.maybe(d.floats(count, 3 * width))]
     operands += [d.scales(count, *columns), zeros, d.scales(count, *columns), zeros]
-    return Case("DynamicQuantizeLSTM", operands, {"hidden_size": 6, "direction": direction}, (True,) * 3)
+    return Case("DynamicQuantizeLSTM", operands, {"hidden_size": width, "direction": direction}, (True,) * 3)
 
 
 # With how many seeds each is tried.

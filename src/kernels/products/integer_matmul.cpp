@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/parallel.h"
 #include "kernels/copy.h"
+#include "kernels/elementwise/quantize.h"
 #include "kernels/products/matmul.h"
 #include "kernels/products/panel.h"
 
@@ -159,6 +160,36 @@ void PreparedIntegers::multiply(std::byte* out, const IntegerRows& x, const Prod
                          .activation = RowActivation(epilogue, column)});
     }
   });
+}
+
+void PreparedIntegers::multiply_step(void* out, const void* x, int64_t rows, const float* scales, int64_t step) const {
+  std::vector<uint8_t> bytes(rows * depth_);
+  const auto [scale, zero] = quantize_by_range(bytes.data(), static_cast<const float*>(x), rows * depth_);
+  const LeftSide left(contiguous(bytes.data(), DType::uint8, Dims{rows, depth_}), contiguous(&zero, DType::uint8, {}),
+                      kernel_->group, has_zeros_);
+  if (rows * depth_ * columns_ >= 2 * thread_work) {
+    return multiply(static_cast<std::byte*>(out), IntegerRows{rows, left.words(), left.zeros(), left.sums()},
+                    {scale, scales}, {}, nullptr);
+  }
+  IntegerPanelProduct product{.rows = rows,
+                              .words = words_,
+                              .a = left.words(),
+                              .row_zeros = left.zeros(),
+                              .row_sums = has_zeros_ ? left.sums() : nullptr,
+                              .out_stride = columns_,
+                              .scale = scale};
+  for (int64_t done = 0; done < panels_; ++done) {
+    // Each step starts with the panels that the last one left in the cache.
+    const int64_t index = step % 2 == 0 ? done : panels_ - 1 - done;
+    const int64_t column = index * kernel_->width;
+    product.columns = std::min(kernel_->width, columns_ - column);
+    product.b = panel(index);
+    product.column_sums = &sums_[column];
+    product.column_zeros = &zeros_[column];
+    product.column_scales = scales + column;
+    product.out = static_cast<float*>(out) + column;
+    kernel_->multiply(product);
+  }
 }
 
 void integer_matmul(const Strided& out, const Strided& a, const Strided& b, const Strided& a_zeros,

@@ -45,6 +45,9 @@ class PreparedIntegers {
                 const Epilogue& epilogue = {}, const float* residual = nullptr) const;
   void multiply(std::byte* out, const IntegerRows& x, const ProductScales& scales, const Epilogue& epilogue,
                 const float* residual) const;
+  /// One step of a recurrent layer: quantises the rows of `x` together, by their range, and multiplies them with a
+  /// scale for each column. `out` and `x` are float32.
+  void multiply_step(void* out, const void* x, int64_t rows, const float* scales, int64_t step) const;
 
  private:
   const int32_t* panel(int64_t index) const;

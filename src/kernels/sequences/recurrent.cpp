@@ -7,7 +7,6 @@
 #include "base/parallel.h"
 #include "kernels/copy.h"
 #include "kernels/elementwise/float_runs.h"
-#include "kernels/elementwise/quantize.h"
 #include "kernels/products/matmul.h"
 #include "kernels/sequences/cell_steps.h"
 
@@ -92,7 +91,11 @@ class Stepper {
       const int64_t previous_rows = rows;
       while (rows > 0 && items_[rows - 1].length <= step_) --rows;
       if (rows == 0) break;
-      weights_.multiply(0, sums_.data(), states_.data(), scales_ != nullptr ? previous_rows : rows, scales_);
+      if (scales_ != nullptr) {
+        weights_.integers().multiply_step(sums_.data(), states_.data(), previous_rows, scales_, step_);
+      } else {
+        weights_.multiply(0, sums_.data(), states_.data(), rows);
+      }
       is_usual_ ? step_usual(rows) : step_any(rows);
     }
     for (int64_t row = 0; row < std::ssize(items_); ++row) {
@@ -223,16 +226,6 @@ class Stepper {
   int64_t step_ = 0;
 };
 
-void multiply_quantized(const PreparedIntegers& weights, void* out, const void* states, int64_t rows,
-                        const float* scales) {
-  const Dims shape = {rows, weights.depth()};
-  std::vector<uint8_t> bytes(element_count(shape));
-  const auto [step, zero] = quantize_by_range(bytes.data(), static_cast<const float*>(states), std::ssize(bytes));
-  const Strided quantized = contiguous(bytes.data(), DType::uint8, shape);
-  const Strided zero_block = contiguous(&zero, DType::uint8, {});
-  weights.multiply(static_cast<std::byte*>(out), quantized, zero_block, {step, scales});
-}
-
 /// The longest comes first.
 std::vector<Item> items_of(std::span<const RecurrentBatch> batches) {
   std::vector<Item> items;
@@ -270,8 +263,7 @@ StateWeights::StateWeights(Cell cell, const Strided& weights) {
   }
 }
 
-void StateWeights::multiply(size_t part, void* out, const void* states, int64_t rows, const float* scales) const {
-  if (integers_) return multiply_quantized(*integers_, out, states, rows, scales);
+void StateWeights::multiply(size_t part, void* out, const void* states, int64_t rows) const {
   const auto& [prepared, memory, plain] = parts_[part];
   if (prepared) return prepared->multiply({static_cast<float*>(out), static_cast<const float*>(states)}, rows, {});
   matmul(contiguous(out, plain.dtype, Dims{rows, plain.shape[1]}),

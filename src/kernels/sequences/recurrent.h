@@ -47,9 +47,10 @@ class StateWeights {
   /// For an LSTM: bytes of (width, gates · width), with one zero point or one for each column.
   StateWeights(const Strided& weights, const Strided& zeros) : integers_(std::in_place, weights, zeros) {}
 
-  /// `out = states × weightsᵀ`, for part 0. A GRU keeps its new gate apart, as part 1. Bytes have a scale for each
-  /// column, and multiply states that are quantised together, by their range.
-  void multiply(size_t part, void* out, const void* states, int64_t rows, const float* scales = nullptr) const;
+  /// `out = states × weightsᵀ`, for part 0. A GRU keeps its new gate apart, as part 1.
+  void multiply(size_t part, void* out, const void* states, int64_t rows) const;
+  /// What multiplies instead, if the weights are bytes.
+  const PreparedIntegers& integers() const { return integers_.value(); }
 
  private:
   struct Part {
