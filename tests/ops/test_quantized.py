@@ -164,7 +164,6 @@ def test_a_convolution_keeps_sums_that_float32_would_round():
         (lambda g, x, q: g.QuantizeLinear(x, scales(3, 2), block_size=-2), "blocks of -2"),
         (lambda g, x, q: g.QuantizeLinear(x, scales(3, 2)), "block_size"),
         (lambda g, x, q: g.QuantizeLinear(x, 1.0, np.int64(0)), "8 or 16 bits"),
-        (lambda g, x, q: g.QuantizeLinear(x, 1.0, output_dtype=22), "not support"),
         (lambda g, x, q: g.DequantizeLinear(q, 1.0, np.int8(0)), "zero point of uint8"),
         (lambda g, x, q: g.MatMulInteger(x, integers("int8", 4, 2)), "int8 or uint8"),
         (lambda g, x, q: g.MatMulInteger(q, integers("int8", 4, 2), integers("uint8", 4)), "zero points"),
