@@ -190,3 +190,16 @@ def test_attention_is_found_behind_a_mask_for_each_window(disable):
     with pytest.raises(sr.ModelError, match="Reshape"):
         model.run({"x": g.normal(1, 4, 2, 9, 4)})
     assert ("attention" in planned(model)) != bool(disable)
+
+
+def test_a_mask_of_regions_that_is_too_large_to_fold_is_made_as_flags():
+    g, windows, tokens = Layers(1), 40, 343
+    regions = np.random.default_rng(0).integers(0, 3, (windows, tokens)).astype("f")
+    difference = g.Sub(regions[:, None], regions[:, :, None])
+    same = g.Equal(difference, 0.0)
+    mask = g.Unsqueeze(g.Where(same, 0.0, g.Where(g.Not(same), -3.0, difference)), [0, 2])
+    x = g.Reshape(g.input("x", ["n", windows, 1, tokens, 4]), [-1, 1, tokens, 4])
+    scores = g.Reshape(g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), [-1, windows, 1, tokens, tokens])
+    weights = g.Softmax(g.Reshape(g.Add(scores, mask), [-1, 1, tokens, tokens]), axis=-1)
+    nodes = planned(check(g.file(y=g.MatMul(weights, x)), [{"x": g.normal(n, windows, 1, tokens, 4)} for n in (1, 2)]))
+    assert "attention" in nodes and "equal" in nodes and "where" not in nodes and "sub" not in nodes

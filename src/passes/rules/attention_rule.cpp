@@ -106,6 +106,17 @@ Dims leading_axes(size_t rank) { return axes_from(0, 4 - std::min<size_t>(rank, 
 /// The value with four axes, in that order. The rules on views then undo the exporter's own transposes.
 ValueId arranged(graph::Builder& target, ValueId id, const Dims& order) {
   if (id == graph::omitted) return id;
+  // A square of comparisons between a row and a column is cheaper to make again than to turn.
+  if (const graph::Node* comparison = made_by(target, id, "equal"); comparison != nullptr) {
+    const graph::ValueIds operands = comparison->inputs;
+    const auto is_line = [&](ValueId operand) {
+      const graph::Lengths& shape = target[operand].shape;
+      return shape.size() >= 2 && (shape.back() == 1 || shape[shape.size() - 2] == 1);
+    };
+    if (std::ranges::all_of(operands, is_line)) {
+      return target.add("equal", {arranged(target, operands[0], order), arranged(target, operands[1], order)});
+    }
+  }
   const ValueId full = target.add("unsqueeze", {id, target.integers(leading_axes(target[id].rank()))});
   return target.add("transpose", {full}, {{"perm", order}});
 }
