@@ -45,7 +45,7 @@ class CpuBackend final : public Backend {
     passes::fuse_layers(graph, off, applied);
     finish_quantized_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
-    if (precision_ != DType::bfloat16) chain_elementwise_nodes(graph, off, applied);
+    chain_elementwise_nodes(graph, off, applied);
     if (std::ranges::any_of(graph.nodes, is_int8_layer)) {
       lower_int8_layers(graph);
       // Beside products of bytes, attention in float32 would take most of the time on long sequences.
