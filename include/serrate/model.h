@@ -40,9 +40,8 @@ struct ValueInfo {
 struct ModelOptions {
   /// By default, what `get_threads()` says at each call.
   std::optional<int> threads = {};
-  /// With "bfloat16", linear layers round both factors to that type and add in float32. On a processor without such
-  /// products the model stays float32, and loading it warns. A GPU also has "float16", and keeps the values between
-  /// layers in 16 bits too.
+  /// "bfloat16" and "int8" multiply in those types, as docs/precision.md says, and a GPU also has "float16". If the
+  /// device lacks one of the first two, the model stays float32, and loading it warns.
   std::string precision = "float32";
   /// Refuse a file that needs any of `Model::repairs()`.
   bool strict = false;

@@ -15,7 +15,7 @@ namespace {
 ops::Constant read_tensor(const std::filesystem::path& folder, std::string_view kind, size_t index) {
   const MappedFile file = map_file(folder / fmt::format("{}_{}.pb", kind, index));
   const std::string_view message(reinterpret_cast<const char*>(file.data.get()), file.size);
-  return onnx::WeightReader(std::nullopt).read(message).value.value();
+  return onnx::WeightReader({}, {}).read(message).value.value();
 }
 
 /// Whether the results have the expected types and shapes.
