@@ -57,7 +57,7 @@ def _quantised(work: str, lengths: Sequence[int], settings: Settings) -> Finding
     path, texts = model_path("model_quantized.onnx"), sentences(lengths)
     contestants = _contestants(path, texts, settings.threads)
     # One rounding that tips the other way grows to the size of the quantisation's own error.
-    limit = in_fresh_process(tolerance, Path(path), *sentences([256]))
+    limit = in_fresh_process(tolerance, Path(path), sentences([24, 64, 128, 256] * 2))
     yield race(work, contestants, settings, check=within_distance(limit))
 
 

@@ -27,27 +27,32 @@ def distance(result: np.ndarray, reference: np.ndarray) -> float:
 
 
 def _with_last_bits_changed(path: Path) -> bytes:
-    """Its float32 weights move by up to one step, as a sum does when it is taken in another order."""
+    """Its float weights move by up to one step, as a sum does when it is taken in another order."""
     import onnx
 
     model, rng = onnx.load(path), np.random.default_rng(0)
     for weights in model.graph.initializer:
-        if weights.data_type == onnx.TensorProto.FLOAT and np.prod(weights.dims) >= LEAST_WEIGHTS:
+        if (
+            weights.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+            and np.prod(weights.dims) >= LEAST_WEIGHTS
+        ):
             values = onnx.numpy_helper.to_array(weights)
             moved = np.nextafter(values, values * rng.integers(0, 3, values.shape, np.int8))
             weights.CopyFrom(onnx.numpy_helper.from_array(moved, weights.name))
     return bytes(model.SerializeToString())
 
 
-def tolerance(path: Path, feed: Feed, compared: Compared = list) -> float:
+def tolerance(path: Path, feeds: Sequence[Feed], compared: Compared = list) -> float:
     """From how far ONNX Runtime's own results move without its optimisations, or with other last bits.
 
-    Our roundings are one more draw beside those two, so they may land somewhat further off.
+    Whether a quantised value tips the other way is chance, so this needs several requests. Our roundings are one more
+    draw, and may land somewhat further off.
     """
     import onnxruntime
 
     def results(source: Path | bytes, options: onnxruntime.SessionOptions | None = None) -> list[np.ndarray]:
-        return compared(onnxruntime.InferenceSession(source, options).run(None, feed))
+        session = onnxruntime.InferenceSession(source, options)
+        return [result for feed in feeds for result in compared(session.run(None, feed))]
 
     plain = onnxruntime.SessionOptions()
     plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

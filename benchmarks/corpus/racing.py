@@ -38,7 +38,9 @@ def _survey(name: str, threads: int) -> tuple[float, float]:
     """The file's tolerance, and about how long a request takes."""
     job = _in_onnx_runtime(name, threads)
     job()
-    return tolerance(path_of(name), request_of(name), FILES[name].compared), seconds(job)
+    taken = seconds(job)
+    requests = [request_of(name, seed) for seed in range(8 if taken < TURN_SECONDS / 4 else 2)]
+    return tolerance(path_of(name), requests, FILES[name].compared), taken
 
 
 def _race(name: str, settings: Settings) -> tuple[Result, float]:
