@@ -30,11 +30,12 @@ demo: configure
 test: setup-test lint test-cpp test-sanitizers test-fuzz test-python test-gpu-models test-packages
 
 # The wheel is built as deep as build/release and with its compiler and flags, so the compiler's cache has all its objects.
+# It takes the system's Ninja too, where scikit-build-core would prefer the Python package that NNCF brings.
 dist: setup-test
 	rm -rf dist build/bare
 	$(PYTHON) -m build --no-isolation --sdist
 	CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=ccache $(PYTHON) -m build --no-isolation --wheel --outdir build/bare \
-	  -Cbuild-dir=build/wheel -Ccmake.define.SERRATE_WERROR=ON
+	  -Cbuild-dir=build/wheel -Ccmake.define.SERRATE_WERROR=ON -Ccmake.define.CMAKE_MAKE_PROGRAM="$$(command -v ninja)"
 	PATH="$(SERRATE_CACHE)/venv/bin:$$PATH" auditwheel repair --wheel-dir dist build/bare/*.whl
 	$(PYTHON) scripts/add_licences.py dist/*.whl
 

@@ -67,7 +67,7 @@ def cell_in_loop(path: Path) -> None:
     """A gated cell that TorchScript writes as a Loop over the steps."""
     import torch
 
-    class Steps(torch.nn.Module):
+    class Steps(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.from_input, self.from_state = torch.nn.Linear(WIDTH, 3 * WIDTH), torch.nn.Linear(WIDTH, 3 * WIDTH)

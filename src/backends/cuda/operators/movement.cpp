@@ -96,24 +96,12 @@ std::optional<Lowered> lower_pad(const Lowering& node) {
 
 Lowerings movement_lowerings() {
   return {
-      {"view", lower_view},
-      {"reshape", lower_view},
-      {"flatten", lower_view},
-      {"squeeze", lower_view},
-      {"unsqueeze", lower_view},
-      {"identity", lower_view},
-      {"guard", lower_guard},
-      {"transpose", lower_copying},
-      {"diagonal", lower_copying},
-      {"expand", lower_copying},
-      {"tile", lower_copying},
-      {"concat", lower_copying},
-      {"split", lower_copying},
-      {"slice", lower_copying},
-      {"append_to_cache", lower_copying},
-      {"pad", lower_pad},
-      {"depth_to_space", lower_copying},
-      {"space_to_depth", lower_copying},
+      {"view", lower_view},      {"reshape", lower_view},           {"flatten", lower_view},
+      {"squeeze", lower_view},   {"unsqueeze", lower_view},         {"identity", lower_view},
+      {"guard", lower_guard},    {"transpose", lower_copying},      {"diagonal", lower_copying},
+      {"expand", lower_copying}, {"tile", lower_copying},           {"concat", lower_copying},
+      {"split", lower_copying},  {"slice", lower_copying},          {"append_to_cache", lower_copying},
+      {"pad", lower_pad},        {"depth_to_space", lower_copying}, {"space_to_depth", lower_copying},
   };
 }
 
