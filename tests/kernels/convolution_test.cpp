@@ -138,6 +138,7 @@ TEST(Convolution, SignalsEqualFloat64) {
     const int64_t length = pick(random, {131, 150, 402});
     shape.axes[2] = {length, length + pick(random, {-3, 0, 2}), pick(random, {3, 4, 5, 6, 7, 9, 11}),
                      1,      pick(random, {1, 1, 3}),           pick(random, {0, 2, 10})};
+    if (random() % 3 == 0) std::swap(shape.axes[1], shape.axes[2]);
     return shape;
   });
 }

@@ -100,3 +100,12 @@ def test_what_is_not_finite_reaches_only_its_neighbours_in_a_long_signal(bad):
     y = load(source).run({"x": x})["y"].numpy()
     assert np.flatnonzero(~np.isfinite(y).all(axis=(0, 1))).tolist() == list(range(147, 154))
     assert np.isinf(y).any() == np.isinf(bad)
+
+
+@pytest.mark.parametrize("taps", [(5, 1), (1, 5)])
+def test_a_signal_may_be_written_as_an_image(taps):
+    g = Graph(20)
+    source = g.file(
+        y=g.Conv(g.input("x", [1, 32, "h", "w"]), normal(40, 32, *taps) / 8, pads=[n // 2 for n in taps] * 2)
+    )
+    check(source, [{"x": normal(1, 32, *size)} for size in [(200, 1), (1, 200), (130, 2), (2, 130), (5, 5)]], 1e-4)

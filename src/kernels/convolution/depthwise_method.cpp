@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "base/parallel.h"
@@ -33,6 +34,8 @@ struct LineTile {
   std::span<const InputLine> lines;
   /// For each line, the places that the tile reads. Padding reads zeros.
   const float* const* inputs;
+  /// What to add to each of those.
+  int64_t shift;
   /// What the next tile will be the first to read.
   const float* upcoming;
   int64_t channels;
@@ -58,7 +61,7 @@ HWY_INLINE void convolve_vector(const LineTile& tile, int64_t channel, const Lay
     }
 #pragma GCC unroll 32
     for (int in = 0; in < read; ++in) {
-      const Floats x = load_some(*inputs++ + channel, count);
+      const Floats x = load_some(*inputs++ + (tile.shift + channel), count);
       SERRATE_UNROLL for (int row = 0; row < tile_places; ++row) {
         const int tap = in - row * Stride;
         if (tap >= 0 && tap < Taps) sums.values[row][0] = hn::MulAdd(x, taps[tap], sums.values[row][0]);
@@ -144,6 +147,15 @@ class Depthwise : public Method {
     }
   }
 
+  void list_places(const float** places, std::span<const InputLine> inputs, Interval read, int64_t length,
+                   int64_t channels) const {
+    for (const InputLine& input : inputs) {
+      for (int64_t in = read.begin; in < read.end; ++in) {
+        *places++ = in < 0 || in >= length ? zeros_.data() : input.x + in * channels;
+      }
+    }
+  }
+
   /// `places` is room for what a tile reads.
   void convolve_line(std::span<const InputLine> inputs, const float** places, const Convolution& shape, int64_t line,
                      Interval tiles, const LayerData& data, const Epilogue& epilogue) const {
@@ -152,18 +164,18 @@ class Depthwise : public Method {
     const int64_t read = reach(width.taps, width.stride);
     const float* newest = inputs.empty() ? data.x : inputs.back().x;
     const UnaryRun curve = curve_run(epilogue.curve);
+    // Where `places` was listed for a tile without padding, which serves the next such tiles too.
+    std::optional<int64_t> listed;
     for (int64_t out = tiles.begin * tile_places; out < tiles.end * tile_places; out += tile_places) {
       const int64_t first = out * width.stride - width.before;
-      for (int64_t in = 0; in < read; ++in) {
-        const bool is_padding = first + in < 0 || first + in >= width.in;
-        const float** place = places + in;
-        for (const InputLine& input : inputs) {
-          *place = is_padding ? zeros_.data() : input.x + (first + in) * channels;
-          place += read;
-        }
+      const bool is_inside = first >= 0 && first + read <= width.in;
+      if (!is_inside || !listed) {
+        list_places(places, inputs, {first, first + read}, width.in, channels);
+        listed = is_inside ? std::optional(first) : std::nullopt;
       }
       const LineTile tile{.lines = inputs,
                           .inputs = places,
+                          .shift = (first - listed.value_or(first)) * channels,
                           .upcoming = newest + std::clamp<int64_t>(first + read, 0, width.in) * channels,
                           .channels = channels,
                           .weight_stride = stride_,

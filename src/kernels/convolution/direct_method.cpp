@@ -190,7 +190,8 @@ class Direct : public Method {
     const int64_t most_places = std::clamp<int64_t>(block_floats / (shape.groups * channels_), 200, 256);
     const int64_t most_tiles = std::clamp<int64_t>(most_segments / shape.taps(), 1, divide_up(most_places, rows));
     // With few places the weights are most of the traffic, so threads share out the panels and each is read once.
-    const bool shares_panels = fields.phases() == 1 && places * channels_ < depth_ * columns && places < 1024;
+    const bool shares_panels =
+        fields.phases() == 1 && places < 1024 && places * (channels_ + columns) < depth_ * columns;
     const int64_t strips = shares_panels ? std::min<int64_t>(threads, std::ssize(panels_)) : 1;
     const int64_t blocks = std::min(tiles, round_up(divide_up(tiles, most_tiles), threads / strips));
 

@@ -31,13 +31,24 @@ bool winograd_repays(const Convolution& shape) {
           shape.batch * shape.out_places() >= least_winograd_places);
 }
 
-/// Whether Toom and Cook's method repays at some length.
-bool is_signal(const Convolution& shape) {
-  const auto is_absent = [](const ConvolutionAxis& axis) {
-    return axis.taps == 1 && axis.in == 1 && axis.out == 1 && axis.before == 0;
-  };
-  return is_absent(shape.axes[0]) && is_absent(shape.axes[1]) && shape.axes[2].taps >= 3 && shape.axes[2].stride == 1 &&
-         std::min(shape.in_channels, shape.out_channels) >= least_signal_channels;
+/// TensorFlow writes a convolution of signals as one of images, which may be a single column.
+Convolution with_column_as_row(Convolution shape) {
+  if (shape.axes[2].taps == 1) std::swap(shape.axes[1], shape.axes[2]);
+  return shape;
+}
+
+/// Whether Toom and Cook's method suits the weights.
+bool filters_signals(const Convolution& shape) {
+  const auto& axes = shape.axes;
+  return !shape.is_transposed && shape.groups == 1 && shape.taps() == axes[2].taps && axes[2].taps >= 3 &&
+         axes[2].stride == 1 && std::min(shape.in_channels, shape.out_channels) >= least_signal_channels;
+}
+
+bool is_long_signal(const Convolution& shape) {
+  const auto is_absent = [](const ConvolutionAxis& axis) { return axis.in == 1 && axis.out == 1 && axis.before == 0; };
+  const auto& axes = shape.axes;
+  return filters_signals(shape) && is_absent(axes[0]) && is_absent(axes[1]) &&
+         axes[2].out >= std::max(least_signal_places, least_phase_places * axes[2].dilation);
 }
 
 }  // namespace
@@ -67,28 +78,29 @@ Filters::Filters(const Convolution& shape, Bytes weights)
       weights_(std::move(weights)),
       plain_{suits_depthwise_method(shape) ? depthwise_method : direct_method} {
   // Only its length tells which method a signal takes.
-  if (is_signal(shape)) return;
+  if (filters_signals(with_column_as_row(shape))) return;
   const LazyMethod* likely = shortcut(shape);
   ready(likely != nullptr ? *likely : plain_);
 }
 
 const Method& Filters::ready(const LazyMethod& lazy) const {
-  std::call_once(lazy.once, [&] { lazy.method = lazy.make(shape_, weights()); });
+  std::call_once(lazy.once,
+                 [&] { lazy.method = lazy.make(&lazy == &signal_ ? with_column_as_row(shape_) : shape_, weights()); });
   return *lazy.method;
 }
 
 const Filters::LazyMethod* Filters::shortcut(const Convolution& shape) const {
   if (shape.is_transposed || shape.groups != 1) return nullptr;
   if (winograd_repays(shape)) return &winograd_;
-  const ConvolutionAxis& axis = shape.axes[2];
-  const bool is_long = axis.out >= std::max(least_signal_places, least_phase_places * axis.dilation);
-  return is_long && is_signal(shape) ? &signal_ : nullptr;
+  return is_long_signal(with_column_as_row(shape)) ? &signal_ : nullptr;
 }
 
 void Filters::convolve(const Convolution& shape, const LayerData& data, const Epilogue& epilogue) const {
   if (shape.batch == 0 || shape.out_places() == 0) return;
   const LazyMethod* quick = shortcut(shape);
-  if (quick == nullptr || !ready(*quick).convolve(shape, data, epilogue)) ready(plain_).convolve(shape, data, epilogue);
+  if (quick != nullptr && ready(*quick).convolve(quick == &signal_ ? with_column_as_row(shape) : shape, data, epilogue))
+    return;
+  ready(plain_).convolve(shape, data, epilogue);
 }
 
 }  // namespace serrate::kernels
