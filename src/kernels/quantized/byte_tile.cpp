@@ -267,7 +267,10 @@ constexpr ByteKernel kernel_on{Way::group, lanes, most_vectors, multiply_panel<W
 
 }  // namespace
 
-const ByteKernel* find_byte_kernel(bool pairs) { return !pairs && has_quads() ? &kernel_on<Quads> : &kernel_on<Pairs>; }
+const ByteKernel* find_byte_kernel(bool pairs) {
+  if (pairs || !has_quads()) return &kernel_on<Pairs>;
+  return &kernel_on<Quads>;
+}
 
 }  // namespace serrate::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
