@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import convolution, encoder
-from benchmarks.hardware import has_bfloat16
+from benchmarks.hardware import has_bfloat16, multiply_adds
 from benchmarks.measuring import in_fresh_process
 from benchmarks.networks import cached_export
 from benchmarks.peers import runtimes
@@ -46,7 +46,8 @@ def _findings(
     least_cosine: float | None = None,
 ) -> Findings:
     """Serrate is the last contestant. Without a `least_cosine`, it must be no further from float32 than OpenVINO."""
-    yield race(f"{work}, in bfloat16", contestants, settings, {OPENVINO: target}, _check_near)
+    limit = multiply_adds(settings.threads, "bfloat16")
+    yield race(f"{work}, in bfloat16", contestants + limit, settings, {OPENVINO: target}, _check_near)
     references = in_fresh_process(_results, in_float32)
     found = {each.team: in_fresh_process(_results, each.prepare) for each in (contestants[-1], contestants[0])}
     errors = {team: _error(results, references) for team, results in found.items()}
@@ -61,11 +62,12 @@ def _findings(
 
 
 def _minilm(settings: Settings) -> Findings:
-    path, threads, texts = encoder.model_path(), settings.threads, encoder.sentences(encoder.natural_lengths(256))
+    lengths = encoder.natural_lengths(256)
+    path, threads, texts = encoder.model_path(), settings.threads, encoder.sentences(lengths)
     peers = encoder.peers_on_texts(path, texts, encoder.BUCKETS, threads, precision="bf16")
     ours = partial(encoder.in_serrate, path, threads, texts)
     contestants = [peer for peer in peers if peer.team == OPENVINO]
-    contestants.append(Contestant(SERRATE, "map", partial(ours, "bfloat16")))
+    contestants.append(Contestant(SERRATE, "map", partial(ours, "bfloat16"), encoder.operations(lengths)))
     yield from _findings("MiniLM, 256 sentences of natural lengths", contestants, ours, 1.5, settings, LEAST_COSINE)
 
 
@@ -78,7 +80,9 @@ def _network(work: str, name: str, shapes: Sequence[convolution.Shape], repeats:
         if team == OPENVINO
     ]
     ours = partial(convolution.in_serrate, name, threads, shapes)
-    contestants.append(Contestant(SERRATE, "run or map", partial(ours, "bfloat16"), repeats=repeats))
+    contestants.append(
+        Contestant(SERRATE, "run or map", partial(ours, "bfloat16"), convolution.operations(name, shapes), repeats)
+    )
     yield from _findings(work, contestants, ours, 1.1, settings)
 
 

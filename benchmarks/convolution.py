@@ -76,7 +76,7 @@ def _convolution_operations(
     return 2 * x[0] * places * math.prod(weights) * (16 / 36 if is_dense else 1)
 
 
-def _operations(name: str, shapes: Sequence[Shape]) -> float:
+def operations(name: str, shapes: Sequence[Shape]) -> float:
     """In the convolutions and matrix products, as Serrate computes them."""
     import torch
     from torch.utils.flop_counter import FlopCounterMode
@@ -92,7 +92,7 @@ def _operations(name: str, shapes: Sequence[Shape]) -> float:
 
 def _row(work: str, name: str, shapes: Sequence[Shape], target: float, settings: Settings) -> Findings:
     cached_export(name)
-    count, threads = _operations(name, shapes), settings.threads
+    count, threads = operations(name, shapes), settings.threads
     contestants = [
         Contestant(team, how, partial(entry, name, threads, shapes), count, max(1, int(2e10 / count)))
         for (team, how), entry in _entries(len(shapes), threads).items()

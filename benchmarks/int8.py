@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import int8_tasks
 from benchmarks.cache import CACHE, made_once
 from benchmarks.encoder import in_serrate
-from benchmarks.hardware import has_bfloat16
+from benchmarks.hardware import has_bfloat16, multiply_adds
 from benchmarks.int8_tasks import COSINE, DIVERGENCE, SCORE_ERROR, Arrays, Task
 from benchmarks.measuring import in_fresh_process
 from benchmarks.peers import Feed, Peer, first_outputs, import_openvino, in_buckets, runtimes
@@ -68,7 +68,7 @@ def _one_by_one(peer: Peer, path: str, threads: int, feeds: list[Feed]) -> Job:
 def contestants_for(name: str, task: Task, threads: int) -> list[Contestant]:
     """Each team's first setting is its most exact: one sample at a time, and float32 between the int8 layers."""
     files, feeds = quantised_files(name, task), task.feeds
-    found = [Contestant(SERRATE, "map", partial(in_serrate, task.path, threads, feeds, "int8"))]
+    found = [Contestant(SERRATE, "map", partial(in_serrate, task.path, threads, feeds, "int8"), task.operations or 1)]
     for between in ["f32", "bf16"] if has_bfloat16() else ["f32"]:
         for size in [1, 4, 8] if "input_ids" in feeds[0] else [1]:
             for team, how, peer in runtimes(len(feeds) // size, threads, between):
@@ -100,7 +100,8 @@ def _row(name: str, work: str, target: float, settings: Settings) -> Findings:
     for measure, value in figures[SERRATE].items():
         if measure in ACCEPTED and not ACCEPTED[measure](value):
             raise RuntimeError(f"{work}: {measure} is {value}")
-    yield race(f"{work}, in int8", contestants, settings, {OPENVINO: target}, _check_shape)
+    limit = multiply_adds(settings.threads, "int8") if task.operations else []
+    yield race(f"{work}, in int8", contestants + limit, settings, {OPENVINO: target}, _check_shape)
     lines = [[measure, *(f"{own[measure]:.4f}" for own in figures.values())] for measure in figures[SERRATE]]
     yield Detail("Agreement with float32", table(["Measure", *figures], lines))
 

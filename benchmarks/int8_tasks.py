@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.encoder import model_path
+from benchmarks.encoder import model_path, operations
 from benchmarks.peers import Feed
 from benchmarks.transformer_exports import architecture_of, pretrained_export
 
@@ -29,6 +29,8 @@ class Task:
     # Other samples of the same kind, for the peer that needs them.
     calibration: list[Feed]
     measure: Measure
+    # In the products, where they have been counted.
+    operations: float | None = None
 
 
 def passages(count: int, seed: int = 0) -> list[str]:
@@ -78,7 +80,8 @@ def _predictions(results: Arrays, references: Arrays) -> dict[str, float]:
 
 def minilm() -> Task:
     feeds = _encoded("Xenova/all-MiniLM-L6-v2", passages(160) + passages(64, seed=1))
-    return Task(model_path(), feeds[:160], feeds[160:], _embeddings)
+    count = operations([feed["input_ids"].size for feed in feeds[:160]])
+    return Task(model_path(), feeds[:160], feeds[160:], _embeddings, count)
 
 
 def bert() -> Task:

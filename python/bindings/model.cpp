@@ -164,9 +164,9 @@ void bind_model(nb::module_& module) {
                          R"(An ONNX model, compiled once for all shapes. Any number of threads may call it at once.
 
 `threads` overrides `set_threads` for this model. `strict=True` refuses a file that needs any of `repairs`.
-With `precision="bfloat16"`, linear layers round both factors to that type and add in float32. On a processor without
-such products the model stays float32, with a warning. With `precision="int8"` they multiply bytes, which needs no
-calibration; `explain()` names the layers that stay in float32.
+With `precision="bfloat16"`, linear layers, convolutions and attention round both factors to that type and add in
+float32. With `precision="int8"`, linear layers multiply bytes, which needs no calibration; `explain()` names those that
+stay in float32. Loading warns if the processor lacks the precision, or if it would hardly help the model.
 
 `device="cuda"` or `"cuda:1"` runs it on an NVIDIA GPU, where `precision` may also be `"float16"`. Inputs and results
 stay on the host. If the device cannot be used, loading fails and says why.

@@ -110,28 +110,6 @@ struct WordSums {
   }
 };
 
-/// The 256 integers from `lowest` on, of which `zero` stands for 0.
-class ByteRange {
- public:
-  HWY_INLINE ByteRange(int zero, int lowest)
-      : low_(splat(static_cast<float>(lowest - zero))),
-        high_(splat(static_cast<float>(lowest + 255 - zero))),
-        zero_(repeated(zero)) {}
-
-  /// Rounds ties to even, and saturates. NaN gives the lowest.
-  HWY_INLINE void store(Floats values, uint8_t* to) const {
-    const hn::Rebind<uint8_t, FloatTag> bytes;
-    const Floats held = hn::Min(hn::IfThenElse(hn::Gt(values, low_), values, low_), high_);
-    const Words whole = hn::Add(hn::NearestInt(held), zero_);
-    hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<FloatTag>(), whole)), bytes, to);
-  }
-
- private:
-  Floats low_;
-  Floats high_;
-  Words zero_;
-};
-
 }  // namespace serrate::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

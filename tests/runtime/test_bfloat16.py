@@ -164,7 +164,7 @@ def test_attention_reads_and_writes_16_bits(width, is_causal):
 
 
 @pytest.mark.skipif(HAS_AMX, reason="attention stays in float32 there")
-@pytest.mark.parametrize(("queries", "keys"), [(1, 40), (3, 1), (70, 33)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 40), (3, 1), (70, 33), (20, 301)])
 def test_attention_on_floats_with_a_mask_and_shared_heads(queries, keys):
     rng, g = np.random.default_rng(9), Graph(opset=23)
     shapes = {"q": (2, 4, queries, 16), "k": (2, 2, keys, 16), "v": (2, 2, keys, 96), "mask": (queries, keys)}
@@ -172,6 +172,30 @@ def test_attention_on_floats_with_a_mask_and_shared_heads(queries, keys):
     inputs = {name: rounded(rng.standard_normal(shape)) for name, shape in shapes.items()}
     inputs["mask"] = rng.standard_normal(shapes["mask"], "f") + 300
     assert distance(in_bfloat16(source).run(inputs)["y"], load(source).run(inputs)["y"]) < 2e-3
+
+
+@pytest.mark.parametrize("size", [1, 1e6])
+@pytest.mark.parametrize("masks", [False, True])
+def test_attention_takes_huge_scores_and_a_query_that_sees_no_key(size, masks):
+    rng, g = np.random.default_rng(14), Graph(opset=23)
+    names = [g.input(name, [1, 2, 131, 24]) for name in "qkv"]
+    inputs = {name: rounded(rng.standard_normal((1, 2, 131, 24)) * (size if name == "q" else 1)) for name in names}
+    if masks:
+        names.append(g.input("mask", [131, 131], "bool"))
+        inputs["mask"] = (rng.random((131, 131)) < 0.5) & (np.arange(131) != 3)[:, None]
+    source = g.file(y=g.MatMul(g.Attention(*names), np.eye(24, dtype="f")))
+    assert distance(in_bfloat16(source).run(inputs)["y"], load(source).run(inputs)["y"]) < 4e-3
+
+
+def test_a_chain_of_elementwise_nodes_changes_no_bit_and_no_type():
+    rng, g = np.random.default_rng(15), Graph()
+    x = g.Conv(g.Relu(g.Conv(g.input("x", [1, 16, "h", "w"]), weights(rng, 16, 16, 1, 1))), weights(rng, 16, 16, 3, 3))
+    source = g.file(y=g.Conv(g.Add(g.Mul(g.Sin(g.Tanh(x)), x), g.Abs(x)), weights(rng, 16, 16, 1, 1)))
+    chained, apart = in_bfloat16(source), in_bfloat16(source, disable="elementwise_chain")
+    assert "elementwise" in planned(chained) and "elementwise" not in planned(apart)
+    assert types(chained, "packed_conv") == types(apart, "packed_conv")
+    inputs = {"x": rng.standard_normal((1, 16, 50, 60), "f")}
+    np.testing.assert_array_equal(chained.run(inputs)["y"], apart.run(inputs)["y"])
 
 
 def test_coordinates_grids_and_indices_keep_their_digits():

@@ -155,6 +155,12 @@ def with_infinity(g, x):
     return g.MatMul(x, weights)
 
 
+def with_outlier(g, x):
+    weights = matrix(64, 64)
+    weights[3, 5] = 1e3
+    return g.MatMul(x, weights)
+
+
 def log_spectrum(g, x):
     waves = g.MatMul(x, matrix(64, 64))
     return g.Log(g.Add(g.MatMul(g.Mul(waves, waves), np.abs(matrix(64, 40))), 1e-6))
@@ -166,6 +172,8 @@ def log_spectrum(g, x):
         (lambda g, x: g.MatMul(x, matrix(64, 5)), "64x5 is too small"),
         (uneven, "differ so much between channels"),
         (with_infinity, "NaN, infinite or huge"),
+        (with_outlier, "a few of its weights are so large"),
+        (lambda g, x: g.MatMul(matrix(64, 6), x), "not one matrix on the right"),
         (log_spectrum, "goes to log"),
     ],
 )
@@ -181,6 +189,27 @@ def test_a_layer_that_would_lose_too_much_stays_in_float32_and_is_named(branch, 
     got, plain = model.run(inputs), load(source).run(inputs)
     np.testing.assert_array_equal(got["kept"].numpy(), plain["kept"].numpy())
     assert 1e-3 < error_of(got["rounded"], plain["rounded"].numpy()) < 0.015
+
+
+def test_sparse_weights_are_no_outliers():
+    assert errors(layer(np.eye(512, 64, dtype="f")), {"x": normal(1, 5, 512)})[0] < 0.01
+
+
+@pytest.mark.parametrize("attends", [True, False])
+def test_only_a_transformers_convolutions_take_bfloat16(attends):
+    g = Graph(opset=23)
+    x = g.input("x", ["batch", 16, "n"])
+    spectrum = g.Log(g.Abs(g.Conv(x, normal(16, 16, 3))))
+    y = g.MatMul(g.Transpose(g.Gelu(g.Conv(x, normal(64, 16, 3) / 7)), perm=[0, 2, 1]), matrix(64, 64))
+    y = g.Attention(y, y, y, q_num_heads=2, kv_num_heads=2) if attends else y
+    source, inputs = g.file(spectrum=spectrum, y=g.MatMul(y, matrix(64, 64))), {"x": normal(1, 16, 50)}
+    with mock.patch.dict(os.environ, SERRATE_EMULATE_BFLOAT16="1"):
+        model = in_int8(source)
+        assert ["precision=bf16" in line for line in planned(model)["packed_conv"]] == [False, attends]
+        assert ("multiply in bfloat16" in model.explain()) == attends
+        got, plain = model.run(inputs), load(source).run(inputs)
+    np.testing.assert_array_equal(got["spectrum"].numpy(), plain["spectrum"].numpy())
+    assert error_of(got["y"], plain["y"].numpy()) < 0.03
 
 
 def test_layers_that_share_weights_and_a_result_that_is_also_an_output():

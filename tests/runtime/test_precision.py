@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,29 @@ def test_other_operators_keep_their_precision_and_a_warning_says_so() -> None:
         results = in_bfloat16(source).run(inputs)
     for name, expected in load(source).run(inputs).items():
         assert_same(results[name], expected.numpy(), 0)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_a_quantised_file_gets_a_warning_that_says_so(precision: str) -> None:
+    g = Graph(opset=23)
+    data, scale, zero = g.DynamicQuantizeLinear(g.input("x", [1, "n", 64]), outputs=3)
+    sums = g.MatMulInteger(data, rng.integers(-99, 99, (64, 64), np.int8), zero)
+    y = g.Mul(g.Cast(sums, to=1), g.Mul(scale, 0.01))
+    source = g.file(y=g.Attention(y, y, y, q_num_heads=2, kv_num_heads=2))
+    with pytest.warns(UserWarning, match=f"{precision} .* this model: its layers are quantised already"):
+        in_bfloat16(source) if precision == "bfloat16" else load(source, precision=precision)
+
+
+@pytest.mark.parametrize("width", [4, 16])
+def test_the_layers_in_a_branch_count_for_the_warning_and_the_explanation(width: int) -> None:
+    branch, g = Graph(), Graph()
+    inner = branch.proto(product=branch.MatMul("x", rng.standard_normal((width, 16), "f"))).graph
+    g.input("x", ["n", width])
+    source = g.file(y=g.If(g.input("choice", [], "bool"), then_branch=inner, else_branch=inner))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        first_line = in_bfloat16(source).explain().splitlines()[0]
+    assert len(caught) == (width == 4)
+    assert first_line.startswith("bfloat16 does not help" if width == 4 else "2 nodes multiply in bfloat16")
 
 
 def test_without_the_instructions_the_model_is_float32_with_one_warning(tmp_path: Path) -> None:

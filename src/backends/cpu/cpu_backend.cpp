@@ -8,6 +8,7 @@
 #include "backends/cpu/bfloat16/bfloat16.h"
 #include "backends/cpu/int8/int8.h"
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/precision_report.h"
 #include "backends/cpu/quantized/quantized.h"
 #include "base/parallel.h"
 #include "kernels/bfloat16/tile.h"
@@ -20,6 +21,12 @@ namespace {
 /// A few values of this many elements fit a second-level cache together.
 constexpr double cached_elements = 128 << 10;
 
+/// Beside a transformer's products of bytes, attention and convolutions in float32 would take most of the time.
+bool takes_bfloat16_beside_int8(const graph::Graph& graph) {
+  const auto attends = [](const graph::Node& node) { return node.op->name() == "attention"; };
+  return std::ranges::any_of(graph.nodes, is_int8_layer) && std::ranges::any_of(graph.nodes, attends) && has_bfloat16();
+}
+
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(DType precision) : precision_(precision) {}
@@ -31,6 +38,7 @@ class CpuBackend final : public Backend {
     widen_quantized_weights(graph);
     for_each_graph(graph, [&](graph::Graph& part) {
       if (!passes::is_off(off, "linear")) passes::find_linear_layers(part);
+      if (precision_ != DType::float32) mark_delicate_convolutions(part);
       if (precision_ == DType::bfloat16) prepare_bfloat16_weights(part, weights);
       precision_ == DType::int8 ? prepare_int8_weights(part, weights) : prepare_weights(part, weights);
     });
@@ -39,18 +47,17 @@ class CpuBackend final : public Backend {
   void lower(graph::Graph& graph, WeightCache& weights, const passes::RuleNames& off, passes::Applied& applied,
              const GraphUse& /*use*/) const override {
     fuse_conversions(graph, off, applied);
+    const bool mixes = takes_bfloat16_beside_int8(graph);
     if (!passes::is_off(off, "filters")) {
-      passes::apply_rules(std::array{narrow_rule(), packed_rule(weights, precision_)}, graph, off, applied);
+      passes::apply_rules(std::array{narrow_rule(), packed_rule(weights, mixes ? DType::bfloat16 : precision_)}, graph,
+                          off, applied);
     }
     passes::fuse_layers(graph, off, applied);
     finish_quantized_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
     chain_elementwise_nodes(graph, off, applied);
-    if (std::ranges::any_of(graph.nodes, is_int8_layer)) {
-      lower_int8_layers(graph);
-      // Beside products of bytes, attention in float32 would take most of the time on long sequences.
-      if (has_bfloat16()) use_bfloat16_attention(graph);
-    }
+    if (std::ranges::any_of(graph.nodes, is_int8_layer)) lower_int8_layers(graph);
+    if (mixes) use_bfloat16_attention(graph);
     if (precision_ == DType::bfloat16) lower_bfloat16_layers(graph);
     use_prepared_weights(graph);
   }
@@ -77,8 +84,7 @@ class CpuBackend final : public Backend {
   }
 
   std::optional<std::string> shortfall(const graph::Graph& lowered) const override {
-    if (precision_ == DType::bfloat16) return bfloat16_shortfall(lowered);
-    return precision_ == DType::int8 ? int8_shortfall(lowered) : std::nullopt;
+    return precision_ == DType::float32 ? std::nullopt : precision_shortfall(lowered, precision_);
   }
 
  private:

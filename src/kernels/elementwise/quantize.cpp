@@ -16,16 +16,20 @@
 #define HWY_TARGET_INCLUDE "kernels/elementwise/quantize.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/words-inl.h"
+#include "kernels/quantized/bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 
 /// Quantises whole vectors to bytes, and returns how many elements that was. `lowest` is that of the bytes' type.
 int64_t quantize_bytes(uint8_t* out, const float* x, int64_t count, float scale, int zero, int lowest) {
-  const ByteRange range(zero, lowest);
+  const Floats low = splat(static_cast<float>(lowest - zero));
+  const Floats high = splat(static_cast<float>(lowest + 255 - zero));
   int64_t done = 0;
-  for (; done + lanes <= count; done += lanes) range.store(hn::Div(load(x + done), splat(scale)), out + done);
+  for (; done + lanes <= count; done += lanes) {
+    const Floats steps = hn::Div(load(x + done), splat(scale));
+    store_low_bytes(rounded_to_bytes(steps, low, high, repeated(zero)), out + done, lanes);
+  }
   return done;
 }
 

@@ -25,7 +25,7 @@ float* floats_in(const SpareMemory::Block& block) { return reinterpret_cast<floa
 
 }  // namespace
 
-std::optional<std::vector<double>> row_strengths(const Strided& weights) {
+std::optional<WeightSurvey> survey_weights(const Strided& weights) {
   const int64_t depth = weights.shape[0];
   const int64_t columns = weights.shape[1];
   std::vector<double> squares(columns);
@@ -38,7 +38,11 @@ std::optional<std::vector<double>> row_strengths(const Strided& weights) {
   for (int64_t column = 0; column < columns; ++column) {
     inverses[column] = squares[column] > 1e-60 ? static_cast<float>(1 / std::sqrt(squares[column])) : 0;
   }
-  std::vector<double> strengths(depth);
+  WeightSurvey survey{.strengths = std::vector<double>(depth)};
+  // A weight is faint below a sixteenth of its column's root mean square. Zeros lose nothing, and do not count.
+  const float faint_square = 1 / (256 * static_cast<float>(depth));
+  std::vector<int32_t> present(columns);
+  std::vector<int32_t> faint(columns);
   for (int64_t k = 0; k < depth; ++k) {
     // Several sums side by side let the compiler use vectors.
     std::array<float, rounded_strip> sums{};
@@ -47,11 +51,16 @@ std::optional<std::vector<double>> row_strengths(const Strided& weights) {
       for (int64_t column = 0; column < std::min(rounded_strip, columns - first); ++column) {
         const float share = row[column] * inverses[first + column];
         sums[column] += share * share;
+        present[first + column] += share != 0 ? 1 : 0;
+        faint[first + column] += share != 0 && share * share < faint_square ? 1 : 0;
       }
     }
-    strengths[k] = std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(columns));
+    survey.strengths[k] = std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(columns));
   }
-  return strengths;
+  for (int64_t column = 0; column < columns; ++column) {
+    survey.has_outliers = survey.has_outliers || 8 * faint[column] > 7 * present[column];
+  }
+  return survey;
 }
 
 Int8Matrix::Int8Matrix(const Strided& weights, std::shared_ptr<const RowQuantizer> quantizer)

@@ -18,13 +18,19 @@ namespace serrate::kernels {
 /// A sum of more products of bytes could overflow.
 constexpr int64_t deepest_int8_matrix = 1 << 16;
 
-/// How much each row of (depth, columns) matters: its root mean square, once every column has length 1. Nothing if a
-/// weight is not finite, or nearly so.
-std::optional<std::vector<double>> row_strengths(const Strided& weights);
+struct WeightSurvey {
+  /// How much each row matters: its root mean square, once every column has length 1.
+  std::vector<double> strengths;
+  /// Whether a few weights of some column are so large that the rounding would drown nearly all its others.
+  bool has_outliers = false;
+};
+
+/// Of weights of shape (depth, columns). Nothing if one is not finite, or nearly so.
+std::optional<WeightSurvey> survey_weights(const Strided& weights);
 
 class Int8Matrix {
  public:
-  /// `weights` is row-major float32 (depth, columns), and has `row_strengths`. Its data come from `quantizer`.
+  /// `weights` is row-major float32 (depth, columns), and passes `survey_weights`. Its data come from `quantizer`.
   Int8Matrix(const Strided& weights, std::shared_ptr<const RowQuantizer> quantizer);
 
   const RowQuantizer& quantizer() const { return *quantizer_; }

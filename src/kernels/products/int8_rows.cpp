@@ -15,14 +15,12 @@
 #define HWY_TARGET_INCLUDE "kernels/products/int8_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/words-inl.h"
+#include "kernels/quantized/bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace serrate::kernels::HWY_NAMESPACE {
 namespace {
 
-/// Adding this rounds to a whole number, which is then in the low bits.
-constexpr float whole_maker = 0x1.8p23F;
 /// A little under 255, so that rounding both ends outwards still fits a byte.
 constexpr float steps_in_range = 254.99F;
 
@@ -105,10 +103,10 @@ HWY_INLINE void round_row(const QuantizedRows& out, const float* values, int64_t
   // The inverse of a narrower range would be infinite.
   const Floats inverse = splat(width > 1e-35F ? steps_in_range / width : 0);
   const auto rounded = [inverse](Floats x)
-                           HWY_ATTR { return hn::BitCast(IntegerTag(), hn::MulAdd(x, inverse, splat(whole_maker))); };
+                           HWY_ATTR { return hn::BitCast(IntegerTag(), hn::MulAdd(x, inverse, splat(whole_offset))); };
   const Words lowest = rounded(splat(range.low));
   *out.scales = width * (1 / steps_in_range);
-  *out.zeros = hn::GetLane(hn::Sub(hn::BitCast(IntegerTag(), splat(whole_maker)), lowest));
+  *out.zeros = hn::GetLane(hn::Sub(hn::BitCast(IntegerTag(), splat(whole_offset)), lowest));
   const hn::Rebind<Element, FloatTag> narrow;
   auto* elements = reinterpret_cast<Element*>(out.elements);
   for (int64_t place = 0; place < count; place += lanes) {

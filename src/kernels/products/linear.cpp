@@ -17,26 +17,9 @@ constexpr int64_t block_floats = 96 << 10;
 /// Below this many multiplications a second thread costs more than it saves.
 constexpr int64_t thread_work = 1 << 18;
 
-/// Our own tile, with nothing compiled or padded for a number of rows.
-class FloatMethod final : public LinearMethod {
- public:
-  explicit FloatMethod(const Strided& weights);
-  void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const override;
+}  // namespace
 
- private:
-  float* panel(int64_t first_depth, int64_t index) const;
-  void multiply_block(const LayerData& data, Interval rows, Interval panels, const Epilogue& epilogue) const;
-
-  const PanelKernel* kernel_;
-  int64_t depth_;
-  int64_t columns_;
-  int64_t panels_;
-  /// The depth is cut into slabs of this much, and each slab into panels.
-  int64_t slab_;
-  Bytes data_;
-};
-
-FloatMethod::FloatMethod(const Strided& weights)
+PreparedMatrix::PreparedMatrix(const Strided& weights)
     : kernel_(&panel_kernel()),
       depth_(weights.shape[0]),
       columns_(weights.shape[1]),
@@ -56,13 +39,13 @@ FloatMethod::FloatMethod(const Strided& weights)
   }
 }
 
-float* FloatMethod::panel(int64_t first_depth, int64_t index) const {
+float* PreparedMatrix::panel(int64_t first_depth, int64_t index) const {
   const int64_t rows_before = first_depth * panels_ + index * std::min(slab_, depth_ - first_depth);
   return reinterpret_cast<float*>(data_.get()) + rows_before * kernel_->width;
 }
 
-void FloatMethod::multiply_block(const LayerData& data, Interval rows, Interval panels,
-                                 const Epilogue& epilogue) const {
+void PreparedMatrix::multiply_block(const LayerData& data, Interval rows, Interval panels,
+                                    const Epilogue& epilogue) const {
   const int64_t width = kernel_->width;
   for (int64_t first = 0; first < depth_; first += slab_) {
     const bool is_last = first + slab_ >= depth_;
@@ -91,7 +74,8 @@ void FloatMethod::multiply_block(const LayerData& data, Interval rows, Interval 
   }
 }
 
-void FloatMethod::multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const {
+void PreparedMatrix::multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const {
+  if (rows == 0) return;
   const Tiling tiling{.rows = rows,
                       .tile_rows = kernel_->rows,
                       .block_rows = block_floats / slab_,
@@ -99,10 +83,5 @@ void FloatMethod::multiply(const LayerData& data, int64_t rows, const Epilogue& 
                       .threads = rows * depth_ * columns_ / thread_work};
   for_each_block(tiling, [&](Interval block, Interval panels) { multiply_block(data, block, panels, epilogue); });
 }
-
-}  // namespace
-
-PreparedMatrix::PreparedMatrix(const Strided& weights)
-    : depth_(weights.shape[0]), columns_(weights.shape[1]), method_(std::make_unique<FloatMethod>(weights)) {}
 
 }  // namespace serrate::kernels

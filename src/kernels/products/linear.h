@@ -1,23 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
+#include "base/memory.h"
 #include "base/strided.h"
 #include "kernels/epilogue.h"
+#include "kernels/intervals.h"
 
 namespace serrate::kernels {
 
-/// One way to multiply by some weights, which it holds in its own order.
-class LinearMethod {
- public:
-  LinearMethod() = default;
-  LinearMethod(const LinearMethod&) = delete;
-  LinearMethod& operator=(const LinearMethod&) = delete;
-  virtual ~LinearMethod() = default;
-
-  virtual void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const = 0;
-};
+struct PanelKernel;
 
 /// Float32 weights, stored in the order in which the product reads them. Any number of rows runs at full speed, and
 /// each row's result is the same whatever rows come with it.
@@ -31,14 +23,19 @@ class PreparedMatrix {
 
   /// `x` is (rows, depth) and `out` is (rows, columns), both row-major. The columns are the channels of the epilogue,
   /// which has no scale.
-  void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const {
-    if (rows > 0) method_->multiply(data, rows, epilogue);
-  }
+  void multiply(const LayerData& data, int64_t rows, const Epilogue& epilogue) const;
 
  private:
+  float* panel(int64_t first_depth, int64_t index) const;
+  void multiply_block(const LayerData& data, Interval rows, Interval panels, const Epilogue& epilogue) const;
+
+  const PanelKernel* kernel_;
   int64_t depth_;
   int64_t columns_;
-  std::unique_ptr<const LinearMethod> method_;
+  int64_t panels_;
+  /// The depth is cut into slabs of this much, and each slab into panels.
+  int64_t slab_;
+  Bytes data_;
 };
 
 }  // namespace serrate::kernels

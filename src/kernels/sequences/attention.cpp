@@ -1,8 +1,10 @@
 #include "kernels/sequences/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "base/fail.h"
@@ -183,20 +185,33 @@ class RoundedProducts {
   void mix(FloatArray out, int64_t count, const float* weights, int64_t stride, int64_t keys,
            const float* shares) const {
     round_row_pairs(weights_, stride, {weights, stride, keys, stride});
+    mix_pairs(out, count, stride, keys, shares);
+  }
+
+  /// For weights that are in `pairs()` already.
+  void mix_pairs(FloatArray out, int64_t count, int64_t stride, int64_t keys, const float* shares) const {
+    // So many pairs of weights and of values fit the nearest cache beside the sums.
+    constexpr int64_t slab = 64;
+    const int64_t pairs = divide_up(keys, 2);
     for (int64_t column = 0; column < shape_.value_width; column += block()) {
       const int64_t columns = std::min(block(), shape_.value_width - column);
       const int64_t width = round_up(columns, query_step);
-      kernel_({.rows = count,
-               .columns = width,
-               .pairs = divide_up(keys, 2),
-               .a = weights_,
-               .a_stride = 2,
-               .a_step = 2 * stride,
-               .b = values_ + column * even_keys_,
-               .sums = sums_});
+      for (int64_t first = 0; first == 0 || first < pairs; first += slab) {
+        kernel_({.rows = count,
+                 .columns = width,
+                 .pairs = std::min(slab, pairs - first),
+                 .a = weights_ + 2 * first * stride,
+                 .a_stride = 2,
+                 .a_step = 2 * stride,
+                 .b = values_ + column * even_keys_ + 2 * first * width,
+                 .sums = sums_,
+                 .adds = first > 0});
+      }
       write_scaled_rows(out.from(column), shape_.out_stride, {sums_, width, count, columns}, shares);
     }
   }
+
+  int32_t* pairs() const { return reinterpret_cast<int32_t*>(weights_); }
 
  private:
   void round_values(FloatArray values) const {
@@ -245,11 +260,45 @@ class Worker {
     const int64_t stride = round_up(queries.size(), Products::query_step);
     const float scale = products_.start(head, queries, stride, options_.scale);
     int64_t keys = keys_in_reach(options_, head, queries.begin, queries.size(), shape_.key_count);
+    const FloatArray out = head.out.from(queries.begin * shape_.out_stride);
+    if constexpr (std::is_same_v<Products, RoundedProducts>) {
+      if (options_.roundings.empty() && find_paired_weights(head, queries, scale, keys)) {
+        return products_.mix_pairs(out, queries.size(), stride, keys, shares_);
+      }
+    }
     if (!find_weights(head, queries, scale, keys)) find_weights(head, queries, scale, keys = shape_.key_count);
-    products_.mix(head.out.from(queries.begin * shape_.out_stride), queries.size(), scores_, stride, keys, shares_);
+    products_.mix(out, queries.size(), scores_, stride, keys, shares_);
   }
 
  private:
+  /// Goes from the scores to bfloat16 in one pass. It gives up on NaN, and on a query from which all keys are hidden.
+  bool find_paired_weights(const Head& head, Interval queries, float scale, int64_t keys) const {
+    const int64_t count = queries.size();
+    const int64_t stride = round_up(count, Products::query_step);
+    products_.score(scores_, stride, head, keys);
+    const ScoreBlock block{scores_, stride, keys, count};
+    std::array<float, Products::block()> most;
+    const bool edits = !options_.edits.empty();
+    if (!edits) scale_scores(most.data(), block, scale);
+    for (int64_t query = 0; query < count; query += lanes) {
+      const Column column{scores_ + query, stride, keys, queries.begin + query, std::min(lanes, count - query)};
+      if (edits) store(edit_scores(options_, scale, head, column), &most[query]);
+      if (!are_ordinary(load(&most[query]), column)) return false;
+      store(splat(0), shares_ + query);
+    }
+    weigh_in_pairs(products_.pairs(), shares_, block, most.data());
+    for (int64_t query = 0; query < count; query += lanes) {
+      const Floats totals = first_or(load(shares_ + query), std::min(lanes, count - query), splat(1));
+      if (!hn::AllFalse(FloatTag(), hn::IsNaN(totals))) return false;
+      store(hn::Div(splat(1), totals), shares_ + query);
+    }
+    return true;
+  }
+
+  static bool are_ordinary(Floats most, const Column& column) {
+    return hn::AllTrue(FloatTag(), hn::Gt(first_or(most, column.queries, splat(0)), splat(ordinary)));
+  }
+
   /// Gives up if the keys that are left out could matter.
   bool find_weights(const Head& head, Interval queries, float scale, int64_t keys) const {
     const int64_t count = queries.size();
@@ -258,8 +307,7 @@ class Worker {
     for (int64_t query = 0; query < count; query += lanes) {
       const Column column{scores_ + query, stride, keys, queries.begin + query, std::min(lanes, count - query)};
       const Floats most = edit_scores(options_, scale, head, column);
-      const auto is_ordinary = hn::Gt(first_or(most, column.queries, splat(0)), splat(ordinary));
-      if (keys < shape_.key_count && !hn::AllTrue(FloatTag(), is_ordinary)) return false;
+      if (keys < shape_.key_count && !are_ordinary(most, column)) return false;
       Floats shares = weigh(options_.guard, most, column);
       for (const Rounding& rounding : options_.roundings) {
         round_scores(rounding, shares, column);

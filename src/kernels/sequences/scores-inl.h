@@ -12,6 +12,7 @@
 
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "kernels/bfloat16/arrays.h"
 #include "kernels/quantized/bytes-inl.h"
@@ -163,6 +164,57 @@ inline Floats weigh(Guard guard, Floats most, const Column& column) {
     total = hn::IfThenZeroElse(is_nan, total);
   }
   return hn::Div(splat(1), hn::IfThenElse(hn::Eq(total, splat(0)), splat(1), total));
+}
+
+/// The scores of the first keys against a block of queries.
+struct ScoreBlock {
+  /// So many keys are taken together, a vector of queries at a time, while their lines are in the nearest cache.
+  static constexpr int64_t run = 32;
+
+  float* scores;
+  int64_t stride;
+  int64_t keys;
+  int64_t queries;
+};
+
+/// What `edit_scores` does if there is no edit, for all queries at once.
+inline void scale_scores(float* most, const ScoreBlock block, float scale) {
+  for (int64_t query = 0; query < block.queries; query += lanes) store(splat(-infinity), most + query);
+  for (int64_t first = 0; first < block.keys; first += ScoreBlock::run) {
+    const int64_t end = std::min(first + ScoreBlock::run, block.keys);
+    for (int64_t query = 0; query < block.queries; query += lanes) {
+      const Column column{block.scores + first * block.stride + query, block.stride, end - first, 0, lanes};
+      const Floats largest = revise(column, [scale](Floats x, int64_t) HWY_ATTR { return hn::Mul(x, splat(scale)); });
+      store(hn::Max(load(most + query), largest), most + query);
+    }
+  }
+}
+
+/// Writes the weights `exp(score - most)` in bfloat16, as pairs from neighbouring keys, and adds them to
+/// `totals`. A weight that is NaN shows only there.
+inline void weigh_in_pairs(int32_t* pairs, float* totals, const ScoreBlock block, const float* most) {
+  const auto rounded = [](Floats x) HWY_ATTR { return hn::Add(hn::BitCast(IntegerTag(), x), repeated(0x8000)); };
+  for (int64_t first = 0; first < block.keys; first += ScoreBlock::run) {
+    const int64_t end = std::min(first + ScoreBlock::run, block.keys);
+    for (int64_t query = 0; query < block.queries; query += lanes) {
+      const Floats largest = load(most + query);
+      const auto weight_of = [&](int64_t key) HWY_ATTR {
+        const Floats score = load(block.scores + key * block.stride + query);
+        const Floats power = hn::Mul(hn::Sub(score, largest), splat(std::numbers::log2e_v<float>));
+        const auto vanishes = hn::Lt(power, splat(-125));
+        return hn::IfThenZeroElse(vanishes, exp2_in_range(hn::IfThenZeroElse(vanishes, power)));
+      };
+      Floats total = splat(0);
+      for (int64_t key = first; key < end; key += 2) {
+        const Floats one = weight_of(key);
+        const Floats other = key + 1 < end ? weight_of(key + 1) : splat(0);
+        total = hn::Add(total, hn::Add(one, other));
+        const Words pair = hn::OrAnd(hn::ShiftRight<16>(rounded(one)), rounded(other), repeated(~0xffff));
+        hn::StoreU(pair, IntegerTag(), pairs + key / 2 * block.stride + query);
+      }
+      store(hn::Add(load(totals + query), total), totals + query);
+    }
+  }
 }
 
 /// How many of the keys can have any weight for these queries, provided that each has an ordinary score among them.

@@ -12,15 +12,17 @@
 // the opposite, and lets 16 bits flow on from each product, since all its kernels take them.
 
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "backends/weights.h"
 #include "passes/pattern.h"
 
 namespace serrate::backends::cpu {
 
-/// Chooses the linear layers that multiply in bfloat16 and rounds their weights, and marks the convolutions that must
-/// not. It comes before `prepare_weights`.
+/// Marks the convolutions that must not multiply in bfloat16, while the graph still shows what becomes of their
+/// results.
+void mark_delicate_convolutions(graph::Graph& graph);
+/// Chooses the linear layers that multiply in bfloat16, and rounds their weights. It comes before `prepare_weights`.
 void prepare_bfloat16_weights(graph::Graph& graph, WeightCache& weights);
 /// Adds the `packed_conv` for the matched convolution, if that suits bfloat16. `x` has its channels last.
 std::optional<graph::ValueId> add_bfloat16_convolution(const passes::Match& match, graph::ValueId x,
@@ -31,11 +33,6 @@ void use_bfloat16_attention(graph::Graph& graph);
 void lower_bfloat16_layers(graph::Graph& graph);
 /// The last of those steps.
 void narrow_values(graph::Graph& graph);
-
-/// What `explain()` says of bfloat16.
-std::string bfloat16_remarks(const graph::Graph& graph);
-/// Why bfloat16 gains nothing on a graph, if no node multiplies in it.
-std::optional<std::string> bfloat16_shortfall(const graph::Graph& graph);
 
 inline bool multiplies_in_bfloat16(const graph::Node& node) {
   // The attribute means something else to a node that quantises.

@@ -2,13 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 
 #include "backends/cpu/bfloat16/bfloat16.h"
 #include "backends/cpu/int8/surroundings.h"
 #include "backends/packed_convolution.h"
-#include "graph/control.h"
 #include "kernels/bfloat16/filters.h"
 
 namespace serrate::backends::cpu {
@@ -66,14 +64,19 @@ class BFloat16Convolution final : public PackedConvolution {
 
 }  // namespace
 
+void mark_delicate_convolutions(graph::Graph& graph) {
+  const std::vector<std::string_view> magnifiers = find_magnifiers(graph);
+  for (graph::Node& node : graph.nodes) {
+    if (is_convolution(graph, node) && !magnifiers[node.outputs[0]].empty()) mark_precision(node, DType::float32);
+  }
+}
+
 void prepare_bfloat16_weights(graph::Graph& graph, WeightCache& weights) {
   const std::vector<std::string_view> magnifiers = find_magnifiers(graph);
   for (graph::Node& node : graph.nodes) {
-    const bool is_delicate = !magnifiers[node.outputs[0]].empty();
-    if (is_convolution(graph, node) && is_delicate) mark_precision(node, DType::float32);
     if (node.op->name() != "linear" || graph[node.inputs[1]].data == nullptr) continue;
     const std::array sources = {graph[node.inputs[1]].constant()};
-    if (is_delicate || sources[0].shape[0] < least_channels) continue;
+    if (!magnifiers[node.outputs[0]].empty() || sources[0].shape[0] < least_channels) continue;
     replace_weights(graph, node,
                     weights.prepare(sources, "bfloat16", [&] { return kernels::BFloat16Matrix(sources[0].block()); }));
     mark_precision(node, DType::bfloat16);
@@ -113,22 +116,6 @@ void lower_bfloat16_layers(graph::Graph& graph) {
     }
   }
   narrow_values(graph);
-}
-
-std::string bfloat16_remarks(const graph::Graph& graph) {
-  const auto count = std::ranges::count_if(graph.nodes, multiplies_in_bfloat16);
-  return fmt::format(
-      "{} {} in bfloat16, marked below, and all sums are float32. Each value's type shows whether it has 16 bits.\n",
-      count, count == 1 ? "node multiplies" : "nodes multiply");
-}
-
-std::optional<std::string> bfloat16_shortfall(const graph::Graph& graph) {
-  // A body has plans of its own, which are not made yet.
-  const auto may_gain = [](const graph::Node& node) {
-    return multiplies_in_bfloat16(node) || dynamic_cast<const graph::Control*>(node.op.get()) != nullptr;
-  };
-  if (std::ranges::any_of(graph.nodes, may_gain)) return std::nullopt;
-  return "bfloat16 does not help this model: it has no layer that suits bfloat16, and runs in float32";
 }
 
 }  // namespace serrate::backends::cpu

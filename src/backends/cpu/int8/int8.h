@@ -3,7 +3,6 @@
 // The precision "int8". At load, each `linear` node is marked with the precision that it gets, and its weights are
 // rounded. It stays a `linear` node while the fusions run, and only then gets an operator that reads bytes.
 
-#include <optional>
 #include <string>
 
 #include "backends/weights.h"
@@ -17,11 +16,6 @@ void allow_int8_blocks(graph::Graph& graph);
 bool suits_int8_blocks(const graph::Graph& graph, const graph::Node& node);
 /// Gives the marked layers their operators, and quantises what they read where it is made.
 void lower_int8_layers(graph::Graph& graph);
-
-/// What `explain()` says of int8. It names the layers that stay in float32.
-std::string int8_remarks(const graph::Graph& graph);
-/// Why int8 gains little on a graph, if most of its multiplications stay in float32.
-std::optional<std::string> int8_shortfall(const graph::Graph& graph);
 
 /// The mark of a layer that stays in float32. Like that of the others, it is the attribute "precision".
 struct KeptInFloat final : ops::Opaque {

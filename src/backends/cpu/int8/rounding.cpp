@@ -104,13 +104,14 @@ class Rounding {
     if (const std::string_view function = magnifiers_[node.outputs[0]]; !function.empty()) {
       return keep(fmt::format("its result goes to {}, which magnifies small errors", function));
     }
-    std::optional<Channels> strengths = kernels::row_strengths(weights.block());
-    if (!strengths) return keep("some of its weights are NaN, infinite or huge");
+    std::optional<kernels::WeightSurvey> survey = kernels::survey_weights(weights.block());
+    if (!survey) return keep("some of its weights are NaN, infinite or huge");
     // Inside a network weak weights mostly belong to dead units. At its start they may make up for the data's units.
-    if (!follows_norm && error_growth(*strengths, learned_[node.inputs[0]] ? 1e2 : 1e6) > most_error_growth) {
+    if (!follows_norm && error_growth(survey->strengths, learned_[node.inputs[0]] ? 1e2 : 1e6) > most_error_growth) {
       return keep("its weights differ so much between channels that the small channels of its data would be lost");
     }
-    return strengths;
+    if (survey->has_outliers) return keep("a few of its weights are so large that the others would be lost");
+    return std::move(survey->strengths);
   }
 
   /// The layers that read one value share a quantiser, so that the value is quantised once.
