@@ -15,6 +15,8 @@
 #include "onnx/aten/aten.h"
 #include "onnx/importer.h"
 #include "onnx/indices.h"
+#include "onnx/microsoft/microsoft.h"
+#include "onnx/narrow/narrow_values.h"
 #include "onnx/reading/order.h"
 
 namespace serrate::onnx {
@@ -24,6 +26,8 @@ namespace {
 constexpr std::string_view no_form = "no standard form";
 /// The opset that `layer_forms` need.
 constexpr int64_t layers_opset = 13;
+/// The first in which the standard quantises to 4 and 16 bits.
+constexpr int64_t widths_opset = 21;
 
 FileNode refused(FileNode node, std::string_view why) {
   node.name = fmt::format("{}: {}", node.label(), why);
@@ -46,6 +50,15 @@ bool is_onnx_runtimes(const FileNode& node) {
 /// Whether the operators that the node became are written in its place.
 bool is_replaced(const FileNode& node) { return is_aten(node) || is_onnx_runtimes(node); }
 
+/// Whether it is one of ONNX Runtime's conversions to or from 4 or 16 bits.
+bool converts_other_widths(const NodeContext& node) {
+  const auto has_other_width = [&](size_t index) {
+    if (narrow_input(node.proto, index, node.scope).type != nullptr) return true;
+    return node.has(index) && is_integer(node.type(index).dtype) && itemsize(node.type(index).dtype) == 2;
+  };
+  return is_own_conversion(node.proto) && (has_other_width(0) || has_other_width(2));
+}
+
 /// What the importer showed of a node.
 struct Seen {
   /// Nodes and weights that take its place. A standard node is their last.
@@ -63,7 +76,12 @@ class Converter {
     const FileNode& node = translated.proto;
     opset_ = std::max(opset_, translated.opset);
     Seen& seen = seen_[&node] = {};
-    if (is_onnx_runtimes(node)) least_opset_ = layers_opset;
+    if (is_onnx_runtimes(node)) least_opset_ = std::max(least_opset_, layers_opset);
+    if (converts_other_widths(translated)) {
+      least_opset_ = widths_opset;
+      seen.standard.nodes.emplace_back(node).domain.clear();
+      return;
+    }
     if (is_replaced(node)) return replace(translated, inputs, results, seen.standard);
     if (!inputs.empty() && inputs[0] >= 0) seen.operands.first = translated.graph[inputs[0]];
     if (inputs.size() > 1 && inputs[1] >= 0 && translated.graph[inputs[1]].is_constant() &&

@@ -1,4 +1,4 @@
-// No conversion needs more than opset 18, so these are the changes between 7 and 18 that break an older node.
+// No conversion needs more than opset 21, so these are the changes between 7 and 21 that break an older node.
 
 #include "conversion/upgrade.h"
 
@@ -139,6 +139,15 @@ bool upgrade(FileNode& node, const Operands& operands, int64_t from, int64_t to,
     move_number("min", 1);
     move_number("max", 2);
   }
+  if (passes("DFT", 20)) {
+    set_input(node, 2, before.scalar(DType::int64, static_cast<double>(node.attributes.integer("axis", 1))));
+    node.attributes.erase("axis");
+  }
+  if (passes("GridSample", 20)) {
+    const auto* mode = node.attributes.find<std::string>("mode");
+    if (mode != nullptr && mode->starts_with("bi")) set_attribute(node, "mode", mode->substr(2));
+  }
+  if (passes("GroupNormalization", 21)) return false;
   if (passes("Dropout", 12)) node.attributes.erase("ratio");
   if (passes("Pad", 11)) move_number("value", 2);
   if (passes("RoiAlign", 16)) set_attribute(node, "coordinate_transformation_mode", "output_half_pixel");

@@ -153,7 +153,9 @@ std::string text_in(std::string_view message, uint32_t tag) {
 }
 
 /// The version of the format that came with an opset, and at least the first in which weights need not be inputs.
-int64_t format_of(int64_t opset) { return opset >= 15 ? 8 : opset >= 12 ? 7 : opset >= 11 ? 6 : opset >= 10 ? 5 : 4; }
+int64_t format_of(int64_t opset) {
+  return opset >= 21 ? 10 : opset >= 15 ? 8 : opset >= 12 ? 7 : opset >= 11 ? 6 : opset >= 10 ? 5 : 4;
+}
 
 }  // namespace
 

@@ -230,3 +230,13 @@ def test_geometry_follows_a_quantised_layer():
     y = g.Conv(g.pair(g.images(2, 3)), g.filters(4, 2, 3, 3, 3), pads=[1] * 6, strides=[2] * 3)
     result = load(g.file(y=g.pair(y))).run({"x": sr.asarray(g.normal(1, 2, 6, 6, 6), affine=np.eye(4))})["y"]
     np.testing.assert_allclose(result.affine, np.diag([2, 2, 2, 1]))
+
+
+@pytest.mark.parametrize("zero", [np.int16(-32768), np.int16(7), np.uint16(0), np.uint16(65535), np.uint16(30001)])
+def test_16_bits_round_ties_and_saturate(zero):
+    g = Graph(21)
+    source = g.file(y=g.QuantizeLinear(g.input("x", ["n"]), np.float32(0.5), zero))
+    x = np.concatenate([[-1e9, 1e9, np.inf, -np.inf], np.arange(-40, 40) / 4, np.linspace(-4e4, 4e4, 101)]).astype("f")
+    limits = np.iinfo(zero.dtype)
+    expected = np.clip(np.rint(2 * x) + zero, limits.min, limits.max).astype(zero.dtype)
+    np.testing.assert_array_equal(load(source).run({"x": x})["y"].numpy(), expected)

@@ -164,3 +164,16 @@ def test_gguf_blocks(name):
     same_as_reference(g, y, {"x": random_bytes(rng, 16 * size)})
     with pytest.raises(ValueError, match="number of bytes"):
         load(g.file(y=y)).run({"x": random_bytes(rng, 16 * size - 1)})
+
+
+@pytest.mark.parametrize("name", ["int4", "uint4"])
+def test_the_conversions_of_onnx_runtime_saturate_at_four_bits_too(name):
+    g, own = Graph(17), {"domain": "com.microsoft"}
+    steps = np.float32(0.5), np.array(2, name)
+    y = g.DequantizeLinear(g.QuantizeLinear(g.input("x", [1, "n"]), *steps, **own), *steps, **own)
+    weights = g.DequantizeLinear(random_codes(rng, name, 40, 64), *steps, **own)
+    source, inputs = g.file(y=y, z=g.MatMul(y, weights)), {"x": np.linspace(-20, 20, 40, dtype="f")[None]}
+    model = load(source)
+    for output, expected in oracle(source)(inputs).items():
+        assert_same(model.run(inputs)[output], expected)
+    assert "block_linear" in model.explain()

@@ -33,6 +33,20 @@ int64_t quantize_bytes(uint8_t* out, const float* x, int64_t count, float scale,
   return done;
 }
 
+/// The same to 16 bits.
+int64_t quantize_shorts(uint16_t* out, const float* x, int64_t count, float scale, int zero, int lowest) {
+  const hn::Rebind<uint16_t, FloatTag> shorts;
+  const Floats low = splat(static_cast<float>(lowest - zero));
+  const Floats high = hn::Add(low, splat(UINT16_MAX));
+  int64_t done = 0;
+  for (; done + lanes <= count; done += lanes) {
+    const Floats steps = offset_within(hn::Div(load(x + done), splat(scale)), low, high);
+    const Words words = hn::Add(hn::BitCast(IntegerTag(), steps), repeated(zero));
+    hn::StoreU(hn::TruncateTo(shorts, hn::BitCast(hn::RebindToUnsigned<FloatTag>(), words)), shorts, out + done);
+  }
+  return done;
+}
+
 /// Widens `range` to hold `x`.
 void widen_range(std::array<float, 2>& range, const float* x, int64_t count) {
   constexpr int chains = 4;
@@ -61,6 +75,7 @@ HWY_AFTER_NAMESPACE();
 namespace serrate::kernels {
 
 HWY_EXPORT(quantize_bytes);
+HWY_EXPORT(quantize_shorts);
 HWY_EXPORT(widen_range);
 
 namespace {
@@ -88,9 +103,13 @@ void quantize_run(std::byte* const* data, const int64_t* steps, int64_t count, D
   const auto* scale = reinterpret_cast<const float*>(data[2]);
   const auto* zero = reinterpret_cast<const T*>(data[3]);
   int64_t k = 0;
-  if (sizeof(T) == 1 && !is_half(precision) && steps[0] == 1 && steps[1] == 1 && steps[2] == 0 && steps[3] == 0) {
-    k = HWY_DYNAMIC_DISPATCH(quantize_bytes)(reinterpret_cast<uint8_t*>(out), x, count, *scale, *zero,
-                                             std::numeric_limits<T>::lowest());
+  if (!is_half(precision) && steps[0] == 1 && steps[1] == 1 && steps[2] == 0 && steps[3] == 0) {
+    constexpr T lowest = std::numeric_limits<T>::lowest();
+    if constexpr (sizeof(T) == 1) {
+      k = HWY_DYNAMIC_DISPATCH(quantize_bytes)(reinterpret_cast<uint8_t*>(out), x, count, *scale, *zero, lowest);
+    } else {
+      k = HWY_DYNAMIC_DISPATCH(quantize_shorts)(reinterpret_cast<uint16_t*>(out), x, count, *scale, *zero, lowest);
+    }
   }
   for (; k < count; ++k) {
     float quotient = x[k * steps[1]] / scale[k * steps[2]];

@@ -48,6 +48,10 @@ ValueId plus_input(NodeContext& node, ValueId x, size_t index) {
   return node.has(index) ? node.graph.add("add", {x, node[index]}) : x;
 }
 
+bool is_own_conversion(const FileNode& node) {
+  return node.domain == "com.microsoft" && (node.type == "QuantizeLinear" || node.type == "DequantizeLinear");
+}
+
 bool gives_output(const NodeContext& node, size_t index) {
   return index < node.proto.outputs.size() && !node.proto.outputs[index].empty();
 }

@@ -17,6 +17,8 @@ inline ValueId optional_input(const NodeContext& node, size_t index) {
 ValueId plus_input(NodeContext& node, ValueId x, size_t index);
 /// Whether the file names that output of the node.
 bool gives_output(const NodeContext& node, size_t index);
+/// Whether it is ONNX Runtime's QuantizeLinear or DequantizeLinear, which mean what the standard's do.
+bool is_own_conversion(const FileNode& node);
 /// For a `Translation::lacks`: names that input if the node has it.
 std::string lacking_input(const FileNode& node, size_t index, std::string_view name);
 /// Has each run fail with the message unless the one bool is true.

@@ -152,7 +152,8 @@ ValueIds dequantize_packed(NodeContext& node) {
 }  // namespace
 
 std::optional<ValueIds> translate_narrow(NodeContext& node) {
-  const std::optional<ValueId> result = node.proto.domain.empty() ? narrow_result(node) : std::nullopt;
+  const bool is_standard = node.proto.domain.empty() || is_own_conversion(node.proto);
+  const std::optional<ValueId> result = is_standard ? narrow_result(node) : std::nullopt;
   return result ? std::optional(ValueIds{*result}) : std::nullopt;
 }
 
