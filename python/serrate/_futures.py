@@ -66,6 +66,9 @@ class Request(Future[Results]):
         except BaseException as error:
             # The traceback would keep this frame alive, and with it the future in a cycle.
             outcome = error.with_traceback(None)
+        self._settle(outcome)
+
+    def _settle(self, outcome: Results | BaseException) -> None:
         with self._condition:
             self._ticket = None
             if not self.set_running_or_notify_cancel():
@@ -87,7 +90,7 @@ class Delivery:
         self.changed = threading.Condition()
         self.to_call: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self.calls = self.callback_threads = 0
-        self.is_exiting = self.is_halted = False
+        self.is_exiting = False
 
     def enqueue(self, ticket: _core.Ticket, timeout: float | None) -> Request:
         request, number = Request(ticket), next(self.numbers)
@@ -130,7 +133,7 @@ class Delivery:
                 self.changed.notify_all()
 
     def complete(self, number: int) -> None:
-        if self.is_halted or number not in self.pending:
+        if number not in self.pending:
             return
         self.pending[number]._complete()
         request = self.pending.pop(number)
@@ -163,8 +166,11 @@ class Delivery:
                         lambda: not self.calls and not any(r._callbacks for r in self.pending.values())
                     )
         finally:
-            self.is_halted = True
             _core.halt_requests()
+            with self.changed:
+                while self.pending:
+                    # A later exit handler may wait for it. A daemon thread that does so ends without a traceback.
+                    self.pending.popitem()[1]._settle(SystemExit("the program has ended before this request"))
 
     def disown(self) -> None:
         """In a forked child. The results go to the parent, and so do the callbacks."""

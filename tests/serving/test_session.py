@@ -49,6 +49,28 @@ def test_inputs_outputs_and_metadata_are_spelt_as_in_onnx_runtime(both):
     assert session.get_inputs()[0].shape[0] == "b"
 
 
+def test_an_output_has_the_names_on_which_the_branches_of_an_if_agree():
+    file = file_of("""(float[?, ?] x, bool c) => (float[?, ?] y, float[?, ?] z) {
+        u, z = If(c) <then_branch = t () => (float[batch, n] a, float[rows, n] b) { a = Relu(x)  b = Abs(x) },
+                      else_branch = e () => (float[batch, m] d, float[rows, n] f) { d = Neg(x)  f = Sin(x) }>
+        y = Identity(u) }""")
+    found, expected = (described(make(file).get_outputs()) for make in (ours.InferenceSession, real_session))
+    assert found == expected and found[0][2] == ["batch", None]
+
+
+def test_a_seed_repeats_the_draws_of_a_session(monkeypatch):
+    file = file_of("(float[] x) => (y) {y = RandomUniformLike(x)}")
+
+    def draws(**options):
+        session = ours.InferenceSession(file, **options)
+        return [session.run(None, {"x": x})[0].tolist() for x in (X, X[0])]
+
+    assert draws(seed=0) == draws(seed=0) != draws(seed=1) and draws() != draws()
+    monkeypatch.setattr(ours._session.defaults, "seed", None)
+    ours.set_seed(1)
+    assert draws() == draws(seed=1) != draws(seed=0)
+
+
 def test_the_weights_of_an_old_file_are_no_inputs():
     model = onnx.load_from_string(MIXED)
     model.ir_version = 3

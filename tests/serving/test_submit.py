@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as cf
+import pickle
 import queue
 import sys
 import threading
@@ -80,6 +81,16 @@ def test_geometry_and_seeded_draws_are_those_of_run():
         result, expected = future.result(WAIT)["y"], twin.run({"x": scan})["y"]
         assert result.tolist() == expected.tolist()
         assert np.array_equal(result.affine, expected.affine)
+
+
+def test_requests_of_any_rank_draw_in_turn_and_a_pickle_goes_on_after_them():
+    file = file_of("(float[] x) => (y) { y = RandomUniformLike(x) }")
+    model, twin = sr.Model(file, seed=1), sr.Model(file, seed=1)
+    requests = [{"x": np.zeros(shape, "f")} for shape in [(), (3,), (2, 2), (1,), (2, 0)] * 8]
+    futures = [model.submit(inputs) for inputs in requests]
+    futures.append(pickle.loads(pickle.dumps(model)).submit(requests[-2]))
+    for future, inputs in zip(futures, [*requests, requests[-2]], strict=True):
+        assert_as_run(twin, future, inputs)
 
 
 def test_a_waiting_request_has_its_own_inputs_and_can_be_cancelled(busy):
@@ -201,6 +212,13 @@ for turn in range(5):
         0,
     ),
 }
+
+
+def test_an_exit_handler_that_runs_after_serrates_does_not_wait_for_ever(tmp_path):
+    (tmp_path / "slow.onnx").write_bytes(SLOW)
+    handler = "import atexit; atexit.register(lambda: print(*(type(f.exception(20)).__name__ for f in futures)))"
+    code = handler + START + "futures = [submit(2**40) for _ in range(2)]"
+    assert run_program(code, tmp_path / "slow.onnx") == ["SystemExit"] * 2
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

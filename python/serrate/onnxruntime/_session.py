@@ -1,5 +1,6 @@
 """`InferenceSession`. The work is that of `runtime::Session`, and this gives it ONNX Runtime's spellings."""
 
+import operator
 import os
 import threading
 import warnings
@@ -61,7 +62,7 @@ class InferenceSession:
     """ONNX Runtime's session, computed by Serrate. Any number of threads may call it at once.
 
     The CUDA provider means `device="cuda"`. With `unpad=True`, a run reads `attention_mask`, computes only the real
-    tokens of each row, and gives zeros for the others. `precision` is that of `serrate.Model`.
+    tokens of each row, and gives zeros for the others. `precision` and `seed` are those of `serrate.Model`.
 
     >>> from onnx.parser import parse_model
     >>> file = parse_model('<opset_import: ["" : 18]> g (float[batch, n] x) => (float[batch, n] y) {y = Softmax(x)}')
@@ -77,6 +78,7 @@ class InferenceSession:
         *,
         unpad: bool | None = None,
         precision: str | None = None,
+        seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
@@ -98,7 +100,7 @@ class InferenceSession:
             folder=_config_entry(options, "session.model_external_initializers_file_folder_path"),
             threads=options.intra_op_num_threads if options.intra_op_num_threads > 0 else None,
             precision=precision or defaults.precision,
-            seed=defaults.seed,
+            seed=defaults.seed if seed is None else operator.index(seed) % 2**64,
             # None unpads the calls that can be unpadded.
             unpad=(None if defaults.unpad else False) if unpad is None else bool(unpad),
             lengths=dict(getattr(options, "_lengths", {})),

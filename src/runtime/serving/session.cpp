@@ -37,6 +37,42 @@ bool names_a_length(const std::vector<onnx::Port>& inputs, const DeclaredLength&
       inputs, [&](const onnx::Port& input) { return input.shape && std::ranges::count(*input.shape, length) > 0; });
 }
 
+using DeclaredShape = std::optional<std::vector<DeclaredLength>>;
+
+/// For a result of an If, or a copy of one: the lengths on which the declarations of its two branches agree.
+DeclaredShape shape_in_branches(const onnx::FileGraph& graph, std::string_view name) {
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const size_t place = std::ranges::find(node->outputs, name) - node->outputs.begin();
+    if (place == node->outputs.size()) continue;
+    if (node->type == "Identity" && !node->inputs.empty()) {
+      name = node->inputs[0];
+      continue;
+    }
+    const auto declared = [&](std::string_view side) {
+      const onnx::FileGraph* branch = node->graph(side);
+      return branch != nullptr && place < branch->outputs.size() ? branch->outputs[place].shape : std::nullopt;
+    };
+    DeclaredShape shape = declared("then_branch");
+    const DeclaredShape other = declared("else_branch");
+    if (!shape || !other || shape->size() != other->size()) break;
+    for (size_t axis = 0; axis < shape->size(); ++axis) {
+      if ((*shape)[axis] != (*other)[axis]) (*shape)[axis] = std::string();
+    }
+    return shape;
+  }
+  return std::nullopt;
+}
+
+/// A file that wraps two models in an If often names its lengths only there.
+void name_from_branches(onnx::Port& output, const onnx::FileGraph& graph) {
+  if (!output.shape || std::ranges::count(*output.shape, DeclaredLength(std::string())) == 0) return;
+  const DeclaredShape inner = shape_in_branches(graph, output.name);
+  if (!inner || inner->size() != output.shape->size()) return;
+  for (size_t axis = 0; axis < inner->size(); ++axis) {
+    if ((*output.shape)[axis] == DeclaredLength(std::string())) (*output.shape)[axis] = (*inner)[axis];
+  }
+}
+
 /// A number from the graph replaces whatever the file has. A name from it fills a gap, if it is an input's.
 void complete_output(onnx::Port& output, const ValueInfo& typed, const std::vector<onnx::Port>& inputs) {
   if (output.type_code == 0) output.type_code = onnx::code_of_dtype(typed.dtype);
@@ -63,6 +99,7 @@ Session::Session(std::span<const std::byte> bytes, const SessionOptions& options
     onnx::File file = onnx::read_file(bytes, options.folder);
     fix_lengths(file.inputs, options.lengths);
     fix_lengths(interface_.inputs, options.lengths);
+    for (onnx::Port& output : interface_.outputs) name_from_branches(output, file);
     replace_sequence_ports(file, interface_);
     return file;
   };
