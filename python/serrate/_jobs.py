@@ -70,7 +70,9 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    return value.tolist() if hasattr(value, "tolist") else value
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    # A seed may not fit an option's int64, and then goes as it would be typed.
+    return str(plain) if isinstance(plain, int) and plain >= 2**63 else plain
 
 
 class Tally:

@@ -42,13 +42,7 @@ void set_numbered_channels(Options& options, const OptionValue& value) {
   throw UsageError(fmt::format("--numbered-channels: expected 0 to 10000, got {}", options.numbered_channels));
 }
 
-void set_seed(Options& options, const OptionValue& value) {
-  const std::vector<int64_t> numbers = value.whole_numbers();
-  if (numbers.size() != 1 || numbers[0] < 0) {
-    throw UsageError(fmt::format("--seed: expected one whole number of 0 or more, got \"{}\"", value.text()));
-  }
-  options.seed = numbers[0];
-}
+void set_seed(Options& options, const OptionValue& value) { options.seed = value.seed(); }
 
 void check_label_names(Options& /*options*/, const OptionValue& value) { label_names_in(value); }
 

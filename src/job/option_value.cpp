@@ -67,7 +67,7 @@ std::string OptionValue::canonical_text() const {
   OptionValue canonical = *this;
   for (std::string& word : canonical.words_) {
     // A double would round a large seed.
-    if (const int64_t whole = number_in_word<int64_t>(word).value_or(0); whole > int64_t{1} << 53) {
+    if (const uint64_t whole = number_in_word<uint64_t>(word).value_or(0); whole > uint64_t{1} << 53) {
       word = std::to_string(whole);
     } else if (const std::optional<double> number = number_in_word<double>(word)) {
       word = fmt::format("{}", *number);
@@ -92,6 +92,11 @@ std::vector<int64_t> OptionValue::whole_numbers() const {
   numbers.reserve(words_.size());
   for (const std::string& word : words_) numbers.push_back(expect_number<int64_t>(option_, word));
   return numbers;
+}
+
+uint64_t OptionValue::seed() const {
+  if (const std::optional<uint64_t> number = number_in_word<uint64_t>(text())) return *number;
+  throw UsageError(fmt::format("--{}: expected one whole number from 0 to 2**64 - 1, got \"{}\"", option_, text()));
 }
 
 std::vector<std::pair<std::string, std::string>> label_names_in(const OptionValue& value) {

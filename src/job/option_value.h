@@ -28,6 +28,7 @@ class OptionValue {
   std::vector<double> numbers() const;
   int whole_number() const;
   std::vector<int64_t> whole_numbers() const;
+  uint64_t seed() const;
 
  private:
   std::string_view option_;

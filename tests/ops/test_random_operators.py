@@ -228,9 +228,9 @@ def test_in_a_job_a_sample_draws_by_its_name(tmp_path):
         sr.run(tmp_path / "m.onnx", [tmp_path / f"{name}.npy" for name in names], tmp_path / folder, **options)
         return [np.load(tmp_path / folder / f"{name}.npy") for name in names]
 
-    together = results("abc", "1", seed=2**60)
-    assert np.array_equal(results("c", "2", seed=2**60), together[2:])
-    others = [*results("c", "2", seed=2**60 + 1, resume=True), *results("c", "3"), *results("c", "4")]
+    together = results("abc", "1", seed=2**63)
+    assert np.array_equal(results("c", "2", seed=2**63), together[2:])
+    others = [*results("c", "2", seed=2**63 + 1, resume=True), *results("c", "3"), *results("c", "4")]
     assert are_all_different(together + others)
     with pytest.raises(ValueError, match="--seed: expected one whole number"):
         results("a", "5", seed=-1)
