@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import onnx
 import pytest
 from serving_support import WIDTH, attend, embedded, encoder, encoder_inputs, file_of, real_session
 
@@ -39,6 +40,28 @@ def test_real_tokens_get_the_results_of_the_padded_run(positions, axes):
     for mask in masks(0):
         inputs = encoder_inputs(mask, positions)
         assert_unpadded(session.run(None, inputs), oracle.run(None, inputs), mask)
+
+
+@pytest.mark.parametrize("change", ["no ranks", "optional positions"])
+def test_the_axes_are_those_of_the_inputs_that_a_call_gives(change):
+    model, mask = onnx.load_from_string(encoder("input")), np.array([[0, 1, 1], [1, 1, 0], [0, 1, 0]])
+    if change == "no ranks":
+        for port in model.graph.input:
+            port.type.tensor_type.ClearField("shape")
+    else:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([[0]]), "position_ids"))
+    session, inputs = ours.InferenceSession(model.SerializeToString(), unpad=True), encoder_inputs(mask, "input")
+    assert_unpadded(session.run(None, inputs), real_session(encoder("input")).run(None, inputs), mask)
+    with pytest.raises(ValueError, match="gain"):
+        session.run(None, {name: value for name, value in inputs.items() if name != "gain"})
+
+
+def test_a_mask_of_undeclared_rank_is_checked_at_each_call():
+    file = file_of("(float[] attention_mask) => (y) {y = Cos(attention_mask)}")
+    session = ours.InferenceSession(file, unpad=True)
+    assert (session.run(None, {"attention_mask": [[0, 1]]})[0] != 0).tolist() == [[False, True]]
+    with pytest.raises(InvalidArgument, match="cannot unpad: expected .* to be .batch, tokens."):
+        session.run(None, {"attention_mask": [0, 1]})
 
 
 def test_padding_is_not_computed_and_an_error_names_the_row():

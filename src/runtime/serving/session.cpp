@@ -109,8 +109,7 @@ Session::Session(std::span<const std::byte> bytes, const SessionOptions& options
   using Unpad = SessionOptions::Unpad;
   if (options.unpad == Unpad::never) return;
   try {
-    unpadder_ = std::make_unique<Unpadder>(*program_, find_padded_axes(program_->loaded().graph(), interface_.outputs),
-                                           options.unpad == Unpad::always);
+    unpadder_ = std::make_unique<Unpadder>(*program_, interface_.outputs, options.unpad == Unpad::always);
   } catch (const Error&) {
     if (options.unpad == Unpad::always) graph::rethrow_at("cannot unpad");
   }

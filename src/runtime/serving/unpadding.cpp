@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/fork_delay.h"
 #include "base/parallel.h"
 #include "base/warnings.h"
 #include "graph/node_error.h"
@@ -33,11 +34,9 @@ class PaddedBatch {
  public:
   PaddedBatch(const Signature& signature, const PaddedAxes& axes, const NamedTensors& inputs)
       : axes_(axes), inputs_(inputs) {
-    const std::vector<const Tensor*> tensors = match_inputs(signature.inputs(), inputs);
-    for (size_t index = 0; index < tensors.size(); ++index) {
-      const ValueInfo& input = signature.inputs()[index];
-      const ops::Constant& value = values_[input.name] = whole_input(input, *tensors[index]);
-      const AxisRoles roles = roles_of(input.name);
+    for (const ValueInfo& input : signature.inputs()) {
+      const ops::Constant& value = values_[input.name] = whole_input(input, inputs.at(input.name));
+      const AxisRoles& roles = axes_.inputs.at(input.name);
       const auto past = std::ranges::find(roles, AxisRole::past_tokens);
       if (past != roles.end()) past_ = value.shape[past - roles.begin()];
     }
@@ -49,16 +48,12 @@ class PaddedBatch {
 
   /// Why this call cannot be unpadded, or nothing.
   std::string obstacle() const {
-    if (shape_.size() != 2) return fmt::format("\"{}\" has shape {}", mask_name, shape_text(shape_));
     if (!std::ranges::all_of(mask_.values<double>(), [](double value) { return value >= 0; })) {
       return fmt::format("expected \"{}\" to have 0 for padding and 1 for a token, and it has a negative number or NaN",
                          mask_name);
     }
     for (const auto& [name, value] : values_) {
-      const AxisRoles roles = roles_of(name);
-      if (axes_.inputs.contains(name) && roles.size() != value.shape.size()) {
-        return fmt::format("the model does not declare the rank of input \"{}\"", name);
-      }
+      const AxisRoles& roles = axes_.inputs.at(name);
       for (size_t axis = 0; axis < roles.size(); ++axis) {
         const int64_t length = value.shape[axis];
         const bool is_repeated = roles[axis] == AxisRole::batch && length == 1;
@@ -90,7 +85,7 @@ class PaddedBatch {
   NamedTensors cut(std::span<const MaskRow> rows, MapOptions& options) const {
     NamedTensors batches;
     for (const auto& [name, value] : values_) {
-      const AxisRoles roles = roles_of(name);
+      const AxisRoles& roles = axes_.inputs.at(name);
       if (std::ranges::count(roles, AxisRole::other) == std::ssize(roles)) {
         options.shared.emplace(name, inputs_.at(name));
         continue;
@@ -132,13 +127,6 @@ class PaddedBatch {
   }
 
  private:
-  /// An optional input has none.
-  AxisRoles roles_of(const std::string& input) const {
-    const auto found = axes_.inputs.find(input);
-    const bool fits = found != axes_.inputs.end() && found->second.size() == values_.at(input).shape.size();
-    return fits ? found->second : AxisRoles();
-  }
-
   std::span<const double> flags_of(int64_t row) const {
     return mask_.values<double>().subspan(row * shape_[1], shape_[1]);
   }
@@ -208,32 +196,61 @@ class PaddedBatch {
 
 }  // namespace
 
+Unpadder::Unpadder(const Program& program, std::vector<onnx::Port> declared_outputs, bool insists)
+    : program_(program), declared_outputs_(std::move(declared_outputs)), insists_(insists) {
+  const Variant& loaded = program.loaded();
+  const bool has_mask = std::ranges::count(loaded.signature().inputs(), mask_name, &ValueInfo::name) > 0;
+  if (has_mask && loaded.has_open_ranks()) return;
+  if (const auto* why = std::get_if<std::string>(&finding_for(loaded))) fail(ErrorKind::model, "{}", *why);
+}
+
+const Unpadder::Finding& Unpadder::finding_for(const Variant& variant) const {
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex_);
+  const std::pair key(variant.key().given, variant.key().ranks);
+  if (const auto found = findings_.find(key); found != findings_.end()) return found->second;
+  try {
+    return findings_.emplace(key, find_padded_axes(variant.graph(), declared_outputs_)).first->second;
+  } catch (const Error& error) {
+    return findings_.emplace(key, std::string(error.what())).first->second;
+  }
+}
+
+NamedTensors Unpadder::run_padded(const NamedTensors& inputs, const RunOptions& options,
+                                  const std::string& obstacle) const {
+  if (insists_ && !obstacle.empty()) fail(ErrorKind::model, "cannot unpad: {}", obstacle);
+  return runtime::run(program_, inputs, options);
+}
+
 NamedTensors Unpadder::run(const NamedTensors& inputs, const RunOptions& options) const {
   const ThreadScope threads(program_.threads());
   const VariantPointer variant = program_.cache().variant_for(inputs);
   const Signature& signature = variant->signature();
-  const PaddedBatch batch(signature, axes_, inputs);
+  // A missing input is said first, since it leaves the ranks unknown.
+  match_inputs(signature.inputs(), inputs);
+  const Finding& finding = finding_for(*variant);
+  if (const auto* why = std::get_if<std::string>(&finding)) return run_padded(inputs, options, *why);
+  const auto& axes = std::get<PaddedAxes>(finding);
+  const PaddedBatch batch(signature, axes, inputs);
   MapOptions map_options{.outputs = options.outputs, .stop = options.stop};
   std::string obstacle = batch.is_empty() ? "" : batch.obstacle();
   for (const size_t index : match_outputs(signature.outputs(), options.outputs)) {
     const std::string& name = signature.outputs()[index].name;
     map_options.out_axes.emplace(name, std::nullopt);
-    const auto found = axes_.obstacles.find(name);
-    if (found != axes_.obstacles.end()) obstacle = fmt::format("output \"{}\": {}", name, found->second);
+    const auto found = axes.obstacles.find(name);
+    if (found != axes.obstacles.end()) obstacle = fmt::format("output \"{}\": {}", name, found->second);
   }
-  if (insists_ && !obstacle.empty()) fail(ErrorKind::model, "cannot unpad: {}", obstacle);
-  if (batch.is_empty() || !obstacle.empty()) return runtime::run(program_, inputs, options);
+  if (batch.is_empty() || !obstacle.empty()) return run_padded(inputs, options, obstacle);
 
   const std::vector<MaskRow> rows = batch.rows();
   const auto is_shifted = [](const MaskRow& row) { return row.columns.start > 0; };
-  if (axes_.counts_positions && std::ranges::any_of(rows, is_shifted)) {
+  if (axes.counts_positions && std::ranges::any_of(rows, is_shifted)) {
     // Only a caller who has asked for it gets other positions than the padded run has.
     if (!insists_) return runtime::run(program_, inputs, options);
     if (!has_warned_.exchange(true)) {
       warn(
           "with unpad=True, positions count from each row's first real token, so a row that is padded on the left "
-          "gives "
-          "what it gives alone. The padded run of this model may count the padding too");
+          "gives what it gives alone. The padded run of this model may count the padding too");
     }
   }
   const NamedTensors batches = batch.cut(rows, map_options);
