@@ -41,7 +41,7 @@ std::optional<WeightSurvey> survey_weights(const Strided& weights) {
   WeightSurvey survey{.strengths = std::vector<double>(depth)};
   // A weight is faint below a sixteenth of its column's root mean square. Zeros lose nothing, and do not count.
   const float faint_square = 1 / (256 * static_cast<float>(depth));
-  std::vector<int32_t> present(columns);
+  std::vector<int32_t> zeros(columns);
   std::vector<int32_t> faint(columns);
   for (int64_t k = 0; k < depth; ++k) {
     // Several sums side by side let the compiler use vectors.
@@ -51,14 +51,15 @@ std::optional<WeightSurvey> survey_weights(const Strided& weights) {
       for (int64_t column = 0; column < std::min(rounded_strip, columns - first); ++column) {
         const float share = row[column] * inverses[first + column];
         sums[column] += share * share;
-        present[first + column] += share != 0 ? 1 : 0;
-        faint[first + column] += share != 0 && share * share < faint_square ? 1 : 0;
+        zeros[first + column] += share == 0 ? 1 : 0;
+        faint[first + column] += share * share < faint_square ? 1 : 0;
       }
     }
     survey.strengths[k] = std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(columns));
   }
   for (int64_t column = 0; column < columns; ++column) {
-    survey.has_outliers = survey.has_outliers || 8 * faint[column] > 7 * present[column];
+    survey.has_outliers =
+        survey.has_outliers || 8 * int64_t{faint[column] - zeros[column]} > 7 * (depth - zeros[column]);
   }
   return survey;
 }

@@ -173,10 +173,14 @@ class RoundedProducts {
   }
 
   void score(float* scores, int64_t stride, const Head& /*head*/, int64_t keys) const {
-    kernel_({.rows = keys,
+    score(scores, stride, {0, keys});
+  }
+
+  void score(float* scores, int64_t stride, Interval keys) const {
+    kernel_({.rows = keys.size(),
              .columns = stride,
              .pairs = even_width_ / 2,
-             .a = keys_,
+             .a = keys_ + keys.begin * even_width_,
              .a_stride = even_width_,
              .b = queries_,
              .sums = scores});
@@ -275,18 +279,21 @@ class Worker {
   bool find_paired_weights(const Head& head, Interval queries, float scale, int64_t keys) const {
     const int64_t count = queries.size();
     const int64_t stride = round_up(count, Products::query_step);
-    products_.score(scores_, stride, head, keys);
-    const ScoreBlock block{scores_, stride, keys, count};
     std::array<float, Products::block()> most;
+    most.fill(-infinity);
     const bool edits = !options_.edits.empty();
-    if (!edits) scale_scores(most.data(), block, scale);
+    for (int64_t first = 0; first < keys; first += ScoreBlock::run) {
+      const ScoreBlock run{scores_ + first * stride, stride, std::min(ScoreBlock::run, keys - first), count};
+      products_.score(run.scores, stride, {first, first + run.keys});
+      if (!edits) scale_scores(most.data(), run, scale);
+    }
     for (int64_t query = 0; query < count; query += lanes) {
       const Column column{scores_ + query, stride, keys, queries.begin + query, std::min(lanes, count - query)};
       if (edits) store(edit_scores(options_, scale, head, column), &most[query]);
       if (!are_ordinary(load(&most[query]), column)) return false;
       store(splat(0), shares_ + query);
     }
-    weigh_in_pairs(products_.pairs(), shares_, block, most.data());
+    weigh_in_pairs(products_.pairs(), shares_, {scores_, stride, keys, count}, most.data());
     for (int64_t query = 0; query < count; query += lanes) {
       const Floats totals = first_or(load(shares_ + query), std::min(lanes, count - query), splat(1));
       if (!hn::AllFalse(FloatTag(), hn::IsNaN(totals))) return false;

@@ -169,7 +169,7 @@ inline Floats weigh(Guard guard, Floats most, const Column& column) {
 /// The scores of the first keys against a block of queries.
 struct ScoreBlock {
   /// So many keys are taken together, a vector of queries at a time, while their lines are in the nearest cache.
-  static constexpr int64_t run = 32;
+  static constexpr int64_t run = 48;
 
   float* scores;
   int64_t stride;
@@ -177,17 +177,22 @@ struct ScoreBlock {
   int64_t queries;
 };
 
-/// What `edit_scores` does if there is no edit, for all queries at once.
+/// What `edit_scores` does if there is no edit, for all queries of a few keys. It raises `most` to the largest scores.
 inline void scale_scores(float* most, const ScoreBlock block, float scale) {
-  for (int64_t query = 0; query < block.queries; query += lanes) store(splat(-infinity), most + query);
-  for (int64_t first = 0; first < block.keys; first += ScoreBlock::run) {
-    const int64_t end = std::min(first + ScoreBlock::run, block.keys);
-    for (int64_t query = 0; query < block.queries; query += lanes) {
-      const Column column{block.scores + first * block.stride + query, block.stride, end - first, 0, lanes};
-      const Floats largest = revise(column, [scale](Floats x, int64_t) HWY_ATTR { return hn::Mul(x, splat(scale)); });
-      store(hn::Max(load(most + query), largest), most + query);
-    }
+  for (int64_t query = 0; query < block.queries; query += lanes) {
+    const Column column{block.scores + query, block.stride, block.keys, 0, lanes};
+    const Floats largest = revise(column, [scale](Floats x, int64_t) HWY_ATTR { return hn::Mul(x, splat(scale)); });
+    store(hn::Max(load(most + query), largest), most + query);
   }
+}
+
+/// As `exp_of_negative`, to 1e-4, which is a fortieth of the most that bfloat16 rounds away.
+HWY_INLINE Floats rough_exp_of_negative(Floats x) {
+  const Floats log2e = splat(std::numbers::log2e_v<float>);
+  const Floats rounded = hn::MulAdd(x, log2e, splat(rounder));
+  const Floats rest = hn::MulSub(x, log2e, hn::Sub(rounded, splat(rounder)));
+  const Floats fraction = polynomial(rest, 0.0550089F, 0.242211F, 0.693283F, 1.0F);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-86)), hn::Mul(fraction, power_of_two(rounded)));
 }
 
 /// Writes the weights `exp(score - most)` in bfloat16, as pairs from neighbouring keys, and adds them to
@@ -199,10 +204,7 @@ inline void weigh_in_pairs(int32_t* pairs, float* totals, const ScoreBlock block
     for (int64_t query = 0; query < block.queries; query += lanes) {
       const Floats largest = load(most + query);
       const auto weight_of = [&](int64_t key) HWY_ATTR {
-        const Floats score = load(block.scores + key * block.stride + query);
-        const Floats power = hn::Mul(hn::Sub(score, largest), splat(std::numbers::log2e_v<float>));
-        const auto vanishes = hn::Lt(power, splat(-125));
-        return hn::IfThenZeroElse(vanishes, exp2_in_range(hn::IfThenZeroElse(vanishes, power)));
+        return rough_exp_of_negative(hn::Sub(load(block.scores + key * block.stride + query), largest));
       };
       Floats total = splat(0);
       for (int64_t key = first; key < end; key += 2) {
