@@ -240,3 +240,11 @@ def test_16_bits_round_ties_and_saturate(zero):
     limits = np.iinfo(zero.dtype)
     expected = np.clip(np.rint(2 * x) + zero, limits.min, limits.max).astype(zero.dtype)
     np.testing.assert_array_equal(load(source).run({"x": x})["y"].numpy(), expected)
+
+
+@pytest.mark.parametrize("opset", [19, 21, 23])
+def test_float16_is_divided_by_its_scale_in_float32_before_opset_23(opset):
+    g = Graph(opset)
+    source = g.file(y=g.QuantizeLinear(g.input("x", ["n"], "float16"), np.float16(0.013), np.int8(0)))
+    inputs = {"x": np.linspace(-1.6, 1.6, 5000, dtype="float16")}
+    np.testing.assert_array_equal(load(source).run(inputs)["y"].numpy(), oracle(source)(inputs)["y"])

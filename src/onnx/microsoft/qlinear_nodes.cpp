@@ -125,7 +125,12 @@ ValueIds quantized_gemm(NodeContext& node) {
   return node.has(7) ? quantized_result(node, y, 7) : ValueIds{y};
 }
 
-ValueIds as_standard_conversion(NodeContext& node) { return standard(node, node.target, node.inputs, node.attributes); }
+/// These compute in float32, whatever the type of the scale.
+ValueIds as_standard_conversion(NodeContext& node) {
+  const ValueId scale = node[1];
+  if (node.target == "QuantizeLinear") node.inputs[1] = in_float32(node, scale);
+  return standard(node, node.target, node.inputs, node.attributes);
+}
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include "onnx/microsoft/microsoft.h"
 #include "onnx/narrow/narrow_values.h"
 #include "onnx/narrow/packed_weights.h"
+#include "onnx/nodes/quantized_nodes.h"
 #include "onnx/reading/narrow_tensor.h"
 
 namespace serrate::onnx {
@@ -72,8 +73,7 @@ ValueId quantize_narrow(NodeContext& node, const NarrowType& type) {
     const ValueId raised = node.graph.add("max", {as_wider(node), scalar(node, type.wider(), lowest)});
     return node.graph.add("min", {raised, scalar(node, type.wider(), lowest + (1 << type.bits) - 1)});
   }
-  const DType named = named_or(node, "precision", node.type(1).dtype);
-  const DType precision = is_half(named) ? named : DType::float32;
+  const DType precision = division_precision(node);
   const ValueId scales = cast_to(node, for_each_element(node, node[1]), precision);
   ValueId y = cast_to(node, node.graph.add("div", {cast_to(node, node[0], precision), scales}), DType::float32);
   if (node.has(2)) y = node.graph.add("add", {y, for_each_element(node, node[2])});

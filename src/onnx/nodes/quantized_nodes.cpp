@@ -1,11 +1,12 @@
 // Quantisation, and products and convolutions of quantised tensors.
 
+#include "onnx/nodes/quantized_nodes.h"
+
 #include <algorithm>
 #include <array>
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "onnx/translation.h"
 
 namespace serrate::onnx {
 namespace {
@@ -67,7 +68,7 @@ ValueId convert(NodeContext& node, ValueId x, ValueId scale, DType integers, ops
 
 ValueIds quantize_linear(NodeContext& node) {
   const DType integers = named_type(node, "output_dtype").value_or(node.has(2) ? node.type(2).dtype : DType::uint8);
-  const DType precision = named_type(node, "precision").value_or(node.type(1).dtype);
+  const DType precision = division_precision(node);
   if (!is_half(precision)) return {convert(node, as_float(node, node[0]), node[1], integers, {})};
   const ValueId x = as_float(node, cast_to(node, node[0], precision));
   return {convert(node, x, cast_to(node, node[1], precision), integers, {{"precision", precision}})};
@@ -178,6 +179,13 @@ ValueIds quantized_conv(NodeContext& node) {
 constexpr std::string_view convolution_attributes = "auto_pad dilations group kernel_shape pads strides";
 
 }  // namespace
+
+DType division_precision(const NodeContext& node) {
+  // Until it had the attribute the standard left this open, and ONNX Runtime divides in float32.
+  const bool follows_scale = node.opset >= 23;
+  const DType named = named_type(node, "precision").value_or(follows_scale ? node.type(1).dtype : DType::float32);
+  return is_half(named) ? named : DType::float32;
+}
 
 Translations quantized_nodes() {
   return {
