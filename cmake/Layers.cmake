@@ -1,6 +1,18 @@
 include(${CMAKE_CURRENT_LIST_DIR}/Optimisation.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/Units.cmake)
 
+# With the sanitizers' checks in every copy, Clang takes minutes over one unrolled and inlined tile. Highway forces
+# inlining only where __OPTIMIZE__ is defined.
+function(serrate_keep_loops_rolled)
+  foreach(source ${ARGN})
+    file(STRINGS ${source} unrolled REGEX "SERRATE_UNROLL")
+    if(unrolled)
+      set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
+        -mllvm -pragma-unroll-threshold=0 -Wno-pass-failed -U__OPTIMIZE__)
+    endif()
+  endforeach()
+endfunction()
+
 # serrate_layer(name [COLD] USES lower layers... PRIVATE libraries... HEADERS those without code... EXCEPT subfolders...)
 # builds src/<name>.
 #
@@ -43,6 +55,7 @@ function(serrate_layer path)
     if(SERRATE_SANITIZE MATCHES fuzzer)
       # Tracing the comparisons of inner loops would take most of a fuzzer's time, and lead it nowhere.
       target_compile_options(serrate_${name} PRIVATE -fno-sanitize-coverage=trace-cmp)
+      serrate_keep_loops_rolled(${sources})
     endif()
   elseif(layer_COLD)
     serrate_optimise(serrate_${name} 1 ${sources})
