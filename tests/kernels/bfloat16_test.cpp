@@ -1,3 +1,4 @@
+#include <array>
 #include <bit>
 #include <cmath>
 #include <thread>
@@ -6,6 +7,7 @@
 #include "every_target.h"
 #include "kernels/bfloat16/filters.h"
 #include "kernels/products/linear.h"
+#include "kernels/sequences/attention.h"
 
 namespace serrate::kernels {
 namespace {
@@ -27,6 +29,29 @@ TEST(BFloat16Rounding, GoesToTheNearestAndKeepsNan) {
       const bool is_right =
           std::isnan(x[k]) ? std::isnan(static_cast<float>(got[k])) : got[k].bits == BFloat16(normal).bits;
       ASSERT_TRUE(is_right) << "at " << std::hex << std::bit_cast<uint32_t>(x[k]);
+    }
+  });
+}
+
+TEST(BFloat16Attention, IsNearFloat32OnEveryTarget) {
+  std::mt19937 random(0);
+  const RandomFloats queries(random, {1, 69, 2, 20});
+  const RandomFloats keys(random, {1, 151, 2, 20});
+  const RandomFloats values(random, {1, 151, 2, 70});
+  const RandomFloats mask(random, {1, 1, 151, 69});
+  const std::array edits = {ScoreEdit{.kind = ScoreEdit::Kind::add, .mask = mask.block()}};
+  const auto attend = [&](size_t edit_count, bool rounds) {
+    RandomFloats out(random, {1, 69, 2, 70});
+    attention(out.block(), queries.block(), keys.block(), values.block(),
+              {.scale = 0.2F, .edits = std::span(edits).first(edit_count), .rounds_factors = rounds});
+    return out.values;
+  };
+  on_every_target([&] {
+    for (const size_t edit_count : {0, 1}) {
+      const std::vector<float> expected = attend(edit_count, false);
+      const std::vector<float> got = attend(edit_count, true);
+      EXPECT_NE(got, expected);
+      for (size_t k = 0; k < got.size(); ++k) ASSERT_NEAR(got[k], expected[k], 0.02) << "at " << k;
     }
   });
 }
