@@ -36,6 +36,10 @@ __all__ = [
 __version__ = _installing.VERSION
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def set_seed(seed: int) -> None:
     """Give the sessions that are made from now on this `seed` for their random operators.
 
