@@ -48,9 +48,10 @@ def program(build_folder, tmp_path, monkeypatch):
 
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
-    """For code that the test did not write: an empty folder to work in, and the number of threads put back after."""
-    import serrate
+    """For code that the test did not write: an empty folder to work in, and the process's settings put back after."""
+    import serrate.onnxruntime
 
+    monkeypatch.setattr(serrate.onnxruntime._session.defaults, "seed", None)
     monkeypatch.chdir(tmp_path)
     threads = serrate.get_threads()
     yield tmp_path

@@ -1,7 +1,5 @@
 """Files that break the standard in ways that ONNX Runtime forgives."""
 
-import subprocess
-
 import numpy as np
 import pytest
 from onnx import numpy_helper, parser
@@ -68,9 +66,9 @@ def test_each_gives_what_onnx_runtime_does_and_is_listed(name):
 
 
 @pytest.mark.parametrize("name", FORGIVEN)
-def test_a_converted_file_needs_no_repair(name, tmp_path):
+def test_a_converted_file_needs_no_repair(name, tmp_path, command):
     (tmp_path / "a.onnx").write_bytes(FORGIVEN[name][0])
-    subprocess.run(["serrate", "convert", "a.onnx", "-o", "b.onnx"], cwd=tmp_path, check=True, capture_output=True)
+    command("convert", "a.onnx", "-o", "b.onnx")
     assert_same(load(tmp_path / "b.onnx", strict=True).run({"x": X})["y"], oracle(FORGIVEN[name][0])({"x": X})["y"])
 
 

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import subprocess
 
 import nibabel
 import numpy as np
@@ -88,31 +87,33 @@ def test_map_gives_a_sample_a_batch_axis_unless_told_or_unable_to():
             assert_same(result, wanted[index])
 
 
-def command(folder, file, *words):
-    (folder / "m.onnx").write_bytes(file)
-    done = subprocess.run(["serrate", words[0], "m.onnx", *words[1:]], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture
+def on_model(command, tmp_path):
+    def run(file, verb, *words):
+        (tmp_path / "m.onnx").write_bytes(file)
+        return command(verb, "m.onnx", *words).stdout
+
+    return run
 
 
-def test_the_command_takes_files_of_any_rank(tmp_path):
-    assert json.loads(command(tmp_path, DENSE, "show", "--json", "--explain"))["inputs"][0]["shape"] is None
+def test_the_command_takes_files_of_any_rank(tmp_path, on_model):
+    assert json.loads(on_model(DENSE, "show", "--json", "--explain"))["inputs"][0]["shape"] is None
     arrays = {f"{k}.npy": floats(*shape, 3) for k, shape in enumerate([(), (2,), (1, 4), (5,), (2, 2)])}
     for name, array in arrays.items():
         np.save(tmp_path / name, array)
-    command(tmp_path, DENSE, "run", *arrays, "-o", "out", "--argmax")
+    on_model(DENSE, "run", *arrays, "-o", "out", "--argmax")
     for name, array in arrays.items():
         assert np.array_equal(np.load(tmp_path / "out" / name).squeeze(), (array @ WEIGHTS).argmax(-1).squeeze())
-    command(tmp_path, DENSE, "run", "4.npy", "-o", "batch", "--batch")
+    on_model(DENSE, "run", "4.npy", "-o", "batch", "--batch")
     assert_same(sr.load(next((tmp_path / "batch").glob("4*"))), oracle(DENSE)({"x": arrays["4.npy"]})["y"])
 
 
-def test_the_command_adds_the_batch_axis_that_a_graph_needs(tmp_path):
+def test_the_command_adds_the_batch_axis_that_a_graph_needs(tmp_path, on_model):
     image, voxels = floats(3, 4, 5), floats(4, 5, 6)
     np.save(tmp_path / "a.npy", image)
-    command(tmp_path, CONVOLUTION, "run", "a.npy", "-o", "out")
+    on_model(CONVOLUTION, "run", "a.npy", "-o", "out")
     assert_same(np.load(tmp_path / "out/a.npy"), oracle(CONVOLUTION)({"x": image[None]})["y"][0])
     nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1, 2, 3, 1])), tmp_path / "b.nii")
-    command(tmp_path, open_file(lambda g, x: g.Neg(x)), "run", "b.nii", "-o", "out", "--window", "4")
+    on_model(open_file(lambda g, x: g.Neg(x)), "run", "b.nii", "-o", "out", "--window", "4")
     result = nibabel.load(tmp_path / "out/b.nii")
     assert np.allclose(result.get_fdata(), -voxels) and np.array_equal(result.affine, np.diag([1, 2, 3, 1]))
