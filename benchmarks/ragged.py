@@ -100,7 +100,8 @@ def _row(softmax: bool, target: float, settings: Settings) -> Findings:
         (LIMIT, "streaming", _streaming),
     ]
     contestants = [
-        Contestant(team, how, partial(_prepare, partial(way, softmax)), to_arrays=_flat) for team, how, way in ways
+        Contestant(team, how, partial(_prepare, partial(way, softmax)), to_arrays=_flat, warms_up=softmax)
+        for team, how, way in ways
     ]
     work = f"{'Softmax' if softmax else 'Sum'} of each of a million rows of 1 to 30"
     yield race(work, contestants, settings, {PEERS: target})

@@ -61,10 +61,10 @@ def tolerance(path: Path, feeds: Sequence[Feed], compared: Compared = list) -> f
     return max(LEAST_TOLERANCE, 1.5 * drift)
 
 
-def spectra(results: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """How loud each pitch of a waveform is over time, for a vocoder whose phases depend on the last bits."""
+def spectrum(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """How loud each pitch of a waveform is on average, for a voice whose phases and length depend on the last bits."""
     frames = np.lib.stride_tricks.sliding_window_view(results[0].ravel(), 512)[::256]
-    return [np.abs(np.fft.rfft(frames * np.hanning(512)))]
+    return [np.abs(np.fft.rfft(frames * np.hanning(512))).mean(0)]
 
 
 def _check(limit: float, result: np.ndarray, reference: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from benchmarks.cache import CACHE, made_once
 from benchmarks.corpus import exports, rewrites
-from benchmarks.corpus.agreement import Compared, spectra
+from benchmarks.corpus.agreement import Compared, spectrum
 from benchmarks.corpus.rewrites import Rewrite, four_bits, static_int8
 from benchmarks.corpus.sources import Maker, built_by_genai, in_wheel, on_hub
 from benchmarks.networks import export
@@ -21,26 +21,22 @@ Request = Callable[[Generator], Feed]
 
 @dataclass(frozen=True)
 class File:
-    make: Maker
+    # A name stands for that file, with another request.
+    make: Maker | str
     request: Request
     compared: Compared = list
 
 
 def path_of(name: str) -> Path:
     """The file in the cache, which is fetched or made on first use."""
-    return made_once(CACHE / "corpus" / name, lambda folder: FILES[name].make(folder / "model.onnx")) / "model.onnx"
+    make = FILES[name].make
+    if isinstance(make, str):
+        return path_of(make)
+    return made_once(CACHE / "corpus" / name, lambda folder: make(folder / "model.onnx")) / "model.onnx"
 
 
 def request_of(name: str, seed: int = 0) -> Feed:
     return FILES[name].request(np.random.default_rng(seed))
-
-
-def _same_as(name: str) -> Maker:
-    def make(path: Path) -> None:
-        for part in path_of(name).parent.iterdir():
-            path.with_name(part.name).hardlink_to(part)
-
-    return make
 
 
 def _floats(**shapes: tuple[int, ...]) -> Request:
@@ -120,8 +116,8 @@ FILES: dict[str, File] = {
     "minilm-quantized": File(on_hub(MINILM, "onnx/model_quantized.onnx"), _passage),
     "piper-ljspeech": _voice("en_US", "ljspeech", "medium"),
     "piper-cori": _voice("en_GB", "cori", "high"),
-    "kokoro": File(on_hub(KOKORO, "onnx/model.onnx"), _styled_phonemes, spectra),
-    "kokoro-quantized": File(on_hub(KOKORO, "onnx/model_quantized.onnx"), _styled_phonemes, spectra),
+    "kokoro": File(on_hub(KOKORO, "onnx/model.onnx"), _styled_phonemes, spectrum),
+    "kokoro-quantized": File(on_hub(KOKORO, "onnx/model_quantized.onnx"), _styled_phonemes, spectrum),
     "silero": _silero("silero_vad", _audio_frame),
     "silero-op15": _silero("silero_vad_16k_op15", _audio_frame),
     "silero-sequence": _silero("silero_vad_16k_sequence", _floats(input=(100, 576), h=(1, 1, 128), c=(1, 1, 128))),
@@ -141,8 +137,8 @@ FILES: dict[str, File] = {
     ),
     "smollm-prompt": File(built_by_genai(SMOLLM, "fp32"), _language(32, 0)),
     "smollm-int4-prompt": File(built_by_genai(SMOLLM, "int4"), _language(32, 0)),
-    "smollm-step": File(_same_as("smollm-prompt"), _language(1, 512)),
-    "smollm-int4-step": File(_same_as("smollm-int4-prompt"), _language(1, 512)),
+    "smollm-step": File("smollm-prompt", _language(1, 512)),
+    "smollm-int4-step": File("smollm-int4-prompt", _language(1, 512)),
     "resnet": File(lambda path: export("resnet", path), PHOTO),
     "mobilenet2": File(exports.torchvision("mobilenet_v2"), PHOTO),
     "mobilenet3": File(exports.torchvision("mobilenet_v3_large"), PHOTO),

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/rules/spectrum_phase.h"
+
 namespace serrate::passes {
 namespace {
 
@@ -30,7 +32,7 @@ void fuse(Graph& graph, const RuleNames& off, Applied& applied) {
                 norm_rules(),
                 {expansion_rule(), window_mask_rule(), rotary_rule(), softmax_view_rule(), attention_rule()},
                 group_norm_rules(),
-                {window_frames_rule()}});
+                {window_frames_rule(), spectrum_phase_rule()}});
   apply_rules(rules, graph, off, applied);
 }
 

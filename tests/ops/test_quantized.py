@@ -95,13 +95,14 @@ def test_integer_products_are_exact(left, right, constant):
 
 @pytest.mark.parametrize("dtype", BYTES)
 @pytest.mark.parametrize("columns", [(), (21,)])
-def test_quantised_products(dtype, columns):
+def test_quantised_products(dtype, columns, pytestconfig):
     g = Graph(21)
     weights = integers("int8", 40, 21) // 2, scales(*columns), integers("int8", *columns) // 8
     data = g.input("x", ["batch", "n", 40], dtype), scales(), integers(dtype)
     source = g.file(y=g.QLinearMatMul(*data, *weights, scales() * 20, integers(dtype) // 2))
     model = check(source, [{"x": integers(dtype, 1, n, 40)} for n in (3, 1, 50)])
-    assert "# packed" in planned(model)["quantized_linear"][0]
+    layer = "quantized_linear" if pytestconfig.getoption("device") == "cpu" else "linear"
+    assert "# packed" in planned(model)[layer][0]
 
 
 @pytest.mark.parametrize("columns", [(), (70,)])

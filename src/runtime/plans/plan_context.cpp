@@ -7,6 +7,7 @@
 
 #include "base/fork_delay.h"
 #include "base/types.h"
+#include "graph/control.h"
 #include "passes/half_floats.h"
 #include "runtime/devices.h"
 
@@ -15,6 +16,12 @@ namespace {
 
 /// A line may quote shapes, so a long-lived model could otherwise collect them without end.
 constexpr size_t most_fallback_lines = 32;
+
+/// Bodies are taken to have some.
+bool has_weights(const graph::Graph& graph) {
+  const auto is_weight = [](const graph::Value& value) { return value.is_constant() && value.rank() >= 2; };
+  return std::ranges::any_of(graph.values, is_weight) || std::ranges::any_of(graph.nodes, graph::as_control);
+}
 
 }  // namespace
 
@@ -38,9 +45,9 @@ void PlanContext::adapt_to(const graph::Graph& imported, const ModelOptions& opt
   } else if (options.precision != "float32") {
     // What needs the range of bfloat16 must not come to be computed in float16.
     widens_half_floats = options.precision == "bfloat16" || !types.contains(DType::bfloat16);
-  } else if (types.size() == 1) {
+  } else if (types.size() == 1 && has_weights(imported)) {
     // A GPU multiplies the widened network in the file's own type. It has one precision for all products, so a file
-    // that mixes types runs as it is written.
+    // that mixes types runs as it is written. So does a lone operator, which has nothing to fuse and would round more.
     try {
       backend = make_backend(options.device, name(*types.begin()));
       widens_half_floats = true;
