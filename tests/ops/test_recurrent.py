@@ -96,6 +96,26 @@ def test_batch_first_other_types_and_weights_that_are_inputs(cell):
             assert_same(got.astype("float32"), np.moveaxis(expected[name], -2, 0), tolerance)
 
 
+@pytest.mark.parametrize("cell", GATES)
+def test_a_thread_for_each_direction_keeps_the_bits(cell):
+    samples = [sample_of(cell, 2, *size) for size in [(800, 1), (3, 2), (90, 16)]]
+    source = layer(cell, weights_of(cell, 2), samples[0], direction="bidirectional")
+    apart, batch = (
+        load(source, "both_directions", device="cpu"),
+        {k: sr.stack([s[k] for s in samples]) for k in samples[0]},
+    )
+    for threads in [2, 4]:
+        joined = load(source, threads=threads, device="cpu")
+        assert (len(planned(joined)[cell.lower()]), len(planned(apart)[cell.lower()])) == (1, 2)
+        mapped = joined.map(batch)
+        for index, sample in enumerate(samples):
+            for name, expected in apart.run(sample).items():
+                assert_same(joined.run(sample)[name], expected.numpy(), 0)
+                assert_same(mapped[name][index], expected.numpy(), 0)
+        with pytest.raises(sr.ModelError, match="from 0 to 800, got 801"):
+            joined.run(samples[0] | {"lengths": np.int32([801])})
+
+
 def test_no_steps_and_no_sequences():
     weights = weights_of("LSTM", 1)
     model = load(layer("LSTM", weights, {"x": noise(1, 1, FEATURES)}))

@@ -56,10 +56,12 @@ class CpuBackend final : public Backend {
     finish_quantized_layers(graph, off, applied);
     passes::apply_rules(std::array{chain_rule()}, graph, off, applied);
     chain_elementwise_nodes(graph, off, applied);
+    if (precision_ == DType::float32) passes::apply_rules(std::array{separable_rule()}, graph, off, applied);
     if (std::ranges::any_of(graph.nodes, is_int8_layer)) lower_int8_layers(graph);
     if (mixes) use_bfloat16_attention(graph);
     if (precision_ == DType::bfloat16) lower_bfloat16_layers(graph);
     use_prepared_weights(graph);
+    join_directions(graph, off, applied);
   }
 
   /// A chunk usually has as many rows as fit the cache. But each chunk reads all the weights again, so a model with

@@ -65,7 +65,8 @@ double weighted_work(const graph::Graph& graph, const graph::Node& node) {
   const std::span<const graph::Expr> weights = graph[node.inputs[1]].shape;
   const std::span<const graph::Expr> result = graph[node.outputs[0]].shape;
   if (weights.empty() || result.empty()) return 0;
-  if (takes_rows) return usual_count(result.first(result.size() - 1)) * usual_count(weights);
+  const double directions = node.op->attributes().flag("both_directions") ? 2 : 1;
+  if (takes_rows) return directions * usual_count(result.first(result.size() - 1)) * usual_count(weights);
   return usual_count(result) * usual_count(weights.subspan(1));
 }
 

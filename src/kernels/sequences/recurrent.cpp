@@ -270,6 +270,12 @@ void StateWeights::multiply(size_t part, void* out, const void* states, int64_t 
          contiguous(states, plain.dtype, Dims{rows, plain.shape[0]}), plain);
 }
 
+bool directions_suit_two_threads(int64_t steps, int64_t sequences, int64_t weights) {
+  const double step_work = static_cast<double>(sequences) * static_cast<double>(weights);
+  const bool uses_more = available_threads() > 2 && (sequences >= 3 * least_rows || step_work >= 3 * thread_work);
+  return !uses_more && static_cast<double>(steps) * step_work >= thread_work;
+}
+
 void recur(std::span<const RecurrentBatch> batches, const StateWeights& weights, const Recurrence& recurrence) {
   const RecurrentInputs& first = batches[0].inputs;
   const int64_t width = batches[0].states.shape[2];

@@ -103,4 +103,8 @@ struct RecurrentBatch {
 /// `extra` and the `scales` of the first.
 void recur(std::span<const RecurrentBatch> batches, const StateWeights& weights, const Recurrence& recurrence);
 
+/// Whether a layer is quickest with a thread for each direction: that is worth waking one, and `recur` would use no
+/// more than two. `weights` counts those of one direction's state.
+bool directions_suit_two_threads(int64_t steps, int64_t sequences, int64_t weights);
+
 }  // namespace serrate::kernels
