@@ -137,6 +137,15 @@ def test_heads_side_by_side_equal_onnx_runtime():
     )
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 6, 8, 12, 13])
+def test_heads_narrower_than_a_vector(width):
+    g = Graph(23)
+    operands = [g.input(name, ["batch", "n", 3 * width]) for name in "qkv"]
+    source = g.file(y=g.Attention(*operands, q_num_heads=3, kv_num_heads=3, is_causal=1))
+    random = np.random.default_rng(width)
+    check(source, [{name: random.standard_normal((2, n, 3 * width), "f") for name in "qkv"} for n in (2, 17, 150)])
+
+
 def test_keys_are_read_in_place_through_repeats_and_a_transpose_of_three_axes():
     g = Graph()
     q, k = g.input("q", ["batch", HEADS, "n", WIDTH]), g.input("k", ["batch", 2, "m", WIDTH])

@@ -50,9 +50,9 @@ class FloatProducts {
  public:
   static int64_t block() { return panel_kernel().width; }
   static constexpr int64_t query_step = lanes;
-  /// A block of queries, and the values of one head.
+  /// A block of queries, its sums if the values are narrow, and the values of one head.
   static int64_t scratch_floats(const HeadShape& shape) {
-    return shape.key_width * block() + shape.key_count * round_up(shape.value_width, lanes);
+    return (shape.key_width + lanes) * block() + shape.key_count * round_up(shape.value_width, lanes);
   }
 
   FloatProducts(const HeadShape& shape, float* scratch)
@@ -60,7 +60,8 @@ class FloatProducts {
         kernel_(panel_kernel()),
         padded_width_(round_up(shape.value_width, lanes)),
         queries_(scratch),
-        values_(queries_ + shape.key_width * block()) {}
+        sums_(queries_ + shape.key_width * block()),
+        values_(sums_ + lanes * block()) {}
 
   /// Returns the scale that the scores will still lack.
   float start(const Head& head, Interval queries, int64_t stride, float scale) {
@@ -89,6 +90,7 @@ class FloatProducts {
 
   void mix(FloatArray out, int64_t count, const float* weights, int64_t stride, int64_t keys,
            const float* shares) const {
+    if (4 * shape_.value_width <= 3 * lanes) return mix_narrow(out.wide(), count, weights, stride, keys, shares);
     for (int64_t column = 0; column < shape_.value_width; column += kernel_.width) {
       kernel_.multiply({.rows = count,
                         .columns = std::min(kernel_.width, shape_.value_width - column),
@@ -105,6 +107,24 @@ class FloatProducts {
   }
 
  private:
+  /// A value would leave much of a vector idle, so the queries stay along the lanes. The bits are the same.
+  void mix_narrow(float* out, int64_t count, const float* weights, int64_t stride, int64_t keys,
+                  const float* shares) const {
+    kernel_.multiply({.rows = shape_.value_width,
+                      .columns = stride,
+                      .depth = keys,
+                      .a = values_,
+                      .a_stride = 1,
+                      .a_step = padded_width_,
+                      .b = weights,
+                      .b_stride = stride,
+                      .out = sums_,
+                      .out_stride = stride});
+    for (int64_t query = 0; query < count; ++query, out += shape_.out_stride) {
+      for (int64_t k = 0; k < shape_.value_width; ++k) out[k] = sums_[k * stride + query] * shares[query];
+    }
+  }
+
   /// Close together the rows no longer compete for the same few cache sets.
   void gather_values(const float* values) {
     gathered_values_ = values;
@@ -121,6 +141,7 @@ class FloatProducts {
   const PanelKernel& kernel_;
   int64_t padded_width_;
   float* queries_;
+  float* sums_;
   float* values_;
   /// Where `values_` came from.
   const float* gathered_values_ = nullptr;
