@@ -198,3 +198,32 @@ def test_minilm(minilm):
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
     expected = real_session(path).run(None, inputs)[0] * (mask[:, :, None] != 0)
     assert_same(ours.InferenceSession(path, unpad=True).run(None, inputs)[0], expected, 1e-4)
+
+
+def scored_tokens(finish):
+    """A model that honours its mask. `finish` makes the result from the scores."""
+    g = Graph()
+    ids, mask = (g.input(name, ["batch", "n"], "int64") for name in ["input_ids", "attention_mask"])
+    scores = g.Where(g.Cast(mask, to=onnx.TensorProto.BOOL), g.Cast(ids, to=onnx.TensorProto.FLOAT), np.float32(-1e4))
+    inputs = {"input_ids": np.array([[1, 2, 3, 4], [5, 0, 0, 0]]), "attention_mask": np.array([[1] * 4, [1, 0, 0, 0]])}
+    return g.file(y=finish(g, scores)), inputs
+
+
+@pytest.mark.parametrize("length", [3, 4])
+def test_a_decoders_tokens_are_not_cut_by_the_encoders_mask(length):
+    def decode(g, scores):
+        tokens = g.Cast(g.input("decoder_input_ids", ["batch", "n"], "int64"), to=onnx.TensorProto.FLOAT)
+        return g.Add(g.ReduceMax(scores, np.array([1])), tokens)
+
+    file, inputs = scored_tokens(decode)
+    inputs["decoder_input_ids"] = np.arange(2 * length).reshape(2, length)
+    assert_same(ours.InferenceSession(file, unpad=True).run(None, inputs)[0], real_session(file).run(None, inputs)[0])
+
+
+def test_a_row_too_short_for_a_node_runs_padded_unless_the_caller_insists():
+    file, inputs = scored_tokens(lambda g, scores: g.TopK(scores, np.array([2]), outputs=2)[0])
+    with pytest.raises(Fail, match="sample 1"):
+        ours.InferenceSession(file, unpad=True).run(None, inputs)
+    with installed(unpad=True):
+        session = ours.InferenceSession(file)
+    assert_same(session.run(None, inputs)[0], real_session(file).run(None, inputs)[0])

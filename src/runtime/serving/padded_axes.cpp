@@ -99,7 +99,10 @@ class RoleFinder {
     for (size_t input = 0; input < typed_.inputs.size(); ++input) {
       for (size_t axis = 0; axis < shape_of(input).size(); ++axis) {
         const auto found = by_name_.find(name_of(input, axis));
-        if (found != by_name_.end()) assign(input, axis, found->second);
+        if (found == by_name_.end()) continue;
+        // Beside these the mask is the encoder's, even if the file has one name for both lengths.
+        const bool is_decoders = typed_.inputs[input].name.starts_with("decoder_");
+        if (found->second == AxisRole::batch || !is_decoders) assign(input, axis, found->second);
       }
     }
   }

@@ -258,6 +258,8 @@ NamedTensors Unpadder::run(const NamedTensors& inputs, const RunOptions& options
   try {
     results = map(program_, batches, map_options);
   } catch (const graph::NodeError& error) {
+    // A row may be too short for a node that the padded batch is long enough for.
+    if (!insists_) return runtime::run(program_, inputs, options);
     error.throw_for(error.sample() ? std::optional(rows[*error.sample()].index) : std::nullopt);
   }
   for (auto& [name, result] : results) result = batch.join(name, result, rows);
