@@ -19,7 +19,9 @@ namespace {
 /// `take_options` reads a job's options and --config, so CLI11 only lists them in the help.
 void add_job(CLI::App& command, JobArguments& arguments, JobCommand kind) {
   command.add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
-  command.add_option("INPUT", arguments.inputs, "Samples (.npy, .npz, .safetensors or NIfTI), or folders of them")
+  command
+      .add_option("INPUT", arguments.inputs,
+                  "Samples (.npy, .npz, .safetensors, NIfTI, NRRD, MetaImage or DICOM), or folders of them")
       ->required()
       ->type_name("");
   constexpr std::array headings = {"Options", "Before the model, in the order typed", "Windows",
@@ -58,7 +60,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& arguments) {
 
 CLI::App& add_show(CLI::App& app, ShowArguments& arguments) {
   CLI::App& command = *app.add_subcommand("show", "Print a model's typed graph and pipeline, or what a file holds");
-  command.add_option("PATH", arguments.path, "An ONNX, .npy, .npz, .safetensors or NIfTI file")
+  command.add_option("PATH", arguments.path, "An ONNX file, or a sample of any kind that run reads")
       ->required()
       ->type_name("");
   command.add_flag("--json", arguments.json, "Print JSON");
