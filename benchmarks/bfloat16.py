@@ -53,12 +53,13 @@ def _findings(
     errors = {team: _error(results, references) for team, results in found.items()}
     cosines = {team: _least_cosine(results, references) for team, results in found.items()}
     if least_cosine is None:
-        aim, is_met = "an error no larger than OpenVINO's", errors[SERRATE] <= errors[OPENVINO]
+        aim, is_met = "No larger an error", errors[SERRATE] <= errors[OPENVINO]
     else:
-        aim, is_met = f"a least cosine of {least_cosine}", cosines[SERRATE] >= least_cosine
-    lines = [[team, f"{errors[team]:.2%}", f"{cosines[team]:.6f}"] for team in found]
-    cells = table(["Runtime", "Root mean square error", "Least cosine of a sample"], lines)
-    yield Detail("The distance from float32", f"{cells}\n\nThe target, {aim}, is {'met' if is_met else '**missed**'}.")
+        aim, is_met = f"A cosine of {least_cosine}", cosines[SERRATE] >= least_cosine
+    head = ["Work", "Serrate's error", "OpenVINO's error", "Serrate's least cosine", "Target"]
+    line = [work, f"{errors[SERRATE]:.2%}", f"{errors[OPENVINO]:.2%}", f"{cosines[SERRATE]:.6f}"]
+    cells = table(head, [[*line, f"{aim}: {'met' if is_met else '**missed**'}"]])
+    yield Detail("The root mean square error against float32, and the least cosine of a sample", cells, "bfloat16")
 
 
 def _minilm(settings: Settings) -> Findings:

@@ -102,8 +102,11 @@ def _row(name: str, work: str, target: float, settings: Settings) -> Findings:
             raise RuntimeError(f"{work}: {measure} is {value}")
     limit = multiply_adds(settings.threads, "int8") if task.operations else []
     yield race(f"{work}, in int8", contestants + limit, settings, {OPENVINO: target}, _check_shape)
-    lines = [[measure, *(f"{own[measure]:.4f}" for own in figures.values())] for measure in figures[SERRATE]]
-    yield Detail("Agreement with float32", table(["Measure", *figures], lines))
+    lines = [
+        [f"`int8-{name}`", measure, *(f"{own[measure]:.4f}" for own in figures.values())]
+        for measure in figures[SERRATE]
+    ]
+    yield Detail("Agreement with float32", table(["Row", "Measure", *figures], lines, words=2), "int8")
 
 
 ROWS: dict[str, Row] = {

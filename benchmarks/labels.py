@@ -59,9 +59,10 @@ def _memory(work: Work, settings: Settings) -> Findings:
         kibibytes = int(subprocess.check_output([sys.executable, "-c", MEASURE, command, *job.split()], cwd=folder))
         seconds = time.perf_counter() - start
         assert np.array_equal(sr.load(folder / "labels" / "scan.nii").numpy(), voxels)
-    line = [f"`{work.flags}`", f"{seconds:.1f}", f"{kibibytes * 1024 / 1e6:.0f}"]
-    cells = table(["Flags", "Seconds", f"Peak MB of the process (target: under {work.target_megabytes})"], [line])
-    yield Detail(f"{work.classes} classes on {'×'.join(map(str, work.shape))} voxels, file to file", cells)
+    scan = f"{work.classes} classes on {'×'.join(map(str, work.shape))}"
+    line = [scan, f"`{work.flags}`", f"{seconds:.1f}", f"{kibibytes * 1024 / 1e6:,.0f}", f"{work.target_megabytes:,}"]
+    cells = table(["Scan", "Flags", "Seconds", "Peak MB", "Target"], [line], words=2)
+    yield Detail("The memory of a whole process that labels a scan, file to file", cells, "many-classes")
 
 
 ROWS: dict[str, Row] = {"many-classes": partial(_memory, MANY_CLASSES), "whole-body": partial(_memory, WHOLE_BODY)}

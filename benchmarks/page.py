@@ -26,11 +26,21 @@ def _line(row: str, result: Result) -> list[str]:
     ]
 
 
+def _section(name: str, details: Sequence[Detail]) -> str:
+    first, *others = details
+    lines = [first.markdown, *(line for each in others for line in each.markdown.splitlines()[2:])]
+    return f"### `{name}`\n\n{first.title}:\n\n" + "\n".join(lines)
+
+
 def markdown(found: Found) -> str:
     head = ["Row", "Work", "Serrate", *RUNTIMES, "Other peer", "Target", "Share of the limit"]
     findings = [(row, finding) for row, findings in found.items() for finding in findings]
     lines = [_line(row, finding) for row, finding in findings if isinstance(finding, Result)]
-    details = [f"### `{row}`\n\n{each.title}:\n\n{each.markdown}" for row, each in findings if isinstance(each, Detail)]
+    sections: dict[tuple[str, str], list[Detail]] = {}
+    for row, each in findings:
+        if isinstance(each, Detail):
+            sections.setdefault((each.section or row, each.title), []).append(each)
+    details = [_section(name, members) for (name, _), members in sections.items()]
     return "\n\n".join([table(head, lines, words=2)] * bool(lines) + details)
 
 

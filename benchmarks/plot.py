@@ -16,7 +16,7 @@ WIDEST = 16
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
-    figure = Figure(figsize=(9, 1 + 0.24 * len(results)), layout="constrained")
+    figure = Figure(figsize=(9, 1 + 0.2 * len(results)), layout="constrained")
     axes = figure.subplots()
     for line, result in enumerate(results):
         for lead in result.leads:

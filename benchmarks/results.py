@@ -48,6 +48,8 @@ class Detail:
 
     title: str
     markdown: str
+    # Rows that name the same section have tables with the same title and head, which are shown as one.
+    section: str = ""
 
 
 Findings = Iterable[Result | Detail]
