@@ -17,10 +17,15 @@ namespace {
 /// A line may quote shapes, so a long-lived model could otherwise collect them without end.
 constexpr size_t most_fallback_lines = 32;
 
-/// Bodies are taken to have some.
+/// Bodies are taken to have some. A constant that is only added or selected by is a mask.
 bool has_weights(const graph::Graph& graph) {
-  const auto is_weight = [](const graph::Value& value) { return value.is_constant() && value.rank() >= 2; };
-  return std::ranges::any_of(graph.values, is_weight) || std::ranges::any_of(graph.nodes, graph::as_control);
+  const auto is_matrix = [&](graph::ValueId id) {
+    return id != graph::omitted && graph[id].is_constant() && graph[id].rank() >= 2;
+  };
+  return std::ranges::any_of(graph.nodes, [&](const graph::Node& node) {
+    const bool masks = node.op->name() == "add" || node.op->name() == "where";
+    return graph::as_control(node) != nullptr || (!masks && std::ranges::any_of(node.inputs, is_matrix));
+  });
 }
 
 }  // namespace
