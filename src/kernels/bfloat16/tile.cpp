@@ -36,13 +36,15 @@ HWY_INLINE Floats without_subnormals(Floats x) {
 
 /// The product of two bfloat16 is exact in float32 unless it leaves the range, so only then does fusing matter.
 HWY_INLINE Floats add_fused(Floats a, Floats b, Floats sums) {
-#if HWY_TARGET == HWY_SCALAR
-  return splat(std::fma(hn::GetLane(a), hn::GetLane(b), hn::GetLane(sums)));
-#elif HWY_TARGET == HWY_EMU128
-  for (int64_t k = 0; k < lanes; ++k) sums.raw[k] = std::fma(a.raw[k], b.raw[k], sums.raw[k]);
-  return sums;
-#else
+#if HWY_NATIVE_FMA
   return hn::MulAdd(a, b, sums);
+#else
+  std::array<std::array<float, lanes>, 3> parts{};
+  store(a, parts[0].data());
+  store(b, parts[1].data());
+  store(sums, parts[2].data());
+  for (int64_t k = 0; k < lanes; ++k) parts[2][k] = std::fma(parts[0][k], parts[1][k], parts[2][k]);
+  return load(parts[2].data());
 #endif
 }
 
