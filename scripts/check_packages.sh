@@ -14,8 +14,12 @@ unset PYTHONPATH
 install() {
   "$scratch/venv/bin/pip" install --quiet --disable-pip-version-check --constraint requirements/versions.txt "$@"
 }
-# The README's example needs these.
-install huggingface_hub tokenizers
+# The README's example needs these. The slower check takes the releases that a reader would get today.
+if [[ $route == git ]]; then
+  "$scratch/venv/bin/pip" install --quiet --disable-pip-version-check huggingface_hub 'tokenizers<1'
+else
+  install huggingface_hub tokenizers
+fi
 # For the series that check_installation.py writes.
 install pillow pydicom
 programs=()
