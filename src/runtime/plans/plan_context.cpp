@@ -7,7 +7,6 @@
 
 #include "base/fork_delay.h"
 #include "base/types.h"
-#include "graph/control.h"
 #include "passes/half_floats.h"
 #include "runtime/devices.h"
 
@@ -16,17 +15,6 @@ namespace {
 
 /// A line may quote shapes, so a long-lived model could otherwise collect them without end.
 constexpr size_t most_fallback_lines = 32;
-
-/// Bodies are taken to have some. A constant that is only added or selected by is a mask.
-bool has_weights(const graph::Graph& graph) {
-  const auto is_matrix = [&](graph::ValueId id) {
-    return id != graph::omitted && graph[id].is_constant() && graph[id].rank() >= 2;
-  };
-  return std::ranges::any_of(graph.nodes, [&](const graph::Node& node) {
-    const bool masks = node.op->name() == "add" || node.op->name() == "where";
-    return graph::as_control(node) != nullptr || (!masks && std::ranges::any_of(node.inputs, is_matrix));
-  });
-}
 
 }  // namespace
 
@@ -50,9 +38,9 @@ void PlanContext::adapt_to(const graph::Graph& imported, const ModelOptions& opt
   } else if (options.precision != "float32") {
     // What needs the range of bfloat16 must not come to be computed in float16.
     widens_half_floats = options.precision == "bfloat16" || !types.contains(DType::bfloat16);
-  } else if (types.size() == 1 && has_weights(imported)) {
+  } else if (types.size() == 1) {
     // A GPU multiplies the widened network in the file's own type. It has one precision for all products, so a file
-    // that mixes types runs as it is written. So does a lone operator, which has nothing to fuse and would round more.
+    // that mixes types runs as it is written.
     try {
       backend = make_backend(options.device, name(*types.begin()));
       widens_half_floats = true;
