@@ -72,10 +72,10 @@ def test_the_node_tests_pass_but_for_those_listed(cases, monkeypatch, pytestconf
     failed = failures(cases, backend.run_model)
     listed = {case.name for case, *_ in cases if is_listed(case.name)}
     if pytestconfig.getoption("device") != "cpu":
-        # It allows 1e-3, and its expected values are 9e-4 from exact. Those of float16 products are 5e-4 from exact.
-        ((case, *data),) = [each for each in cases if each[0].name == "test_attention_4d_causal_fp16"]
-        failed.pop(case.name, None)
-        failed |= failures([(Case(case.name, 1.5e-3, case.atol), *data)], backend.run_model)
+        # These allow 1e-3, and their expected values are 9e-4 from exact. Those of float16 products are 6e-4 from it.
+        rounded = {"test_attention_4d_fp16", "test_attention_4d_causal_fp16"}
+        again = [(case._replace(rtol=1.5e-3), *data) for case, *data in cases if case.name in rounded]
+        failed = {name: why for name, why in failed.items() if name not in rounded} | failures(again, backend.run_model)
     assert not [f"{name}: {why}" for name, why in failed.items() if name not in listed]
     # The list is the CPU's. The GPU passes a few of those that rounding fails.
     assert failed.keys() == listed or pytestconfig.getoption("device") != "cpu"
